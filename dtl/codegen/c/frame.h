@@ -1,0 +1,91 @@
+/*
+ * The frame: all the working memory of one firing. A provider's program claims one, fills in
+ * what its clauses need, fires each probe of the site, and lets go:
+ *
+ *     struct dtl_frame *f = dtl_enter(DTL_HOOK_UPROBE);
+ *     if (!f) return 0;
+ *     f->arg[0] = ...;
+ *     dtl_fire(f, probe, group);
+ *     dtl_leave(f);
+ *
+ * A frame is not zeroed between firings, except for the members that say so.
+ */
+#ifndef DTL_FRAME_H
+#define DTL_FRAME_H
+
+#include "dtl.h"
+
+/* The same numbers as Needs in dtl/providers/base.py. */
+#define DTL_NEEDS_ARG(n) (1u << (n))
+#define DTL_NEEDS_TYPED (1u << 10)
+#define DTL_NEEDS_REGISTERS (1u << 11)
+#define DTL_NEEDS_USER_STACK (1u << 12)
+#define DTL_NEEDS_KERNEL_STACK (1u << 13)
+#define DTL_NEEDS_VTIMESTAMP (1u << 15)
+#define DTL_NEEDS_ERRNO (1u << 16)
+
+/* Places in struct pt_regs, in words. */
+#ifdef DTL_AARCH64
+#define DTL_REGS 34
+#define DTL_REG_FP 29
+#define DTL_REG_LR 30
+#define DTL_REG_SP 31
+#define DTL_REG_PC 32
+#else
+#define DTL_REGS 21
+#define DTL_REG_FP 4
+#define DTL_REG_PC 16
+#define DTL_REG_SP 19
+#endif
+
+#define DTL_ARGS 10
+#define DTL_TYPED_ARGS 12
+#define DTL_KERNEL_FRAMES 127
+#define DTL_WALK_BYTES 16384
+
+struct dtl_frame {
+	u64 claim; /* odd while a program has the frame; it only counts up */
+	u32 probe;
+	u32 group;
+
+	/* dtl_enter zeroes these. */
+	u32 have_regs;
+	u32 kernel_depth;
+	u32 bad_args; /* bit n: arg[n] could not be had; bit 16 + n: typed[n] */
+	s32 error_number;
+	u64 timestamp; /* 0 until a clause asks */
+	u64 walked; /* the unwinder's own; a provider that changes regs zeroes it */
+	u64 task; /* the thread that the probe is about, if that is not the running one */
+
+	u64 arg[DTL_ARGS];
+	u64 typed[DTL_TYPED_ARGS];
+	u64 regs[DTL_REGS]; /* user registers as the script is to see them; see dtl_load_regs */
+	u64 kernel_stack[DTL_KERNEL_FRAMES];
+	u64 walk[DTL_WALK_BYTES / 8]; /* the unwinder's workspace */
+	u64 memory[]; /* the script's: DTL_CONST(memory_bytes) of them, in bytes */
+};
+
+/* What a program shares with the session; dtl/runtime/control.py has the same layout. */
+struct dtl_control {
+	u32 running; /* probes fire; exit() and the session clear it */
+	u32 generation; /* the set of clauses that is live */
+	u32 successor; /* the generation that is attached and about to take over, or 0 */
+	u32 exited; /* a clause called exit() */
+	u64 busy_drops; /* firings lost because every frame was claimed */
+};
+
+#define DTL_CONTROL ((struct dtl_control *)DTL_DATA(control))
+
+/* Runs the clauses of f->group in order. The script's unit defines it. */
+DTL_IMPORT(dtl_dispatch, struct dtl_frame *f);
+
+/* Fills f->regs with the thread's user registers, unless a provider already has. */
+DTL_INLINE void dtl_load_regs(struct dtl_frame *f)
+{
+	if (f->have_regs)
+		return;
+	bpf_probe_read_kernel(f->regs, sizeof(f->regs), bpf_task_pt_regs(bpf_get_current_task_btf()));
+	f->have_regs = 1;
+}
+
+#endif

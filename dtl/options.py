@@ -1,0 +1,169 @@
+"""The options that `-x`, `#pragma D option` and `setopt()` set."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from dtl.errors import DtlError, did_you_mean
+
+KIB = 1024
+MIB = 1024 * KIB
+
+_SECOND = 1_000_000_000
+_TIME_UNITS = {
+    name: nanoseconds
+    for names, nanoseconds in (
+        ("ns nsec", 1),
+        ("us usec", 1_000),
+        ("ms msec", 1_000_000),
+        ("s sec", _SECOND),
+        ("m min", 60 * _SECOND),
+        ("h hour", 3600 * _SECOND),
+        ("d day", 86400 * _SECOND),
+    )
+    for name in names.split()
+}
+
+
+class OptionError(DtlError):
+    """An option that does not exist, or a value that it cannot take."""
+
+
+class Options(NamedTuple):
+    """Every option that has an effect. docs/options.md says what each one does."""
+
+    aggsize: int = 32 * MIB
+    aggsortkey: bool = False
+    aggsortkeypos: int = 0
+    aggsortpos: int = 0
+    aggsortrev: bool = False
+    argref: bool = False
+    bufpolicy: str = "switch"
+    bufsize: int = 0  # 0: chosen to suit the script
+    cpp: bool = False
+    cppargs: tuple[str, ...] = ()
+    cpppath: str = "cpp"
+    debugdir: tuple[str, ...] = ()
+    defaultargs: bool = False
+    destructive: bool = False
+    dynvarsize: int = 128 * MIB
+    empty: bool = False
+    errtags: bool = False
+    flowindent: bool = False
+    follow: bool = False
+    lines: bool = False
+    maxstacks: int = 262_144
+    nodemangle: bool = False
+    nomulti: bool = False
+    noslide: bool = False
+    nspec: int = 1024
+    quiet: bool = False
+    rawbytes: bool = False
+    rawstacks: bool = False
+    scratchsize: int = 4 * KIB
+    specsize: int = 32 * KIB
+    stackframes: int = 100
+    stackindent: int = 14
+    stats: bool = False
+    strsize: int = 256
+    switchrate: int = 20_000_000
+    ustackframes: int = 100
+    zdefs: bool = False
+
+    def set(self, name: str, value: str | None = None) -> Options:
+        """These options with one changed, from its text as the user wrote it."""
+        if name in IGNORED:
+            return self
+        if name in _CPP_FLAGS:
+            name, value = "cppargs", value and _CPP_FLAGS[name] + value
+        if name not in self._fields:
+            hint = did_you_mean(name, NAMES)
+            raise OptionError(f"there is no option '{name}'" + (f"; {hint}" if hint else ""))
+        current = getattr(self, name)
+        try:
+            changes: dict[str, Any] = {name: _parse(name, current, value)}
+        except ValueError as error:
+            raise OptionError(f"option '{name}' {error}") from None
+        return self._replace(**changes)
+
+
+IGNORED = frozenset(
+    """aggpercpu aggrate amin bpflog bpflogsize btfpath bufresize cleanrate core cpphdrs cpu
+    ctfpath ctypes debug debugassert disasm droptags dtypes evaltime grabanon iregs jstackframes
+    jstackstrsize kdefs knodefs late lazyload ldpath libdir linkmode linknommap linktype lockmem
+    maxframes modpath nolibs noresolve pcapsize pgmax preallocate procfspath pspec quietresize
+    statusrate stdc strip syslibdir sysslice tree tregs udefs unodefs useruid verbose
+    version""".split()  # noqa: SIM905
+)
+"""DTrace's options that mean nothing here. Scripts that set them still run."""
+
+_CPP_FLAGS = {"define": "-D", "undef": "-U", "incdir": "-I"}
+NAMES = frozenset(Options._fields) | IGNORED | frozenset(_CPP_FLAGS)
+
+
+def parse_period(text: str) -> int:
+    """Nanoseconds between events, from a rate (`97`, `97hz`) or an interval (`10ms`)."""
+    found = re.fullmatch(r"([0-9]{1,20})([a-z]*)", text.lower())
+    if not found or not int(found[1]) or found[2] not in ("", "hz", *_TIME_UNITS):
+        raise ValueError(f"takes a rate such as 10hz or an interval such as 5ms, not '{text}'")
+    number, unit = int(found[1]), found[2]
+    return number * _TIME_UNITS[unit] if unit in _TIME_UNITS else _SECOND // number
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})([kmgt]?)b?", text.lower())
+    if not found:
+        raise ValueError(f"takes a number such as 512, 64k or 4m, not '{text}'")
+    number = int(found[1], 16 if found[1].startswith("0x") else 10)
+    return number << 10 * " kmgt".index(found[2] or " ")
+
+
+def _flag(text: str | None) -> bool:
+    if text is None or text.lower() in ("1", "yes", "true", "on", "set", "enable", "enabled"):
+        return True
+    if text.lower() in ("0", "no", "false", "off", "unset", "disable", "disabled"):
+        return False
+    raise ValueError(f"is on or off, not '{text}'")
+
+
+def _policy(text: str) -> str:
+    if text not in ("switch", "fill", "ring"):
+        raise ValueError(f"is switch, fill or ring, not '{text}'")
+    return text
+
+
+_PARSERS: Mapping[str, Callable[[str], object]] = {
+    "bufpolicy": _policy,
+    "cpppath": str,
+    "switchrate": parse_period,
+}
+_RANGES = {
+    "aggsize": (1, 8192 * MIB),
+    "bufsize": (1, 1024 * MIB),
+    "dynvarsize": (1, 8192 * MIB),
+    "maxstacks": (1, 1 << 26),
+    "nspec": (0, 1 << 20),
+    "scratchsize": (0, MIB),
+    "specsize": (0, 16 * MIB),
+    "stackframes": (1, 1024),
+    "stackindent": (0, 256),
+    "strsize": (1, 32 * KIB),
+    "ustackframes": (1, 1024),
+}
+
+
+def _parse(name: str, current: object, text: str | None) -> object:
+    if isinstance(current, bool):
+        return _flag(text)
+    if not text:
+        raise ValueError(f"needs a value, as in {name}=VALUE")
+    if isinstance(current, tuple):
+        return (*current, text)
+    if name in _PARSERS:
+        return _PARSERS[name](text)
+    low, high = _RANGES.get(name, (0, 1 << 31))
+    if not low <= (number := _size(text)) <= high:
+        raise ValueError(f"must be from {low} to {high}, not {text}")
+    return number

@@ -1,0 +1,129 @@
+"""The provider interface: list probes, give their arguments, and say how to attach."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from enum import IntFlag
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtl.errors import Warn
+from dtl.linkage import Hook
+from dtl.options import Options
+
+if TYPE_CHECKING:
+    from dtl.binary.modules import Modules
+    from dtl.lang.types import Type
+
+
+class Description(NamedTuple):
+    """Four patterns; an empty one matches anything. `$target` stays as written in `provider`."""
+
+    provider: str
+    module: str
+    function: str
+    name: str
+    quoted: bool = False  # the function was written in double quotes
+
+    def __str__(self) -> str:
+        function = f'"{self.function}"' if self.quoted else self.function
+        return f"{self.provider}:{self.module}:{function}:{self.name}"
+
+
+class Probe(NamedTuple):
+    """A place that can fire. Equal probes are one probe, whichever description found them."""
+
+    provider: str
+    module: str
+    function: str
+    name: str
+    site: Hashable = None  # the provider's own
+    pid: int = 0  # the one process in which it fires, if there is just one
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.module}:{self.function}:{self.name}"
+
+
+class Argument(NamedTuple):
+    """`args[n]`. The provider leaves a value of type `native` in the frame's `typed[n]`.
+
+    For a struct or union, that value is its address.
+    """
+
+    native: Type
+    translated: str = ""  # a D type name, as `psinfo_t *`, to which a translator converts it
+    unavailable: str = ""  # why it cannot be read at this probe
+
+
+class Needs(IntFlag):
+    """What clauses read, so that a provider gathers no more. dtl.h has the same numbers."""
+
+    NOTHING = 0
+    ARG0 = 1  # argN is ARG0 << N, up to arg9
+    ARG1 = 2
+    ARGS = 0x3FF
+    TYPED = 1 << 10  # args[]
+    REGISTERS = 1 << 11  # uregs[]
+    USER_STACK = 1 << 12  # ustack, ucaller, ustackdepth
+    KERNEL_STACK = 1 << 13  # stack, caller, stackdepth
+    NAMES = 1 << 14  # probeprov, probemod, probefunc, probename
+    VTIMESTAMP = 1 << 15
+    ERRNO = 1 << 16
+    USER_MEMORY = 1 << 17  # copyin and its kin, and pointers into the target
+    OUTPUT = 1 << 18  # writes records
+
+
+class Enabled(NamedTuple):
+    """A probe that some clause wants. Its program calls `dtl_fire(f, id, group)`."""
+
+    probe: Probe
+    id: int
+    group: int  # stands for the clauses that run
+    needs: Needs  # of those clauses
+
+
+class Context(NamedTuple):
+    """What a provider may know of the session."""
+
+    options: Options
+    modules: Modules
+    targets: Callable[[], Sequence[int]]  # the live processes that `$target` stands for
+    warn: Warn
+    hint: Warn  # like warn, but silent under -q
+    editable: bool  # clauses can be added later, so no shortcut may rely on today's script
+
+
+class Provider(ABC):
+    """One instance serves one session."""
+
+    name: str  # as listed to a user who asks for one that does not exist
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    def match(self, description: Description) -> Sequence[Probe]:
+        """The probes described; none if the description is another provider's.
+
+        It is asked again whenever a target loads a library, forks or execs. Raises DtlError
+        for a description that can never be right, such as an offset inside an instruction.
+        """
+
+    def explain(self, description: Description) -> str:
+        """Why nothing matched, with near names; "" if the description is another provider's."""
+        return ""
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        """The probe's `args[]`."""
+        return ()
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        """Why a clause with these needs would get wrong values at this probe, or ""."""
+        return ""
+
+    @abstractmethod
+    def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
+        """How to make these probes fire. `needs` is that of the whole script.
+
+        It is called once for each set of clauses, and then with only the probes that are new.
+        """
