@@ -1,0 +1,220 @@
+"""D's types. Scripts, the kernel's BTF and a target's DWARF all describe theirs with these.
+
+Every type has `name` (as a message shows it) and `size` (in bytes). A typedef is the type that
+it stands for under another name. Qualifiers such as `const` are not kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+
+class Space(Enum):
+    """Whose memory a pointer points into."""
+
+    KERNEL = "kernel"  # D's default
+    USER = "user"  # the traced process; a pointer that is read from there is USER too
+    OWN = "own"  # what alloca and copyin hand out
+
+
+class Void(NamedTuple):
+    name: str = "void"
+    size: int = 0
+
+
+class Integer(NamedTuple):
+    """An integer, a character or an enum."""
+
+    name: str
+    size: int
+    signed: bool
+    enumerators: tuple[tuple[str, int], ...] = ()
+
+
+class Floating(NamedTuple):
+    """D can lay these out and print them, but does no arithmetic on them."""
+
+    name: str
+    size: int
+
+
+class String(NamedTuple):
+    """`size` is the strsize option: at most `size - 1` bytes of text, then a NUL."""
+
+    size: int
+    name: str = "string"
+
+
+class Opaque(NamedTuple):
+    """A word that only dtl can make sense of: the id of a stack, or a located address."""
+
+    name: str
+    size: int = 8
+
+
+class Function(NamedTuple):
+    """Only ever the target of a pointer."""
+
+    name: str = "function"
+    size: int = 0
+
+
+class Pointer(NamedTuple):
+    target: Type
+    space: Space = Space.KERNEL
+
+    @property
+    def name(self) -> str:
+        return self.target.name + ("*" if isinstance(self.target, Pointer) else " *")
+
+    @property
+    def size(self) -> int:
+        return 8
+
+
+class Array(NamedTuple):
+    element: Type
+    length: int  # 0 for a flexible array
+
+    @property
+    def name(self) -> str:
+        base, bracket, rest = self.element.name.partition(" [")
+        return f"{base} [{self.length}]" + ("[" + rest if bracket else "")
+
+    @property
+    def size(self) -> int:
+        return self.element.size * self.length
+
+
+class Member(NamedTuple):
+    name: str  # "" for an anonymous struct or union, whose members count as the parent's
+    type: Type
+    bit_offset: int  # from the start of the struct, counted from the least significant bit
+    bits: int = 0  # the width of a bit-field; 0 for any other member
+
+    @property
+    def offset(self) -> int:
+        return self.bit_offset // 8
+
+
+class Struct:
+    """A struct or a union. Members are worked out when first asked for, so types can be cyclic.
+
+    Two are the same type if they are one object; make one object for each definition.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        size: int = 0,
+        members: Callable[[], Sequence[Member]] | None = None,
+        *,
+        union: bool = False,
+    ) -> None:
+        """`name` is as in "struct stat". Without `members`, it is only a forward declaration."""
+        self.name = name
+        self.size = size
+        self.union = union
+        self._load = members
+        self._members: tuple[Member, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"Struct({self.name!r})"
+
+    @property
+    def complete(self) -> bool:
+        return self._load is not None
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        if self._members is None:
+            self._members = tuple(self._load()) if self._load else ()
+        return self._members
+
+    def define(self, size: int, members: Sequence[Member] | None) -> None:
+        """Completes a forward declaration; None makes it one again."""
+        self.size, self._members = size, None
+        self._load = None if members is None else lambda: members
+
+    def fields(self, depth: int = 16) -> list[Member]:
+        """The named members, with those of anonymous members in their place."""
+        found = []
+        for member in self.members:
+            if member.name:
+                found.append(member)
+            elif isinstance(member.type, Struct) and depth:
+                found += [
+                    inner._replace(bit_offset=member.bit_offset + inner.bit_offset)
+                    for inner in member.type.fields(depth - 1)
+                ]
+        return found
+
+    def member(self, name: str) -> Member | None:
+        return next((member for member in self.fields() if member.name == name), None)
+
+
+Type = Void | Integer | Floating | String | Opaque | Function | Pointer | Array | Struct
+
+VOID = Void()
+FUNCTION = Function()
+BOOL = Integer("_Bool", 1, False)
+CHAR = Integer("char", 1, True)
+UCHAR = Integer("unsigned char", 1, False)
+SHORT = Integer("short", 2, True)
+USHORT = Integer("unsigned short", 2, False)
+INT = Integer("int", 4, True)
+UINT = Integer("unsigned int", 4, False)
+LONG = Integer("long", 8, True)
+ULONG = Integer("unsigned long", 8, False)
+LLONG = Integer("long long", 8, True)
+ULLONG = Integer("unsigned long long", 8, False)
+INT64 = Integer("int64_t", 8, True)
+UINT16 = Integer("uint16_t", 2, False)
+UINT32 = Integer("uint32_t", 4, False)
+UINT64 = Integer("uint64_t", 8, False)
+SIZE = Integer("size_t", 8, False)
+UINTPTR = Integer("uintptr_t", 8, False)
+PID = Integer("pid_t", 4, True)
+
+USER_STACK = Opaque("ustack")
+KERNEL_STACK = Opaque("stack")
+USER_SYMBOL = Opaque("usym")  # ufunc and usym
+USER_MODULE = Opaque("umod")
+USER_ADDRESS = Opaque("uaddr")
+KERNEL_SYMBOL = Opaque("sym")  # func and sym
+KERNEL_MODULE = Opaque("mod")
+
+
+def is_scalar(type: Type) -> bool:
+    return isinstance(type, Integer | Pointer)
+
+
+def is_char(type: Type) -> bool:
+    return isinstance(type, Integer) and type.size == 1 and type.name != BOOL.name
+
+
+def is_text(type: Type) -> bool:
+    """Whether D takes a value of this type wherever it takes a string."""
+    if isinstance(type, Pointer):
+        return is_char(type.target)
+    if isinstance(type, Array):
+        return is_char(type.element)
+    return isinstance(type, String)
+
+
+def alignment(type: Type) -> int:
+    if isinstance(type, Array):
+        return alignment(type.element)
+    if isinstance(type, Struct):
+        return max((alignment(member.type) for member in type.members), default=1)
+    return 1 if isinstance(type, String) else max(type.size, 1)
+
+
+def wrap(value: int, type: Type) -> int:
+    """`value` converted to an integer or pointer type, as C converts it."""
+    bits = 8 * type.size
+    value &= (1 << bits) - 1
+    negative = isinstance(type, Integer) and type.signed and value >> (bits - 1)
+    return value - (1 << bits) if negative else value
