@@ -1,0 +1,22 @@
+"""What every output format is."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from dtl.values import Event
+
+
+class Writer(Protocol):
+    """Turns events into bytes on a binary stream, which it neither opens nor closes.
+
+    Faults, drops and notices also go to stderr, whatever the format, so a writer may skip them.
+    """
+
+    def write(self, event: Event) -> None: ...
+
+    def flush(self) -> None:
+        """Nothing more is waiting: let a reader see what there is."""
+
+    def finish(self) -> None:
+        """The trace has ended: write what remains, and flush."""
