@@ -1,0 +1,211 @@
+"""aarch64, with the AAPCS64 calling convention."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from types import MappingProxyType
+
+from dtl.arch.base import Architecture, Flow, Instruction, Probing, Quiet, StackEffect
+from dtl.arch.disassembler import disassemble
+
+FULL_NAMES = MappingProxyType(
+    {f"{width}{n}": f"x{n}" for n in range(31) for width in "xw"}
+    | {"fp": "x29", "lr": "x30", "sp": "sp", "wsp": "sp"}
+)
+"""The general register of which each name is a part."""
+
+_NUMBER = r"#(-?(?:0x[0-9a-f]+|[0-9]+))"
+_READS_ONLY = ("cmp", "cmn", "tst", "ccmp", "ccmn")
+_WRITES_FIRST = frozenset(
+    """mov movz movn movk mvn neg add adds sub subs and ands orr eor bic lsl lsr asr ubfx sbfx
+    ubfiz sbfiz sxtb sxth sxtw uxtb uxth csel cset csinc mul""".split()  # noqa: SIM905
+)
+_NOP = 0xD503201F
+# (mask, value): b and bl, b.cond, cbz and tbz, br blr and ret, adr and adrp, loads of a literal.
+_EMULATED = (
+    (0x7C000000, 0x14000000),
+    (0xFF000010, 0x54000000),
+    (0x7C000000, 0x34000000),
+    (0xFF9FFC1F, 0xD61F0000),
+    (0x1F000000, 0x10000000),
+    (0xBF000000, 0x18000000),
+    (0xFF000000, 0x98000000),
+)
+# Hints that the kernel steps: xpaclri, the pac family and bti. The aut family can fault.
+_STEPPED_HINTS = frozenset((7, 8, 10, 24, 25, 26, 27, 32, 34, 36, 38))
+
+
+@cache
+def _flow(mnemonic: str) -> Flow:
+    if mnemonic == "bl" or mnemonic.startswith("blr"):
+        return Flow.CALL
+    if mnemonic in ("b", "br") or mnemonic.startswith("bra"):
+        return Flow.JUMP
+    if mnemonic.startswith(("b.", "bc.")) or mnemonic in ("cbz", "cbnz", "tbz", "tbnz"):
+        return Flow.BRANCH
+    if mnemonic.startswith("ret"):
+        return Flow.RETURN
+    return Flow.STOP if mnemonic in ("brk", "hlt", "udf") else Flow.NEXT
+
+
+class _Slots:
+    """Follows adrp and ldr through straight-line code, to find the GOT slot behind a br."""
+
+    def __init__(self) -> None:
+        self._pages: dict[str, int] = {}
+        self._loaded: dict[str, int] = {}
+
+    def step(self, mnemonic: str, operands: str) -> None:
+        if mnemonic != "adrp" and not self._pages and not self._loaded:
+            return
+        first, _, rest = operands.partition(", ")
+        first = FULL_NAMES.get(first, first)
+        load = re.fullmatch(rf"\[(x\d+)(?:, {_NUMBER})?\]", rest) if mnemonic == "ldr" else None
+        page = self._pages.get(load[1]) if load else None
+        written = (first, rest.partition(", ")[0]) if mnemonic == "ldp" else (first,)
+        for register in written:
+            self._pages.pop(register, None)
+            self._loaded.pop(register, None)
+        if mnemonic == "adrp":
+            self._pages[first] = int(rest[1:], 0)
+        elif load and page is not None:
+            self._loaded[first] = page + int(load[2] or "0", 0)
+        elif mnemonic == "mov" and rest in self._loaded:
+            self._loaded[first] = self._loaded[rest]
+
+    def leave(self, register: str) -> int | None:
+        slot = self._loaded.get(register)
+        self._pages.clear()
+        self._loaded.clear()
+        return slot
+
+
+def _memory_effect(name: str, operands: str) -> StackEffect | None:
+    found = re.fullmatch(rf"(.*), \[sp(?:, {_NUMBER})?\](!)?(?:, {_NUMBER})?", operands)
+    if not found:
+        return None
+    offset = int(found[2] or "0", 0)
+    moved = offset if found[3] else int(found[4] or "0", 0)
+    names = found[1].split(", ")
+    whole = [(FULL_NAMES[r], n) for n, r in enumerate(names) if r in FULL_NAMES and r[0] != "w"]
+    if name in ("stp", "str", "stur"):
+        return StackEffect(moved, saves=tuple((r, offset + 8 * n) for r, n in whole))
+    if name in ("ldp", "ldr", "ldur") and whole:
+        return StackEffect(moved, restores=tuple(r for r, _ in whole))
+    return StackEffect(moved, clobbers=_clobbered(name, names))
+
+
+def _clobbered(name: str, operands: list[str]) -> tuple[str, ...]:
+    if name.startswith("st") or name in _READS_ONLY:
+        return ()
+    written = (FULL_NAMES.get(each) for each in operands[: 2 if name.startswith("ldp") else 1])
+    return tuple(each for each in written if each in ("x29", "x30") and each)
+
+
+def _sum(name: str, operands: str) -> tuple[str, int] | None:
+    """(register, N), where the instruction gives its destination the value `register + N`."""
+    found = re.fullmatch(rf"\w+, (\w+)(?:, {_NUMBER}(, lsl #12)?)?", operands)
+    if not found or name not in ("mov", "add", "sub"):
+        return None
+    amount = int(found[2] or "0", 0) << (12 if found[3] else 0)
+    return FULL_NAMES.get(found[1], ""), -amount if name == "sub" else amount
+
+
+@lru_cache(maxsize=4096)
+def _stack_effect(name: str, operands: str) -> StackEffect:
+    if (flow := _flow(name)) is not Flow.NEXT:
+        return StackEffect(clobbers=("x30",) if flow is Flow.CALL else ())
+    if effect := _memory_effect(name, operands):
+        return effect
+    names = operands.split(", ")
+    source, amount = _sum(name, operands) or ("", 0)
+    if names[0] == "sp" and name not in _READS_ONLY:
+        if source == "sp":
+            return StackEffect(amount)
+        return StackEffect(None, sp_from_fp=amount if source == "x29" else None)
+    if names[0] in ("x29", "fp") and source == "sp":
+        return StackEffect(fp_from_sp=amount)
+    return StackEffect(clobbers=_clobbered(name, names))
+
+
+class Aarch64(Architecture):
+    name = "aarch64"
+    machine = 183
+    registers = (*(f"x{n}" for n in range(31)), "sp", "pc", "pstate")
+    dwarf = registers[:33]
+    sp, fp, pc, link = "sp", "x29", "pc", "x30"
+    arguments = registers[:8]
+    result = "x0"
+    stack_arguments = 0
+    float_arguments = 8
+    alignment = 4
+    irelative = 1032
+    register_aliases = MappingProxyType(
+        {f"R{n}": f"x{n}" for n in range(31)} | {"LR": "x30", "PS": "pstate"}
+    )
+
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        at, slots = 0, _Slots()
+        while at < len(code):
+            for _, _, mnemonic, operands in disassemble(
+                "CS_ARCH_ARM64", "CS_MODE_ARM", code, at, address
+            ):
+                flow, target, slot = _flow(mnemonic), None, None
+                if flow is Flow.NEXT:
+                    slots.step(mnemonic, operands)
+                else:
+                    slot = slots.leave(operands.partition(",")[0])
+                    if flow <= Flow.BRANCH and "#" in operands:
+                        target, slot = int(operands.rpartition("#")[2], 0), None
+                raw = code[at : at + 4]
+                yield Instruction(address + at, raw, mnemonic, operands, flow, target, slot)
+                at += 4
+            if at < len(code):
+                raw = code[at : at + 4]
+                word = f"{int.from_bytes(raw, 'little'):#010x}"
+                yield Instruction(address + at, raw, ".inst", word, Flow.INVALID)
+                at += 4
+
+    def call_before(self, code: bytes, address: int) -> Instruction | None:
+        recent = code[len(code) % 4 :][-16:]  # enough for the adrp and ldr of a call by the GOT
+        found = list(self.decode(recent, address - len(recent)))
+        return found[-1] if found and found[-1].flow is Flow.CALL else None
+
+    def probing(self, instruction: Instruction) -> Probing:
+        word = int.from_bytes(instruction.code, "little")
+        if instruction.flow in (Flow.INVALID, Flow.STOP):
+            return Probing.REFUSED
+        if any(word & mask == value for mask, value in _EMULATED):
+            return Probing.EMULATED
+        if word & 0xFFFFF01F == _NOP:
+            stepped = word == _NOP or word >> 5 & 0x7F in _STEPPED_HINTS
+            return Probing.STEPPED if stepped else Probing.REFUSED
+        exclusive = word & 0x3F800000 == 0x08000000
+        literal = word & 0x3B000000 == 0x18000000
+        copies = word & 0x3B200C00 == 0x19000400
+        sets_state = word & 0xFFF00000 == 0xD5100000 or word & 0xFFF8F01F == 0xD500401F
+        raises = word & 0xFF000000 == 0xD4000000
+        if exclusive or literal or copies or sets_state or raises:
+            return Probing.REFUSED
+        # What is left of the branches authenticates its target, which the kernel cannot emulate.
+        return Probing.STEPPED if instruction.flow is Flow.NEXT else Probing.REFUSED
+
+    def stack_effect(self, instruction: Instruction) -> StackEffect:
+        return _stack_effect(instruction.mnemonic, instruction.operands)
+
+    def quiet(self, instruction: Instruction) -> Quiet | None:
+        name = instruction.mnemonic
+        if name in ("nop", "bti", *_READS_ONLY):
+            return Quiet()
+        written = FULL_NAMES.get(instruction.operands.partition(", ")[0])
+        if written is None or name not in _WRITES_FIRST:
+            return None
+        if written != "sp":
+            return Quiet((written,))
+        moved = self.stack_effect(instruction).sp
+        return None if moved is None else Quiet(sp=moved)
+
+    def is_padding(self, instruction: Instruction) -> bool:
+        return instruction.mnemonic in ("nop", "udf")

@@ -1,0 +1,136 @@
+"""What the rest of dtl knows of a processor: its registers, and its code in a neutral form."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Flow(IntEnum):
+    """Where control goes after an instruction."""
+
+    NEXT = 0
+    CALL = 1
+    JUMP = 2
+    BRANCH = 3  # a conditional jump
+    RETURN = 4
+    STOP = 5  # a trap, as ud2 or brk
+    INVALID = 6  # bytes that are no instruction
+
+
+class Probing(IntEnum):
+    """What the kernel does with an instruction that carries a uprobe."""
+
+    EMULATED = 0
+    STEPPED = 1  # a second trap, so about four times the cost
+    REFUSED = 2
+    UNSAFE = 3  # accepted, but some kernel would run it wrongly or fire more than once
+
+    @property
+    def possible(self) -> bool:
+        return self < Probing.REFUSED
+
+
+class Instruction(NamedTuple):
+    address: int
+    code: bytes
+    mnemonic: str  # with its prefixes, as `notrack jmp`
+    operands: str  # x86-64 in Intel's order
+    flow: Flow = Flow.NEXT
+    target: int | None = None  # of a direct call, jump or branch
+    slot: int | None = None  # the fixed word that holds an indirect one's target, as in the GOT
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.code)
+
+    @property
+    def text(self) -> str:
+        return f"{self.mnemonic} {self.operands}".rstrip()
+
+    @property
+    def indirect(self) -> bool:
+        return self.target is None and self.flow in (Flow.CALL, Flow.JUMP)
+
+
+class StackEffect(NamedTuple):
+    """What an instruction does to the stack, frame and link registers. A call is taken whole."""
+
+    sp: int | None = 0  # added to the stack pointer; None if it gets some other value
+    sp_from_fp: int | None = None  # that other value is the old frame pointer plus this
+    fp_from_sp: int | None = None  # the frame pointer becomes the stack pointer plus this
+    saves: tuple[tuple[str, int], ...] = ()  # registers stored, at offsets from the old SP
+    restores: tuple[str, ...] = ()  # registers loaded from the stack
+    clobbers: tuple[str, ...] = ()  # the frame or link register, if changed in any other way
+
+
+class Quiet(NamedTuple):
+    """All that is changed by an instruction that cannot fault, store or jump, flags aside."""
+
+    writes: tuple[str, ...] = ()  # general registers, by their full names
+    sp: int = 0  # added to the stack pointer
+
+
+class Operand(NamedTuple):
+    """A value: `base + index * scale + displacement + symbol`, or the memory at that address."""
+
+    base: str = ""
+    displacement: int = 0
+    memory: bool = False
+    index: str = ""
+    scale: int = 1
+    symbol: str = ""
+    shift: int = 0  # bits to drop from the base, as for %ah
+
+
+class Architecture(ABC):
+    name: str  # as uname has it
+    machine: int  # ELF's e_machine
+    registers: tuple[str, ...]  # in the order of struct pt_regs, and so of a frame's regs[]
+    dwarf: tuple[str, ...]  # by DWARF register number
+    sp: str
+    fp: str
+    pc: str
+    link: str  # holds the return address at a function's entry; "" if the stack does
+    arguments: tuple[str, ...]
+    result: str
+    stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
+    float_arguments: int  # how many registers there are for them
+    alignment: int  # of an instruction
+    irelative: int  # the relocation that stores what an IFUNC's resolver chose
+    register_aliases: Mapping[str, str]  # further names for uregs[], less the R_
+
+    def place(self, register: str) -> int:
+        """A register's index in a frame's regs[]."""
+        return self.registers.index(register)
+
+    def uregs(self) -> dict[str, int]:
+        """The R_* constants that index uregs[]. Each is a place in a frame's regs[]."""
+        names = {name.upper(): name for name in self.registers} | dict(self.register_aliases)
+        names |= {"PC": self.pc, "SP": self.sp, "FP": self.fp}
+        return {f"R_{alias}": self.place(name) for alias, name in names.items()}
+
+    @abstractmethod
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        """A linear sweep that covers every byte. It is lazy, so a caller may stop early."""
+
+    @abstractmethod
+    def call_before(self, code: bytes, address: int) -> Instruction | None:
+        """The call with which `code` ends, if it ends with one. `address` is that of its end."""
+
+    @abstractmethod
+    def probing(self, instruction: Instruction) -> Probing:
+        """The answer that holds for every kernel from 6.1 on."""
+
+    @abstractmethod
+    def stack_effect(self, instruction: Instruction) -> StackEffect: ...
+
+    @abstractmethod
+    def quiet(self, instruction: Instruction) -> Quiet | None:
+        """None unless it is certain that the instruction cannot fault, store or jump."""
+
+    @abstractmethod
+    def is_padding(self, instruction: Instruction) -> bool:
+        """Whether assemblers fill gaps with it."""

@@ -1,0 +1,197 @@
+"""x86-64, with the System V calling convention."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from types import MappingProxyType
+
+from dtl.arch import x86_encoding
+from dtl.arch.base import Architecture, Flow, Instruction, Probing, Quiet, StackEffect
+from dtl.arch.disassembler import disassemble
+
+_CLASSIC = ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp")
+FULL_NAMES = MappingProxyType(
+    {
+        part: f"r{name}"
+        for name in _CLASSIC
+        for part in (f"r{name}", f"e{name}", name, name.removesuffix("x") + "l")
+    }
+    | {f"{letter}h": f"r{letter}x" for letter in "abcd"}
+    | {f"r{n}{part}": f"r{n}" for n in range(8, 16) for part in ("", "d", "w", "b")}
+)
+"""The general register of which each name is a part."""
+
+_MASK = (1 << 64) - 1
+_NUMBER = r"(?:0x[0-9a-f]+|[0-9]+)"
+_READS_ONLY = frozenset(("cmp", "test", "bt", "push", "call", "jmp"))
+_WRITES_FIRST = frozenset(
+    """mov movabs movzx movsx movsxd lea add sub and or xor not neg inc dec shl shr sar rol ror
+    bswap movd movq""".split()  # noqa: SIM905
+)
+_NOTHING = frozenset(("nop", "endbr64"))
+
+
+@cache
+def _flow(mnemonic: str) -> Flow:
+    name = mnemonic.rpartition(" ")[2]
+    if name == "call":
+        return Flow.CALL
+    if name == "jmp":
+        return Flow.JUMP
+    if name == "ret":
+        return Flow.RETURN
+    if name.startswith(("j", "loop")) or name == "xbegin":
+        return Flow.BRANCH
+    if name in ("hlt", "int3", "ud0", "ud1", "ud2", "ud2b"):
+        return Flow.STOP
+    if name in ("ljmp", "lcall") or name.startswith(("retf", "iret")):
+        return Flow.INVALID
+    return Flow.NEXT
+
+
+def _offset_from(register: str, operand: str) -> int | None:
+    """N, where the operand is the memory at `[register + N]`."""
+    found = re.fullmatch(rf"(?:\w+ ptr )?\[{register}(?: ([+-]) ({_NUMBER}))?\]", operand)
+    if not found:
+        return None
+    return int(found[1] + found[2], 0) if found[1] else 0
+
+
+def _immediate(operand: str) -> int | None:
+    if not re.fullmatch(f"-?{_NUMBER}", operand):
+        return None
+    return (int(operand, 0) + (1 << 63) & _MASK) - (1 << 63)
+
+
+def _transfer(address: int, code: bytes, mnemonic: str, operands: str, flow: Flow) -> Instruction:
+    target = slot = None
+    if operands[:1].isdigit():
+        target = int(operands, 0)
+    elif (offset := _offset_from("rip", operands)) is not None:
+        slot = address + len(code) + offset
+    return Instruction(address, code, mnemonic, operands, flow, target, slot)
+
+
+def _sum_of(register: str, name: str, source: str) -> int | None:
+    """N, where a mov or lea gives its destination the value `register + N`."""
+    if name == "lea":
+        return _offset_from(register, source)
+    return 0 if name == "mov" and source == register else None
+
+
+@lru_cache(maxsize=4096)
+def _stack_effect(name: str, operands: str) -> StackEffect:
+    first, _, second = operands.partition(", ")
+    if name in ("push", "pushfq"):
+        return StackEffect(-8, saves=((first, -8),) if first in FULL_NAMES else ())
+    if name in ("pop", "popfq") and first != "rsp":
+        return StackEffect(8, restores=(first,) if first in FULL_NAMES else ())
+    if name == "leave":
+        return StackEffect(None, sp_from_fp=8, restores=("rbp",))
+    if name == "enter":
+        return StackEffect(None, clobbers=("rbp",))
+    if name in _READS_ONLY or name == "ret":
+        return StackEffect()
+    written = {FULL_NAMES.get(first), FULL_NAMES.get(second) if name in ("xchg", "xadd") else None}
+    if "rsp" in written:
+        if name in ("add", "sub") and (amount := _immediate(second)) is not None:
+            return StackEffect(amount if name == "add" else -amount)
+        return StackEffect(_sum_of("rsp", name, second), sp_from_fp=_sum_of("rbp", name, second))
+    if name == "mov":
+        if FULL_NAMES.get(second) == second and (at := _offset_from("rsp", first)) is not None:
+            return StackEffect(saves=((second, at),))
+        if FULL_NAMES.get(first) == first and _offset_from("rsp", second) is not None:
+            return StackEffect(restores=(first,))
+    if "rbp" in written:
+        above = _sum_of("rsp", name, second) if first == "rbp" else None
+        return StackEffect(fp_from_sp=above, clobbers=("rbp",) if above is None else ())
+    return StackEffect()
+
+
+class X86_64(Architecture):
+    name = "x86_64"
+    machine = 62
+    registers = (
+        *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx"),
+        *("rdx", "rsi", "rdi", "orig_rax", "rip", "cs", "rfl", "rsp", "ss"),
+    )
+    dwarf = (
+        *("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"),
+        *("r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip"),
+    )
+    sp, fp, pc, link = "rsp", "rbp", "rip", ""
+    arguments = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+    result = "rax"
+    stack_arguments = 8
+    float_arguments = 8
+    alignment = 1
+    irelative = 37
+    register_aliases = MappingProxyType(
+        {f"E{name.upper()}": f"r{name}" for name in (*_CLASSIC, "ip", "fl")}
+        | {"PS": "rfl", "RFLAGS": "rfl", "R0": "rax", "R1": "rdx"}
+    )
+
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        at = 0
+        while at < len(code):
+            for _, size, mnemonic, operands in disassemble(
+                "CS_ARCH_X86", "CS_MODE_64", code, at, address
+            ):
+                if code[at] == x86_encoding.EVEX and size != x86_encoding.length(code, at):
+                    break
+                raw, flow = code[at : at + size], _flow(mnemonic)
+                if Flow.CALL <= flow <= Flow.BRANCH:
+                    yield _transfer(address + at, raw, mnemonic, operands, flow)
+                else:
+                    yield Instruction(address + at, raw, mnemonic, operands, flow)
+                at += size
+            if at < len(code):
+                # capstone lacks many AVX-512 and CET instructions, but their length is regular.
+                size = x86_encoding.length(code, at)
+                raw = code[at : at + (size or 1)]
+                listed = ", ".join(f"{byte:#04x}" for byte in raw)
+                flow = Flow.NEXT if size else Flow.INVALID
+                yield Instruction(address + at, raw, ".byte", listed, flow)
+                at += len(raw)
+
+    def call_before(self, code: bytes, address: int) -> Instruction | None:
+        # The commonest forms come first, since the tail of one call can read as a shorter one.
+        for size in (5, 6, 2, 3, 7, 4, 8):
+            raw = code[-size:]
+            if len(raw) == size and (raw[0] == 0xE8 or 0xFF in raw[:2]):
+                found = next(self.decode(raw, address - size))
+                if found.flow is Flow.CALL and found.end == address:
+                    return found
+        return None
+
+    def probing(self, instruction: Instruction) -> Probing:
+        if instruction.flow is Flow.INVALID:
+            return Probing.REFUSED
+        return x86_encoding.probing(instruction.code)
+
+    def stack_effect(self, instruction: Instruction) -> StackEffect:
+        return _stack_effect(instruction.mnemonic.rpartition(" ")[2], instruction.operands)
+
+    def quiet(self, instruction: Instruction) -> Quiet | None:
+        name, operands = instruction.mnemonic, instruction.operands
+        if name in _NOTHING:
+            return Quiet()
+        if "[" in operands and name != "lea":
+            return None
+        if name in ("cmp", "test"):
+            return Quiet()
+        first = operands.partition(", ")[0]
+        if name in ("pxor", "xorps", "vpxor", "vmovd", "movd", "movq") and first[:3] == "xmm":
+            return Quiet()
+        written = FULL_NAMES.get(first)
+        if written is None or not (name in _WRITES_FIRST or name.startswith(("cmov", "set"))):
+            return None
+        if written != "rsp":
+            return Quiet((written,))
+        moved = self.stack_effect(instruction).sp
+        return None if moved is None else Quiet(sp=moved)
+
+    def is_padding(self, instruction: Instruction) -> bool:
+        return instruction.mnemonic in ("nop", "int3")
