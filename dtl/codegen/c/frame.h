@@ -1,13 +1,5 @@
 /*
- * The frame: all the working memory of one firing. A provider's program claims one, fills in
- * what its clauses need, fires each probe of the site, and lets go:
- *
- *     struct dtl_frame *f = dtl_enter(DTL_HOOK_UPROBE);
- *     if (!f) return 0;
- *     f->arg[0] = ...;
- *     dtl_fire(f, probe, group);
- *     dtl_leave(f);
- *
+ * The frame: all the working memory of one firing. fire.h says how a program claims one.
  * A frame is not zeroed between firings, except for the members that say so.
  */
 #ifndef DTL_FRAME_H
@@ -44,7 +36,7 @@
 #define DTL_WALK_BYTES 16384
 
 struct dtl_frame {
-	u64 claim; /* odd while a program has the frame; it only counts up */
+	u64 slot; /* which of the frames this is */
 	u32 probe;
 	u32 group;
 
@@ -72,6 +64,8 @@ struct dtl_control {
 	u32 successor; /* the generation that is attached and about to take over, or 0 */
 	u32 exited; /* a clause called exit() */
 	u64 busy_drops; /* firings lost because every frame was claimed */
+	u64 pid_level; /* the depth of dtl's pid namespace */
+	u64 pid_namespace; /* and its address */
 };
 
 #define DTL_CONTROL ((struct dtl_control *)DTL_DATA(control))

@@ -1,0 +1,218 @@
+"""C to functions of bytecode with their references, through the cache."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dtl import cache
+from dtl.errors import DtlError
+from dtl.kernel.requirements import NO_BCC
+from dtl.kernel.syscalls import MACHINE
+from dtl.linkage import Unit
+
+INSTRUCTION = struct.Struct("BBhi")
+LOAD_64, CALL = 0x18, 0x85
+READ_USER = 148
+LONGEST_FUNCTION = 32_767  # a jump's offset has 16 bits, and LLVM lets it wrap in silence
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_INCLUDE_FOLDERS = [os.path.join(_HERE, "..", part, "c") for part in ("codegen", "providers")]
+_FLAGS = [
+    "-g0",
+    "-fno-builtin",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-vectorize",
+    "-fno-slp-vectorize",
+    "-fsigned-char",
+    "-fwrapv",
+    "-Werror=implicit-function-declaration",
+    *(["-DDTL_AARCH64"] if MACHINE == "aarch64" else []),
+]
+_FIRST_ID = 1 << 20  # above every helper's number, since an import is called as a helper is
+_PREFIX = "dtl_fn_"
+
+_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+_COMMENT = r'"(?:\\.|[^"\\\n])*"|/\*.*?\*/|//[^\n]*'
+_REFERENCE = r"\bDTL_(MAP|DATA|CALLBACK|CONST|SIZEOF|OFFSET|IMPORT)\(\s*(\w+)(?:\s*,\s*(\w+))?"
+_DEFINITION = r"\bDTL_(FUNCTION|STATIC|PROGRAM)\(\s*(\w+)\s*((?:,[^,()]+)*)\)"
+
+
+class Reference(NamedTuple):
+    """An instruction that the linker must complete."""
+
+    position: int  # in instructions
+    kind: str  # the macro that made it, as MAP or CONST; CALL; or READ_USER
+    name: str  # "struct.member" for an OFFSET
+
+
+class Function(NamedTuple):
+    name: str
+    code: bytes
+    is_global: bool
+    parameters: int
+    takes_frame: bool
+    references: tuple[Reference, ...]
+
+
+class BccError(DtlError):
+    """BCC refused C that dtl made. `log` has its words, for dtl's developers."""
+
+    def __init__(self, log: str) -> None:
+        if "stack limit" in log:
+            message = "a clause is too complex for the kernel's stack; split it into several"
+        else:
+            cause = re.search(r"(?i)error: (.*)", log)
+            message = (
+                f"BCC could not compile this script ({cause[1] if cause else 'it crashed'}); "
+                "this is a bug in dtl, and DTL_DEBUG=1 shows the details to report"
+            )
+        super().__init__(message)
+        self.log = log
+
+
+def compile_units(units: Iterable[Unit]) -> dict[str, Function]:
+    """The functions that the units define, by name."""
+    sources = {unit: _with_headers(unit.text) for unit in units}
+    keys = {
+        unit: cache.digest(" ".join(_FLAGS).encode(), text.encode(errors="replace"))
+        for unit, text in sources.items()
+    }
+    objects = {unit: cache.load("bpf", key) for unit, key in keys.items()}
+    if missing := [unit for unit, stored in objects.items() if stored is None]:
+        scans = [_Scan(sources[unit]) for unit in missing]
+        texts = [scan.numbered(unit) for scan, unit in zip(scans, missing, strict=True)]
+        for unit, scan, code in zip(missing, scans, _run_bcc(texts), strict=True):
+            objects[unit] = stored = json.dumps(scan.describe(code)).encode()
+            cache.store("bpf", keys[unit], stored)
+    return {
+        name: Function(name, bytes.fromhex(code), *signature[:3], tuple(map(Reference._make, used)))
+        for stored in filter(None, objects.values())
+        for name, code, signature, used in json.loads(stored)
+    }
+
+
+def bcc_problem() -> str:
+    """Why BCC cannot be used, or ""."""
+    try:
+        _run_bcc([""])
+    except DtlError as error:
+        return str(error)
+    return ""
+
+
+@functools.cache
+def _header(name: str) -> str:
+    for folder in _INCLUDE_FOLDERS:
+        if os.path.exists(path := os.path.join(folder, name)):
+            with open(path, encoding="utf-8") as file:
+                return file.read()
+    raise DtlError(f"dtl's own file {name} is missing; install dtl again")
+
+
+def _with_headers(text: str) -> str:
+    """The text followed by every header that it reaches, for hashing and searching."""
+    parts, seen = [text], set()
+    for part in parts:
+        for name in _INCLUDE.findall(part):
+            if name not in seen:
+                seen.add(name)
+                parts.append(_header(name))
+    return "\n".join(parts)
+
+
+class _Scan:
+    """The names that a unit refers to, numbered, and the signatures of its functions."""
+
+    def __init__(self, source: str) -> None:
+        source = re.sub(_COMMENT, " ", source, flags=re.DOTALL)
+        found = (
+            ("CALL", name) if kind == "IMPORT" else (kind, f"{name}.{member}" if member else name)
+            for kind, name, member in re.findall(_REFERENCE, source)
+        )
+        self._names = list(dict.fromkeys(found))
+        self._signatures = {
+            name: (kind == "FUNCTION", rest.count(","), "struct dtl_frame" in rest)
+            for kind, name, rest in re.findall(_DEFINITION, source)
+        }
+
+    def numbered(self, unit: Unit) -> str:
+        lines = [
+            f"#define DTL_ID_{kind}_{name.replace('.', '__')} {number}"
+            for number, (kind, name) in enumerate(self._names, _FIRST_ID)
+        ]
+        return "\n".join([*lines, f'#line 1 "{unit.name}"', unit.text])
+
+    def describe(self, functions: dict[str, str]) -> list[tuple[object, ...]]:
+        """The unit's functions, as the cache holds them."""
+        described: list[tuple[object, ...]] = []
+        for symbol, code in functions.items():
+            name = symbol.removeprefix(_PREFIX)
+            if name not in self._signatures:
+                raise BccError(f"error: {symbol} is neither inlined nor a DTL_FUNCTION")
+            references = self._references(name, bytes.fromhex(code))
+            described.append((name, code, self._signatures[name], references))
+        return described
+
+    def _references(self, name: str, code: bytes) -> list[Reference]:
+        instructions = list(INSTRUCTION.iter_unpack(code))
+        if len(instructions) > LONGEST_FUNCTION:
+            raise DtlError("a clause is too long for the kernel; split it into several")
+        references = []
+        for position, (opcode, registers, _, value) in enumerate(instructions):
+            source = registers >> 4
+            if opcode == CALL and source:
+                raise BccError(f"error: {name} calls a function that was not inlined")
+            if opcode == CALL and value == READ_USER:
+                references.append(Reference(position, "READ_USER", ""))
+            elif (opcode == CALL and value >= _FIRST_ID) or (opcode == LOAD_64 and source):
+                references.append(Reference(position, *self._names[value - _FIRST_ID]))
+            elif opcode == LOAD_64 and value >= 0 and not instructions[position + 1][3]:
+                # A number this small needs no wide load: it is an offset into a data section.
+                raise BccError(f"error: {name} uses static data or a string literal")
+        return references
+
+
+def _run_bcc(texts: Sequence[str]) -> list[dict[str, str]]:
+    """Compile the texts, spread over a few processes."""
+    import subprocess
+
+    from dtl.kernel import bcc_child
+
+    flags = [*_FLAGS, *(f"-I{folder}" for folder in _INCLUDE_FOLDERS)]
+    environment = {**os.environ, "BCC_KERNEL_SOURCE": os.path.join(_HERE, "no_headers")}
+    count = min(len(texts), len(os.sched_getaffinity(0)), 4)
+    results: dict[str, dict[str, str]] = {}
+    children = []
+    for index in range(count):
+        jobs, log = (open(os.memfd_create(name), "w+b") for name in ("jobs", "log"))  # noqa: SIM115
+        share = texts[index::count]
+        with jobs:
+            jobs.writelines(json.dumps({"text": t, "flags": flags}).encode() + b"\n" for t in share)
+            jobs.seek(0)
+            command = [sys.executable, "-I", "-S", bcc_child.__file__]
+            child = subprocess.Popen(
+                command, stdin=jobs, stdout=subprocess.PIPE, stderr=log, env=environment
+            )
+        children.append((child, share, log))
+    try:
+        for child, share, log in children:
+            lines = child.communicate()[0].splitlines()
+            if child.returncode == bcc_child.NO_LIBRARY:
+                raise DtlError(NO_BCC)
+            if len(lines) < len(share):
+                log.seek(0)
+                raise BccError(log.read().decode(errors="replace"))
+            results.update(zip(share, map(json.loads, lines), strict=True))
+    finally:
+        for child, _, log in children:
+            with child, log:
+                child.kill()
+    return [results[text] for text in texts]

@@ -1,0 +1,89 @@
+"""Joins the functions that a program reaches, and completes their references."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from dtl.binary import btf
+from dtl.errors import DtlError
+from dtl.kernel.compiler import CALL, INSTRUCTION, LOAD_64, READ_USER, Function, Reference
+from dtl.kernel.maps import Maps
+
+MOST_FUNCTIONS = 256
+
+_MAP_FD, _MAP_VALUE, _FUNCTION_POINTER = 1, 2, 4  # what a wide load's source register can mean
+_SUBPROGRAM = 1  # and a call's
+_PROBE_READ_USER = 112
+_RESULT_IS_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0)
+_WIDE_LOAD = struct.Struct("BBxxI4xI")
+_MISSING = -1
+
+
+class Linked(NamedTuple):
+    code: bytes
+    functions: tuple[tuple[int, Function], ...]  # each with its first instruction; the entry leads
+
+
+class Linker(NamedTuple):
+    """Everything that references can name."""
+
+    functions: Mapping[str, Function]
+    maps: Maps
+    constants: Mapping[str, int]
+
+    def link(self, entry: str, *, sleepable: bool, omit: Collection[str] = ()) -> Linked:
+        """A call to a function in `omit` does nothing, and gives 0."""
+        reached = self._reach(entry, omit)
+        starts, length = {}, 0
+        for function in reached:
+            starts[function.name] = length
+            length += len(function.code) // INSTRUCTION.size
+        code = bytearray().join(function.code for function in reached)
+        for function in reached:
+            for reference in function.references:
+                position = starts[function.name] + reference.position
+                at = position * INSTRUCTION.size
+                if reference.kind == "READ_USER":
+                    helper = READ_USER if sleepable else _PROBE_READ_USER
+                    patch = INSTRUCTION.pack(CALL, 0, 0, helper)
+                elif reference.kind == "CALL" and reference.name in omit:
+                    patch = _RESULT_IS_ZERO
+                elif reference.kind == "CALL":
+                    distance = starts[reference.name] - position - 1
+                    patch = INSTRUCTION.pack(CALL, _SUBPROGRAM << 4, 0, distance)
+                elif reference.kind == "CALLBACK":
+                    distance = (starts[reference.name] - position - 1) & 0xFFFFFFFF
+                    patch = _wide_load(code[at + 1], _FUNCTION_POINTER, distance)
+                else:
+                    patch = _wide_load(code[at + 1], *self._value(reference))
+                code[at : at + len(patch)] = patch
+        return Linked(bytes(code), tuple((starts[each.name], each) for each in reached))
+
+    def _reach(self, entry: str, omit: Collection[str]) -> list[Function]:
+        reached, seen = [self.functions[entry]], {entry, *omit}
+        for function in reached:
+            for _, kind, name in function.references:
+                if kind in ("CALL", "CALLBACK") and name not in seen:
+                    seen.add(name)
+                    reached.append(self.functions[name])
+        if len(reached) > MOST_FUNCTIONS:
+            raise DtlError("the script is too large for the kernel; use fewer clauses")
+        return reached
+
+    def _value(self, reference: Reference) -> tuple[int, int]:
+        """The meaning of a wide load, and its operand."""
+        _, kind, name = reference
+        if kind in ("MAP", "DATA"):
+            return _MAP_FD if kind == "MAP" else _MAP_VALUE, self.maps[name].fd
+        if kind == "CONST":
+            return 0, self.constants[name]
+        found = btf.member_offset(*name.split(".")) if kind == "OFFSET" else btf.struct_size(name)
+        return 0, _MISSING if found is None else found
+
+
+def _wide_load(registers: int, meaning: int, value: int) -> bytes:
+    destination = registers & 0xF
+    low, high = value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF
+    return _WIDE_LOAD.pack(LOAD_64, meaning << 4 | destination, low, high)

@@ -1,0 +1,173 @@
+"""Attaches programs to uprobes, tracepoints and timers.
+
+An attachment is a descriptor and nothing else, so the kernel undoes it however dtl ends.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import resource
+import struct
+import threading
+from array import array
+from collections.abc import Sequence
+
+from dtl.errors import DtlError, Warn
+from dtl.kernel.compiler import INSTRUCTION, Function
+from dtl.kernel.linker import Linked
+from dtl.kernel.program import ATTACH_UPROBE_MULTI, Program
+from dtl.kernel.requirements import UPROBE_SOURCE, explain_failure, uprobe_problem
+from dtl.kernel.syscalls import ENOTSUPP, Command, address, bpf, online_cpus, perf_event_open
+from dtl.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
+
+_ATTACH_PERF_EVENT = 41
+_PERF_SOFTWARE, _PERF_CPU_CLOCK = 1, 0
+_UPROBE_MULTI = struct.Struct("IIIIQQQQIII4x")
+_REFUSALS = (ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
+_CLOSING_THREADS = 64
+
+
+def idle_program(multi: bool) -> Program:
+    """A uprobe program that does nothing."""
+    code = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
+    linked = Linked(code, ((0, Function("dtl_idle", code, False, 1, False, ())),))
+    return Program(linked, ProgramKind.UPROBE, 8, multi)
+
+
+@functools.cache
+def has_uprobe_multi() -> bool:
+    """Whether uprobe_multi exists, and covers all the threads of a process.
+
+    Its first version fired in one thread alone. The fix came with a refusal of negative pids.
+    """
+    program = idle_program(multi=True)
+
+    def failure(pid: int) -> int | None:
+        try:
+            os.close(_link_multi(program, Uprobes("/", "", pid, ()), [Site(0, 0)]))
+        except OSError as error:
+            return error.errno
+        return None
+
+    try:
+        return failure(0) == errno.EBADF and failure(0xFFFFFFFF) == errno.EINVAL
+    finally:
+        program.close()
+
+
+def attach(program: Program, point: Uprobes | Tracepoint | Sampling, warn: Warn) -> list[int]:
+    """Descriptors that keep the program attached. A process that is gone gets none."""
+    links: list[int] = []
+    try:
+        if isinstance(point, Uprobes):
+            _attach_uprobes(program, point, links, warn)
+        elif isinstance(point, Tracepoint):
+            name = point.name.encode() + b"\0"
+            attributes = struct.pack("QI4x", address(name), program.fd)
+            links.append(bpf(Command.RAW_TRACEPOINT_OPEN, attributes))
+        else:
+            for cpu in online_cpus():
+                event = perf_event_open(
+                    _PERF_SOFTWARE, _PERF_CPU_CLOCK, pid=-1, cpu=cpu, period=point.period
+                )
+                links.append(_link_event(program, event, point.cookie))
+    except BaseException as error:
+        detach(links)
+        if isinstance(error, ProcessLookupError):
+            return []
+        if isinstance(error, OSError):
+            raise explain_failure(f"cannot attach to {_describe(point)}", error) from None
+        raise
+    return links
+
+
+def detach(links: Sequence[int]) -> None:
+    """Each close waits out a grace period in the kernel, so they wait side by side."""
+
+    def close_all(share: Sequence[int]) -> None:
+        for link in share:
+            os.close(link)
+
+    count = min(len(links), _CLOSING_THREADS)
+    threads = [threading.Thread(target=close_all, args=(links[n::count],)) for n in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _describe(point: Uprobes | Tracepoint | Sampling) -> str:
+    if isinstance(point, Uprobes):
+        return f"{point.label} in process {point.pid}"
+    return f"the tracepoint {point.name}" if isinstance(point, Tracepoint) else "the CPU clock"
+
+
+def _attach_uprobes(program: Program, point: Uprobes, links: list[int], warn: Warn) -> None:
+    if problem := uprobe_problem():
+        raise DtlError(problem)
+    if program.multi:
+        batches = [point.sites] if point.sites else []
+    else:
+        batches = [(site,) for site in point.sites]
+        _allow_descriptors(len(batches))
+    refused: list[int] = []
+    while batches:
+        sites = batches.pop()
+        try:
+            links.append((_link_multi if program.multi else _link_single)(program, point, sites))
+        except OSError as error:
+            if error.errno not in _REFUSALS:
+                raise
+            # One refused instruction fails its whole batch: halve it until that one is alone.
+            if half := len(sites) // 2:
+                batches += [sites[:half], sites[half:]]
+            else:
+                refused.append(sites[0].offset)
+    if refused:
+        shown = ", ".join(map(hex, sorted(refused)[:4])) + (", ..." if len(refused) > 4 else "")
+        warn(
+            f"skipped {len(refused)} instruction(s) of {point.label} that the kernel cannot "
+            f"probe, at file offset {shown}"
+        )
+
+
+def _link_multi(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
+    path = os.fsencode(point.path) + b"\0"
+    offsets, cookies, semaphores = (array("Q", c).tobytes() for c in zip(*sites, strict=True))
+    arrays = map(address, (path, offsets, semaphores, cookies))
+    attributes = _UPROBE_MULTI.pack(
+        program.fd, 0, ATTACH_UPROBE_MULTI, 0, *arrays, len(sites), point.on_return, point.pid
+    )
+    return bpf(Command.LINK_CREATE, attributes)
+
+
+def _link_single(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
+    """The older way, a perf event for each site. It too covers all the threads."""
+    ((offset, cookie, semaphore),) = sites
+    path = os.fsencode(point.path) + b"\0"
+    config = semaphore << 32 | point.on_return
+    extra = (address(path), offset)
+    event = perf_event_open(_uprobe_event_type(), config, pid=point.pid, cpu=-1, extra=extra)
+    return _link_event(program, event, cookie)
+
+
+def _link_event(program: Program, event: int, cookie: int) -> int:
+    try:
+        attributes = struct.pack("IIIIQ", program.fd, event, _ATTACH_PERF_EVENT, 0, cookie)
+        return bpf(Command.LINK_CREATE, attributes)
+    finally:
+        os.close(event)  # the link holds it
+
+
+@functools.cache
+def _uprobe_event_type() -> int:
+    with open(f"{UPROBE_SOURCE}/type") as file:
+        return int(file.read())
+
+
+def _allow_descriptors(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if len(os.listdir("/proc/self/fd")) + count + 256 > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

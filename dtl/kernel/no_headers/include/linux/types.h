@@ -1,0 +1,1 @@
+/* BCC includes this file. dtl needs nothing from it. */

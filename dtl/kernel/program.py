@@ -1,0 +1,139 @@
+"""Loads linked bytecode into the kernel."""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+from collections.abc import Collection, Sequence
+
+from dtl.errors import DtlError
+from dtl.kernel.btf_writer import BtfWriter
+from dtl.kernel.compiler import INSTRUCTION
+from dtl.kernel.linker import Linked, Linker
+from dtl.kernel.requirements import explain_failure
+from dtl.kernel.syscalls import Command, address, bpf
+from dtl.linkage import ProgramKind
+
+ATTACH_UPROBE_MULTI = 48
+
+_TYPES = {
+    ProgramKind.UPROBE: 2,
+    ProgramKind.SAMPLE: 7,
+    ProgramKind.TRACEPOINT: 17,
+    ProgramKind.DIRECT: 17,
+}
+_SLEEPABLE = 1 << 4
+_LICENSE = b"GPL\0"  # the kernel lets no other program read memory
+_LOG_BYTES = 16 << 20
+_LOAD = struct.Struct("IIQQIIQII16sIIIIQI52x")
+_TEST_RUN = struct.Struct("I36xIIQQ16x")
+
+_TOO_BIG = {
+    "too large": "the script is too large for the kernel to verify; use fewer or simpler clauses",
+    "too complex": "a clause has too many branches for the kernel to verify; split it",
+    "combined stack size": "a clause is too complex for the kernel's stack; split it into several",
+    "maps per program": "the script needs more maps than the kernel allows; use fewer key shapes",
+}
+
+
+class VerifierError(DtlError):
+    """The kernel refused a program. `log` has its words, for dtl's developers."""
+
+    def __init__(self, log: str) -> None:
+        ending = log[-2000:]
+        fallback = (
+            "the kernel refused the program made from this script; "
+            "this is a bug in dtl, and DTL_DEBUG=1 shows the details to report"
+        )
+        super().__init__(next((v for k, v in _TOO_BIG.items() if k in ending), fallback))
+        self.log = log
+
+
+class Program:
+    """A program in the kernel. `multi` says that uprobe_multi links will attach it."""
+
+    def __init__(self, linked: Linked, kind: ProgramKind, frame_bytes: int, multi: bool) -> None:
+        self.kind = kind
+        self.multi = multi and kind is ProgramKind.UPROBE
+        try:
+            self.fd = self._load(linked, frame_bytes)
+        except OSError as error:
+            raise explain_failure("cannot load a BPF program", error) from None
+
+    def run(self, arguments: Sequence[int] = ()) -> int:
+        """Run a DIRECT program in this thread; the low 32 bits of its result."""
+        context = struct.pack("12Q", *arguments, *[0] * (12 - len(arguments)))
+        attributes = bytearray(_TEST_RUN.pack(self.fd, len(context), 0, address(context), 0))
+        bpf(Command.PROG_TEST_RUN, attributes)
+        return int.from_bytes(attributes[4:8], "little")
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def _load(self, linked: Linked, frame_bytes: int) -> int:
+        types, function_table = _describe(linked, frame_bytes)
+
+        def attempt(log: bytearray | None) -> int:
+            attributes = _LOAD.pack(
+                _TYPES[self.kind],
+                len(linked.code) // INSTRUCTION.size,
+                address(linked.code),
+                address(_LICENSE),
+                *((0, 0, 0) if log is None else (1, len(log), address(log))),
+                0,
+                _SLEEPABLE if self.kind is ProgramKind.UPROBE else 0,
+                linked.functions[0][1].name.encode()[:15],
+                0,
+                ATTACH_UPROBE_MULTI if self.multi else 0,
+                types,
+                8,
+                address(function_table),
+                len(linked.functions),
+            )
+            while True:
+                try:
+                    return bpf(Command.PROG_LOAD, bytearray(attributes))
+                except BlockingIOError:
+                    continue  # a signal interrupted the verifier
+
+        try:
+            return attempt(None)
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.EMFILE):
+                raise
+            log = bytearray(_LOG_BYTES)
+            try:
+                return attempt(log)
+            except OSError:
+                raise VerifierError(log.rstrip(b"\0").decode(errors="replace")) from None
+        finally:
+            os.close(types)
+
+
+def load(
+    linker: Linker,
+    entry: str,
+    kind: ProgramKind,
+    *,
+    multi: bool = False,
+    omit: Collection[str] = (),
+) -> Program:
+    """Link and load. If any function takes the frame, the constant `frame_bytes` is its size."""
+    linked = linker.link(entry, sleepable=kind is ProgramKind.UPROBE, omit=omit)
+    return Program(linked, kind, linker.constants.get("frame_bytes", 8), multi)
+
+
+def _describe(linked: Linked, frame_bytes: int) -> tuple[int, bytes]:
+    """The loaded BTF of a program's functions, and the table that says where each starts."""
+    btf = BtfWriter()
+    word, frame = btf.integer(8), btf.pointer(btf.block(frame_bytes))
+    table = bytearray()
+    for start, function in linked.functions:
+        # The verifier takes a static function's arguments from each call, not from here.
+        parameters = [word] * function.parameters if function.is_global else []
+        if function.is_global and function.takes_frame:
+            parameters[0] = frame
+        described = btf.function(function.name, word, parameters, function.is_global)
+        table += struct.pack("II", start, described)
+    return btf.load(), bytes(table)

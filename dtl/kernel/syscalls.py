@@ -1,0 +1,71 @@
+"""bpf(2) and perf_event_open(2). Each failure is an OSError."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from enum import IntEnum
+
+MACHINE = os.uname().machine
+ENOTSUPP = 524  # the kernel's own, which the C library has no name for
+
+_NUMBERS = {"x86_64": (321, 298), "aarch64": (280, 241)}
+_BPF, _PERF_EVENT_OPEN = _NUMBERS.get(MACHINE, (-1, -1))
+_PERF_FLAG_FD_CLOEXEC = 8
+_PERF_ATTR_BYTES = 112
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+_syscall.argtypes = [ctypes.c_long] * 6
+
+
+class Command(IntEnum):
+    MAP_CREATE = 0
+    MAP_LOOKUP_ELEM = 1
+    MAP_UPDATE_ELEM = 2
+    MAP_DELETE_ELEM = 3
+    PROG_LOAD = 5
+    PROG_TEST_RUN = 10
+    RAW_TRACEPOINT_OPEN = 17
+    BTF_LOAD = 18
+    MAP_LOOKUP_BATCH = 24
+    MAP_UPDATE_BATCH = 26
+    MAP_DELETE_BATCH = 27
+    LINK_CREATE = 28
+
+
+def address(buffer: bytes | bytearray) -> int:
+    """Where the buffer's bytes lie. The caller keeps the buffer alive while the kernel looks."""
+    if isinstance(buffer, bytearray):
+        return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+    return ctypes.cast(ctypes.c_char_p(buffer), ctypes.c_void_p).value or 0
+
+
+def bpf(command: Command, attributes: bytes | bytearray) -> int:
+    """Commands that write results into their attributes take a bytearray."""
+    return _checked(_syscall(_BPF, command, address(attributes), len(attributes), 0, 0))
+
+
+def perf_event_open(
+    kind: int, config: int, *, pid: int, cpu: int, period: int = 1, extra: tuple[int, int] = (0, 0)
+) -> int:
+    """An enabled event. `extra` is config1 and config2."""
+    attributes = bytearray(_PERF_ATTR_BYTES)
+    struct.pack_into("IIQQ", attributes, 0, kind, _PERF_ATTR_BYTES, config, period)
+    struct.pack_into("QQ", attributes, 56, *extra)
+    pointer = address(attributes)
+    return _checked(_syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
+
+
+def online_cpus() -> list[int]:
+    with open("/sys/devices/system/cpu/online") as file:
+        ranges = [part.split("-") for part in file.read().strip().split(",")]
+    return [cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, "not supported" if number == ENOTSUPP else os.strerror(number))
+    return result
