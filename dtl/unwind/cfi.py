@@ -1,0 +1,192 @@
+"""The entries of .eh_frame and .debug_frame. Their instructions are run in interpreter.py."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+
+class FrameSection(NamedTuple):
+    data: bytes
+    address: int
+    debug: bool = False  # .debug_frame, which points to its CIEs differently
+
+
+class CorruptFrames(Exception):
+    """An entry that cannot be right."""
+
+
+DAMAGE = (CorruptFrames, IndexError, struct.error)
+"""What reading a damaged entry raises."""
+
+
+class Cie(NamedTuple):
+    """What a group of functions has in common."""
+
+    code_factor: int
+    data_factor: int
+    ra: int  # the register that holds the return address
+    encoding: int  # of the addresses in its FDEs
+    augmented: bool
+    signal: bool
+    instructions: bytes
+
+
+Fde = tuple[int, int, Cie, bytes]
+"""A function's start, its end, its CIE and its instructions."""
+
+_U32 = struct.Struct("<I")
+_U64 = struct.Struct("<Q")
+_TWO_S32 = struct.Struct("<ii")
+_FIXED = {
+    encoding: struct.Struct("<" + code)
+    for encoding, code in {0: "Q", 2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}.items()
+}
+_ULEB, _SLEB = 1, 9
+_PC_RELATIVE = 0x10
+_USUAL_ENCODING = _PC_RELATIVE | 11
+_LONG_ENTRY = 0xFFFFFFFF
+_LONGEST_CIE = 1024
+
+
+def uleb(data: bytes, position: int) -> tuple[int, int]:
+    """An unsigned LEB128 number, and the position after it."""
+    value = shift = 0
+    while shift < 70:
+        byte = data[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+        shift += 7
+    raise CorruptFrames("a number has no end")
+
+
+def sleb(data: bytes, position: int) -> tuple[int, int]:
+    value, after = uleb(data, position)
+    if data[after - 1] & 0x40:
+        value -= 1 << 7 * (after - position)
+    return value, after
+
+
+def encoded(data: bytes, position: int, encoding: int) -> tuple[int, int]:
+    """A number in one of the DW_EH_PE formats, and the position after it."""
+    form = encoding & 0x0F
+    if form == _ULEB:
+        return uleb(data, position)
+    if form == _SLEB:
+        return sleb(data, position)
+    if form not in _FIXED:
+        raise CorruptFrames(f"unknown pointer encoding {encoding:#x}")
+    return _FIXED[form].unpack_from(data, position)[0], position + _FIXED[form].size
+
+
+def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde]:
+    """Every sound FDE, in the section's order. `complain` hears of the others."""
+    data, debug = section.data, section.debug
+    cies: dict[int, Cie] = {}
+    end = 0
+    while end + 8 <= len(data):
+        try:
+            position, end, word = _entry(data, end)
+        except DAMAGE:
+            complain("an entry runs past the end of its section")
+            return
+        if position == end:
+            if debug:
+                continue
+            return
+        try:
+            pointer = word.unpack_from(data, position)[0]
+            if pointer == ((1 << 8 * word.size) - 1 if debug else 0):
+                continue
+            place = pointer if debug else position - pointer
+            cie = cies.get(place) or cies.setdefault(place, _cie(data, place))
+            fde = _fde(section, position + word.size, end, cie)
+        except DAMAGE as error:
+            complain(describe(error))
+            continue
+        # A linker leaves the entries of discarded functions at address 0.
+        if 0 < fde[0] < fde[1]:
+            yield fde
+
+
+def fde_ranges(section: FrameSection) -> list[tuple[int, int]]:
+    """The start and end of each function that the section describes, sorted."""
+    return sorted({(start, end) for start, end, _, _ in fdes(section, lambda _: None)})
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, CorruptFrames) else "an entry is cut short"
+
+
+def _entry(data: bytes, position: int) -> tuple[int, int, struct.Struct]:
+    """Where an entry's content starts and ends, and the width of its first word."""
+    length = _U32.unpack_from(data, position)[0]
+    position, word = position + 4, _U32
+    if length == _LONG_ENTRY:
+        length = _U64.unpack_from(data, position)[0]
+        position, word = position + 8, _U64
+    if position + length > len(data):
+        raise CorruptFrames("an entry runs past the end of its section")
+    return position, position + length, word
+
+
+def _cie(data: bytes, place: int) -> Cie:
+    if not 0 <= place < len(data):
+        raise CorruptFrames("an FDE points outside its section")
+    start, end, word = _entry(data, place)
+    if end - start > _LONGEST_CIE or word.unpack_from(data, start)[0] not in (
+        0,
+        (1 << 8 * word.size) - 1,
+    ):
+        raise CorruptFrames("an FDE points to no CIE")
+    body = data[start + word.size : end]
+    version = body[0]
+    augmentation = body[1:].partition(b"\0")[0]
+    augmented = augmentation.startswith(b"z")
+    if version not in (1, 3, 4) or (augmentation not in (b"", b"S") and not augmented):
+        raise CorruptFrames("a CIE has an unknown format")
+    position = len(augmentation) + (4 if version == 4 else 2)
+    code_factor, position = uleb(body, position)
+    data_factor, position = sleb(body, position)
+    ra, position = (body[position], position + 1) if version == 1 else uleb(body, position)
+    encoding = 0
+    if augmented:
+        size, position = uleb(body, position)
+        encoding = _address_encoding(augmentation, body[position : position + size])
+        position += size
+    signal = b"S" in augmentation
+    return Cie(code_factor, data_factor, ra, encoding, augmented, signal, body[position:])
+
+
+def _address_encoding(augmentation: bytes, data: bytes) -> int:
+    position = 0
+    for letter in augmentation.decode("latin-1"):
+        if letter == "R":
+            if data[position] & 0xF0 not in (0, _PC_RELATIVE):
+                raise CorruptFrames(f"unknown pointer encoding {data[position]:#x}")
+            return data[position]
+        if letter == "L":
+            position += 1
+        elif letter == "P":
+            _, position = encoded(data, position + 1, data[position])
+    return 0
+
+
+def _fde(section: FrameSection, position: int, end: int, cie: Cie) -> Fde:
+    data = section.data
+    origin = section.address + position if cie.encoding & _PC_RELATIVE else 0
+    if cie.encoding == _USUAL_ENCODING:
+        start, size = _TWO_S32.unpack_from(data, position)
+        position += 8
+    else:
+        start, position = encoded(data, position, cie.encoding)
+        size, position = encoded(data, position, cie.encoding)
+    if cie.augmented:
+        skipped, position = uleb(data, position)
+        position += skipped
+    if position > end or size < 0:
+        raise CorruptFrames("an entry is cut short")
+    return origin + start, origin + start + size, cie, data[position:end]

@@ -1,0 +1,249 @@
+"""Runs call-frame instructions, keeping only the registers that a walk needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dtl.unwind import rules
+from dtl.unwind.cfi import DAMAGE, Cie, CorruptFrames, FrameSection, describe, fdes, sleb, uleb
+from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Span, Where, uniform
+
+# A row is a list: the CFA's base, its offset and its form, then the saved registers.
+_BASE, _OFFSET, _FORM, _RA, _FP, _SPARE, _SP, _IGNORED = range(8)
+_Row = list[object]
+_Form = tuple[str, int]
+_DIRECT: _Form = ("direct", 0)
+_UNKNOWN: _Form = ("unknown", 0)
+_UNDEFINED: Saved = (Where.LOST, 1)
+
+_ADVANCE_WIDTHS = {0x02: 1, 0x03: 2, 0x04: 4}
+_NO_EFFECT = (0x00, 0x2C, 0x2D)  # nop, and aarch64's notes that the return address is signed
+_MOST_REMEMBERED = 256
+
+_DW_OP_DEREF, _DW_OP_PLUS_UCONST, _DW_OP_LIT0, _DW_OP_BREG0 = 0x06, 0x23, 0x30, 0x70
+# SP + 8, and 8 more if (PC & 15) >= N. The byte for N lies between these two.
+_PLT_HEAD, _PLT_TAIL = bytes.fromhex("770880003f1a"), bytes.fromhex("2a332422")
+_PLT_ENTRY = 16
+_LONGEST_PLT = 1 << 22
+_LEA_SP_BYTES = 4
+
+_Steps = tuple[tuple[int, ...], tuple[Rule, ...]]
+
+
+def spans(
+    section: FrameSection, registers: Registers, complain: Callable[[str], None]
+) -> Iterator[Span]:
+    """The rules of each function that has sound call-frame information."""
+    machines: dict[Cie, _Machine] = {}
+    plt_budget = _LONGEST_PLT
+    for start, end, cie, instructions in fdes(section, complain):
+        if cie.signal:
+            yield uniform(start, end, rules.SIGNAL)
+            continue
+        try:
+            machine = machines.get(cie) or machines.setdefault(cie, _Machine(cie, registers))
+            steps, found = machine.steps(instructions)
+        except DAMAGE as error:
+            complain(describe(error))
+            continue
+        span = Span(start, end, steps, found)
+        if found[-1].kind is Kind.GUESS and found[-1].addend:
+            plt_budget -= end - start
+            if plt_budget < 0:
+                continue
+            span = _with_plt_entries(span, registers)
+        yield span
+
+
+def _with_plt_entries(span: Span, registers: Registers) -> Span:
+    """Spells out the last rule, which says at which byte each entry has pushed a word."""
+    pushed_at = span.rules[-1].addend
+    before, after = (Rule(Kind.FRAME, registers.sp, size, (Where.AT_CFA, -8)) for size in (8, 16))
+    entries = range(span.steps[-1], span.end - span.start, _PLT_ENTRY)
+    if not entries:
+        return span
+    steps = tuple(entry + byte for entry in entries for byte in (0, pushed_at))
+    return span._replace(
+        steps=span.steps[:-1] + steps, rules=span.rules[:-1] + (before, after) * len(entries)
+    )
+
+
+class _Machine:
+    """The functions of one CIE. Most share their instructions with another, so those are kept."""
+
+    def __init__(self, cie: Cie, registers: Registers) -> None:
+        self._cie = cie
+        self._registers = registers
+        self._columns = {
+            registers.fp: _FP,
+            registers.spare: _SPARE,
+            registers.sp: _SP,
+            cie.ra: _RA,
+        }
+        self._rules: dict[tuple[object, ...], Rule] = {}
+        self._known: dict[bytes, _Steps] = {}
+        self._initial: _Row = [0, 0, _UNKNOWN, SAME, SAME, SAME, SAME, SAME]
+        self._initial = self._run(cie.instructions, [], [])
+
+    def steps(self, instructions: bytes) -> _Steps:
+        known = self._known.get(instructions)
+        if known is None:
+            steps: list[int] = []
+            found: list[Rule] = []
+            self._run(instructions, steps, found)
+            known = self._known[instructions] = tuple(steps), tuple(found)
+        return known
+
+    def _run(self, code: bytes, steps: list[int], found: list[Rule]) -> _Row:
+        """Appends each change of rule, and gives the last row. The commonest codes come first."""
+        row = self._initial.copy()
+        remembered: list[_Row] = []
+        column, known_rules = self._columns.get, self._rules
+        code_factor, data_factor = self._cie.code_factor, self._cie.data_factor
+        position = here = 0
+        last = None
+        code += b"\x41"  # an advance, which writes out the last row
+        size = len(code)
+        while position < size:
+            op = code[position]
+            position += 1
+            if 0x40 <= op < 0x80:
+                advance = op - 0x40
+            elif op == 0x0E and code[position] < 0x80:  # def_cfa_offset
+                row[_OFFSET] = code[position]
+                position += 1
+                continue
+            elif 0x80 <= op < 0xC0:  # offset
+                offset, position = uleb(code, position)
+                row[column(op - 0x80, _IGNORED)] = (Where.AT_CFA, offset * data_factor)
+                continue
+            elif op in _NO_EFFECT:
+                continue
+            elif op >= 0xC0:  # restore
+                place = column(op - 0xC0, _IGNORED)
+                row[place] = self._initial[place]
+                continue
+            elif op == 0x0A:  # remember_state
+                if len(remembered) == _MOST_REMEMBERED:
+                    raise CorruptFrames("too many states are remembered")
+                remembered.append(row.copy())
+                continue
+            elif op == 0x0B:  # restore_state
+                row = remembered.pop()
+                continue
+            elif op in _ADVANCE_WIDTHS:
+                after = position + _ADVANCE_WIDTHS[op]
+                advance, position = int.from_bytes(code[position:after], "little"), after
+            else:
+                position = self._run_rare(op, code, position, row)
+                continue
+            if not advance:
+                continue
+            key = tuple(row[:_IGNORED])
+            rule = known_rules.get(key) or known_rules.setdefault(key, self._rule(key))
+            if rule is not last:
+                if last is not None and last.fp[0] is Where.AT_FP:
+                    _end_realignment(steps, found, here, rule)
+                steps.append(here)
+                found.append(rule)
+                last = rule
+            here += advance * code_factor
+        if position != size or not 0x40 <= op < 0x80 or not found:
+            raise CorruptFrames("an entry is cut short")
+        return row
+
+    def _run_rare(self, op: int, code: bytes, position: int, row: _Row) -> int:
+        factor = self._cie.data_factor
+        if op == 0x13:  # def_cfa_offset_sf
+            offset, position = sleb(code, position)
+            row[_OFFSET] = offset * factor
+            return position
+        if op == 0x0F:  # def_cfa_expression
+            size, position = uleb(code, position)
+            row[_BASE], row[_OFFSET], row[_FORM] = _cfa(code[position : position + size])
+            return position + size
+        number, position = uleb(code, position)
+        place = self._columns.get(number, _IGNORED)
+        match op:
+            case 0x0E:  # def_cfa_offset
+                row[_OFFSET] = number
+            case 0x0C | 0x12:  # def_cfa, def_cfa_sf
+                offset, position = uleb(code, position) if op == 0x0C else sleb(code, position)
+                row[:_RA] = number, offset if op == 0x0C else offset * factor, _DIRECT
+            case 0x0D:  # def_cfa_register
+                row[_BASE], row[_FORM] = number, _DIRECT
+            case 0x05 | 0x11 | 0x2F:  # offset_extended, its signed and its negative form
+                offset, position = sleb(code, position) if op == 0x11 else uleb(code, position)
+                row[place] = (Where.AT_CFA, (-offset if op == 0x2F else offset) * factor)
+            case 0x06:  # restore_extended
+                row[place] = self._initial[place]
+            case 0x07:  # undefined
+                row[place] = _UNDEFINED
+            case 0x08:  # same_value
+                row[place] = SAME
+            case 0x09:  # register
+                other, position = uleb(code, position)
+                row[place] = (Where.IN_REGISTER, other) if other <= self._registers.pc else LOST
+            case 0x10 | 0x16:  # expression, val_expression
+                size, position = uleb(code, position)
+                base, offset, form = _cfa(code[position : position + size])
+                at_fp = op == 0x10 and base == self._registers.fp and form == _DIRECT
+                row[place] = (Where.AT_FP, offset) if at_fp else LOST
+                position += size
+            case 0x14 | 0x15:  # val_offset, val_offset_sf
+                offset, position = uleb(code, position)
+                row[place] = SAME if place == _SP and not offset else LOST
+            case 0x2E:  # GNU_args_size matters only to landing pads
+                pass
+            case _:
+                raise CorruptFrames(f"unknown instruction {op:#x}")
+        return position
+
+    def _rule(self, row: tuple[Any, ...]) -> Rule:
+        base, offset, (form, addend), ra, fp, spare, sp = row
+        registers = self._registers
+        if ra == _UNDEFINED:
+            return rules.OUTERMOST
+        if form == "plt":
+            return Rule(Kind.GUESS, addend=addend)
+        if ra == SAME and self._cie.ra < registers.pc:
+            ra = (Where.IN_REGISTER, self._cie.ra)
+        if sp[0] is Where.IN_REGISTER:
+            # longjmp: the CFA is the jump buffer, and the registers to go to are at hand.
+            base, offset, form, sp = sp[1], 0, "direct", SAME
+            ra, fp, spare = (LOST if s[0] is Where.AT_CFA else s for s in (ra, fp, spare))
+        if form == "unknown" or base >= registers.pc or sp != SAME or ra in (SAME, LOST):
+            return rules.GUESS
+        if base == registers.sp and form == "direct":
+            fp, spare = (SAME if saved[0] is Where.AT_FP else saved for saved in (fp, spare))
+        flags = rules.INDIRECT if form == "indirect" else 0
+        return Rule(Kind.FRAME, base, offset, ra, fp, spare, flags, addend)
+
+
+def _end_realignment(steps: list[int], found: list[Rule], here: int, following: Rule) -> None:
+    """gcc leaves a realigned frame by `pop %rbp; lea N(%reg),%rsp`, and notes only the `lea`."""
+    last = found[-1]
+    if following.fp == SAME and not last.flags and steps[-1] < here - _LEA_SP_BYTES:
+        steps.append(here - _LEA_SP_BYTES)
+        found.append(last._replace(fp=SAME, spare=SAME))
+
+
+def _cfa(expression: bytes) -> tuple[int, int, _Form]:
+    """The base, offset and form of the expressions that compilers and linkers write."""
+    if expression[:6] == _PLT_HEAD and expression[7:] == _PLT_TAIL:
+        pushed_at = expression[6] - _DW_OP_LIT0
+        return 0, 0, ("plt", pushed_at) if 0 < pushed_at < _PLT_ENTRY else _UNKNOWN
+    if not expression or not _DW_OP_BREG0 <= expression[0] < _DW_OP_BREG0 + 32:
+        return 0, 0, _UNKNOWN
+    offset, position = sleb(expression, 1)
+    rest = expression[position:]
+    form = _UNKNOWN
+    if not rest:
+        form = _DIRECT
+    elif rest == bytes([_DW_OP_DEREF]):
+        form = ("indirect", 0)
+    elif rest[:2] == bytes([_DW_OP_DEREF, _DW_OP_PLUS_UCONST]):
+        addend, position = uleb(rest, 2)
+        form = ("indirect", addend) if position == len(rest) else _UNKNOWN
+    return expression[0] - _DW_OP_BREG0, offset, form
