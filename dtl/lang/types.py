@@ -41,7 +41,7 @@ class Floating(NamedTuple):
 
 
 class String(NamedTuple):
-    """`size` is the strsize option: at most `size - 1` bytes of text, then a NUL."""
+    """`size` is the strsize option: at most `size` bytes of text, which a NUL follows."""
 
     size: int
     name: str = "string"
@@ -185,6 +185,7 @@ USER_MODULE = Opaque("umod")
 USER_ADDRESS = Opaque("uaddr")
 KERNEL_SYMBOL = Opaque("sym")  # func and sym
 KERNEL_MODULE = Opaque("mod")
+AGGREGATION = Void("aggregation")  # of `@name` itself, which only some actions take
 
 
 def is_scalar(type: Type) -> bool:
@@ -210,6 +211,11 @@ def alignment(type: Type) -> int:
     if isinstance(type, Struct):
         return max((alignment(member.type) for member in type.members), default=1)
     return 1 if isinstance(type, String) else max(type.size, 1)
+
+
+def slot_size(type: Type) -> int:
+    """Bytes that a value takes in a key or a record: whole words, with room for a string's NUL."""
+    return (type.size + isinstance(type, String) + 7) // 8 * 8
 
 
 def wrap(value: int, type: Type) -> int:

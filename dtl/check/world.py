@@ -1,0 +1,40 @@
+"""What the checker asks about things outside the script."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from dtl.lang.types import Type
+from dtl.providers.base import Argument, Description, Needs, Probe
+
+
+class Symbol(NamedTuple):
+    type: Type | None  # None without debug information: then only its address can be taken
+    constant: str  # the DTL_CONST that holds its address
+
+
+class World(Protocol):
+    """A method may raise DtlError; the message is shown at the place in the script."""
+
+    def target(self) -> int | None:
+        """`$target`, or None with neither -p nor -c."""
+
+    def match(self, description: Description) -> Sequence[Probe]: ...
+
+    def explain(self, description: Description) -> str:
+        """A hint on why nothing matched, or ""."""
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]: ...
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        """Why a clause with these needs cannot run at this probe, or ""."""
+
+    def kernel_type(self, name: str) -> Type | None:
+        """By a name such as "struct task_struct", "enum pid_type" or "gfp_t"."""
+
+    def symbol(self, module: str, name: str) -> Symbol | None:
+        """A variable of the target, or of the kernel if `module` is ""."""
+
+    def library(self) -> str:
+        """D declarations that every script can use. Each is checked when it is first needed."""
