@@ -1,0 +1,155 @@
+"""Finding the file that holds a module's debug information, and refusing another build's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from dtl.binary.elf import ElfFile, text_at
+from dtl.binary.files import MALFORMED, MAX_READ, Blob, Root, describe, open_regular
+from dtl.errors import Warn
+
+SYSTEM_DIRECTORY = "/usr/lib/debug"
+_MAX_LINK = 4096
+
+Progress = Callable[[str], AbstractContextManager[object]]
+"""Takes a description of work that may be slow, and gives a context that lasts as long."""
+
+
+class DebugFile(NamedTuple):
+    path: str
+    elf: ElfFile
+    root: Root | None = None  # in which the path is meant, if not in dtl's own
+
+
+class Surroundings(NamedTuple):
+    """Where a module looks for its debug files, and whom it tells what it finds."""
+
+    directories: Sequence[str]  # the user's, searched first
+    warn: Warn
+    progress: Progress
+    root: Root | None = None  # the target's
+
+
+def build_id_path(directory: str, build_id: str, suffix: str) -> str:
+    return f"{directory}/.build-id/{build_id[:2]}/{build_id[2:]}{suffix}"
+
+
+def find_debug_file(elf: ElfFile, path: str, around: Surroundings) -> DebugFile | None:
+    """The separate debug file of the module that the target knows as `path`."""
+    link = elf.part(".gnu_debuglink", 0, _MAX_LINK)
+    name = text_at(link, 0)
+    for place, root in _debug_places(elf.build_id, path, name, around):
+        found = _open(place, root, around.warn)
+        if found is None or _same_file(found.elf.blob, elf.blob):
+            continue
+        if elf.build_id and found.elf.build_id:
+            matches = elf.build_id == found.elf.build_id
+        else:
+            matches = bool(name) and _checksum(found.elf.blob) == link[-4:]
+        if matches:
+            return found
+        around.warn(f"ignoring {place}: it is the debug file of another build of {path}")
+    return download(elf.build_id, "debuginfo", path, around)
+
+
+def _debug_places(
+    build_id: str, path: str, link: str, around: Surroundings
+) -> Iterator[tuple[str, Root | None]]:
+    yield from _build_id_places(build_id, around)
+    folder, base = os.path.split(path)
+    for directory in around.directories:
+        for name in dict.fromkeys(filter(None, (os.path.basename(link), f"{base}.debug"))):
+            yield f"{directory}/{name}", None
+    if link and around.root:
+        for directory in (folder, f"{folder}/.debug", f"{SYSTEM_DIRECTORY}{folder}"):
+            yield f"{directory}/{link}", around.root
+    if build_id:
+        for directory in around.directories:  # an unstripped copy serves as well
+            yield f"{directory}/{base}", None
+
+
+def _build_id_places(build_id: str, around: Surroundings) -> Iterator[tuple[str, Root | None]]:
+    if build_id:
+        for directory in around.directories:
+            yield build_id_path(directory, build_id, ".debug"), None
+        system = build_id_path(SYSTEM_DIRECTORY, build_id, ".debug")
+        if around.root:
+            yield system, around.root
+        yield system, None
+
+
+def find_supplement(debug: DebugFile, around: Surroundings) -> DebugFile | None:
+    """The file into which dwz moved what several debug files had in common."""
+    if link := debug.elf.part(".gnu_debugaltlink", 0, _MAX_LINK):
+        build_id = link.partition(b"\0")[2].hex()
+    else:
+        link = debug.elf.part(".debug_sup", 3, _MAX_LINK)
+        build_id = link.partition(b"\0")[2][1:].hex()
+    name = text_at(link, 0)
+    if not name:
+        return None
+    base = os.path.basename(name)
+    places = [
+        (os.path.join(os.path.dirname(debug.path), name), debug.root or around.root),
+        *_build_id_places(build_id, around),
+        *(
+            (f"{folder}/{sub}{base}", None)
+            for folder in around.directories
+            for sub in ("", ".dwz/")
+        ),
+    ]
+    if debug.root is None:  # the link was not written by the target
+        places.insert(0, (os.path.join(os.path.dirname(os.path.realpath(debug.path)), name), None))
+    for place, root in places:
+        found = _open(place, root, around.warn)
+        if found and build_id in (found.elf.build_id, found.elf.part(".debug_sup", 5, 64).hex()):
+            return found
+    found = download(build_id, "debuginfo", name, around)
+    if found is None:
+        around.warn(f"{debug.path} needs {name}, which is missing or of another build")
+    return found
+
+
+def download(build_id: str, kind: str, label: str, around: Surroundings) -> DebugFile | None:
+    """The "debuginfo" or the "executable" of a build, from the user's debuginfod servers."""
+    servers = os.environ.get("DEBUGINFOD_URLS", "").split()
+    if not servers or not build_id:
+        return None
+    from dtl.binary.debuginfod import fetch
+
+    with around.progress(f"downloading debug information for {label}"):
+        return fetch(servers, build_id, kind, around.warn)
+
+
+def _open(path: str, root: Root | None, warn: Warn) -> DebugFile | None:
+    file = root.open(path) if root else open_regular(path)
+    if file is None:
+        return None
+    try:
+        elf = ElfFile(file)
+        if not elf.sections_damaged:
+            return DebugFile(path, elf, root)
+        warn(f"ignoring {path}: it is truncated or corrupt")
+    except MALFORMED as error:
+        warn(f"ignoring {path}: {describe(error)}")
+    return None
+
+
+def _same_file(one: Blob, other: Blob) -> bool:
+    return min(one.descriptor, other.descriptor) >= 0 and os.path.sameopenfile(
+        one.descriptor, other.descriptor
+    )
+
+
+def _checksum(blob: Blob) -> bytes:
+    import zlib
+
+    if blob.size > 8 * MAX_READ:
+        return b""
+    value = 0
+    for chunk in blob.chunks():
+        value = zlib.crc32(chunk, value)
+    return value.to_bytes(4, "little")

@@ -1,0 +1,135 @@
+"""Reading the symbol tables of ELF files, and merging those that describe one module."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
+from dtl.binary.compression import unxz
+from dtl.binary.files import Blob, CorruptFile
+from dtl.binary.symtab import EXPORTED, IFUNC, LOCAL, OLD_VERSION, THREAD_LOCAL, WEAK, Symbol
+
+_NOTYPE, _OBJECT, _FUNC, _FILE, _TLS, _GNU_IFUNC = 0, 1, 2, 4, 6, 10
+_KIND_FLAGS = {_NOTYPE: 0, _OBJECT: 0, _FUNC: 0, _TLS: THREAD_LOCAL, _GNU_IFUNC: IFUNC}
+_BINDING_FLAGS = {0: LOCAL, 2: WEAK}
+_SHN_ABS = 0xFFF1
+_HIDDEN_VERSION = 0x8000
+_MAX_SYMBOLS = 8 << 20
+_COLD = re.compile(r"(.+)\.cold(\.\d+)?")
+
+
+class Found(NamedTuple):
+    functions: list[Symbol]
+    variables: list[Symbol]
+    labels: list[Symbol]  # in code, but of no type or size, so perhaps not functions
+
+
+def read_symtab(elf: ElfFile) -> Found:
+    section = elf.section(".symtab")
+    if section is None:
+        return Found([], [], [])
+    return _read(elf, elf.content(section), elf.content(elf.sections[section.link]), None)
+
+
+def read_dynsym(elf: ElfFile) -> Found:
+    names = elf.data(".dynstr")
+    defined = _version_names(elf.data(".gnu.version_d"), names)
+    versions = [
+        (defined.get(number & ~_HIDDEN_VERSION, ""), OLD_VERSION if number & _HIDDEN_VERSION else 0)
+        for (number,) in records(struct.Struct("<H"), elf.part(".gnu.version", 0, 2 * _MAX_SYMBOLS))
+    ]
+    return _read(elf, elf.data(".dynsym"), names, versions)
+
+
+def _version_names(table: bytes, names: bytes) -> dict[int, str]:
+    found = {}
+    position = 0
+    while position < len(table):
+        is_base, number, name_at, step = struct.unpack_from("<2xHH6xII", table, position)
+        if not is_base & 1:
+            (name,) = struct.unpack_from("<I", table, position + name_at)
+            found[number] = text_at(names, name, 256)
+        position += step or len(table)
+    return found
+
+
+def _read(
+    elf: ElfFile, table: bytes, names: bytes, versions: list[tuple[str, int]] | None
+) -> Found:
+    """`versions` is None for a static table, which spells a version into the name."""
+    if len(table) > _MAX_SYMBOLS * SYMBOL.size:
+        raise CorruptFile("it claims too many symbols")
+    found = Found([], [], [])
+    code = {index: section for index, section in enumerate(elf.sections) if section.executable}
+    sources: list[int] = []  # for each function, the source file that it is local to
+    source = 0
+    budget = (1 << 20) + 16 * len(names)  # names can overlap, so their total is not bounded
+    for index, (name_at, info, _, place, address, size) in enumerate(records(SYMBOL, table)):
+        kind = info & 15
+        if kind == _FILE:
+            source = index
+        if kind not in _KIND_FLAGS or not name_at or place in (0, _SHN_ABS):
+            continue
+        name, version = text_at(names, name_at), ""
+        budget -= len(name)
+        if budget < 0:
+            raise CorruptFile("its symbols' names overlap implausibly")
+        flags = _KIND_FLAGS[kind] | _BINDING_FLAGS.get(info >> 4, 0)
+        if versions is not None:
+            version, age = versions[index] if index < len(versions) else ("", 0)
+            flags |= age if flags & LOCAL else age | EXPORTED
+        elif "@" in name and "/" not in name:  # Go's names may hold a path with a version
+            name, _, version = name.partition("@")
+            flags |= 0 if version.startswith("@") else OLD_VERSION
+            version = version.lstrip("@")
+        if not name:
+            continue
+        symbol = Symbol(address, size, name, version, flags)
+        if kind in (_OBJECT, _TLS):
+            found.variables.append(symbol)
+        elif kind != _NOTYPE or (size and place in code):
+            found.functions.append(symbol)
+            sources.append(source if flags & LOCAL else 0)
+        elif place in code and code[place].holds(address) and name[0] not in "$.":
+            found.labels.append(symbol)
+    _link_cold_parts(found.functions, sources)
+    return found
+
+
+def _link_cold_parts(functions: list[Symbol], sources: list[int]) -> None:
+    """Static functions can share a name, so a part's function is first sought in its own file."""
+    parts = [
+        (index, match[1])
+        for index, symbol in enumerate(functions)
+        if ".cold" in symbol.name and (match := _COLD.fullmatch(symbol.name))
+    ]
+    wanted = {name for _, name in parts}
+    homes: dict[str, dict[int, int]] = {name: {} for name in wanted}
+    for symbol, source in zip(functions, sources, strict=True):
+        if symbol.name in wanted:
+            homes[symbol.name][source] = symbol.address
+    for index, name in parts:
+        places = homes[name]
+        # Linkers list hidden functions last, as local to no file.
+        parent = places.get(sources[index]) or places.get(0) or places.get(max(places, default=0))
+        functions[index] = functions[index]._replace(parent=parent or 0)
+
+
+def merge(tables: Iterable[list[Symbol]]) -> list[Symbol]:
+    """Drops what a later table repeats of an earlier one, with or without the version."""
+    merged: list[Symbol] = []
+    seen: set[tuple[int, str]] = set()
+    for table in tables:
+        fresh = [symbol for symbol in table if (symbol.address, symbol.name) not in seen]
+        seen.update((symbol.address, symbol.name) for symbol in fresh)
+        merged += fresh
+    return merged
+
+
+def read_minidebug(elf: ElfFile) -> Found:
+    """The symbols that Fedora and others keep, compressed, in an otherwise stripped file."""
+    packed = elf.data(".gnu_debugdata")
+    return read_symtab(ElfFile(Blob(unxz(packed)))) if packed else Found([], [], [])

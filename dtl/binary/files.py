@@ -1,0 +1,217 @@
+"""Opening and reading files that other users control.
+
+Only regular files are ever opened, a target's paths cannot leave its root, and files are read
+rather than mapped, since a mapped file that shrinks would kill dtl with SIGBUS.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+
+from dtl import cache
+from dtl.errors import DtlError
+
+MAX_READ = 1 << 30  # a sparse file can claim any size at no cost to its owner
+_SNAPSHOT_SIZE = 256 << 10
+_MAX_HASHED = 256 << 20
+_MAX_LINKS = 40
+_MAX_DEPTH = 128
+_CHUNK = 1 << 20
+
+
+class CorruptFile(DtlError):
+    """The content of a file makes no sense. The message says what, not which file."""
+
+
+MALFORMED = (CorruptFile, struct.error, LookupError, ValueError, OverflowError)
+"""What a parser may raise on bytes that lie about their own offsets and sizes."""
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, CorruptFile) else "it is truncated or corrupt"
+
+
+class Blob:
+    """Bytes in memory that can stand in for a file."""
+
+    descriptor = -1
+    owner = 0
+
+    def __init__(self, data: bytes) -> None:
+        self._data: bytes | None = data
+        self.size = len(data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes."""
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise CorruptFile("it is truncated, or an offset in it is wrong")
+        if size > MAX_READ:
+            raise CorruptFile("a table in it is too large")
+        if self._data is None:
+            return self._fetch(offset, size)
+        return self._data[offset : offset + size]
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, _CHUNK):
+            yield self.read(offset, min(_CHUNK, self.size - offset))
+
+    @cached_property
+    def digest(self) -> str:
+        """Differs whenever the content does."""
+        return _hash(self.chunks())
+
+    def rewritten(self) -> bool:
+        """Whether the file has been written to since it was opened."""
+        return False
+
+    def reliable(self) -> bool:
+        """Whether `read` still gives the content that the file had when it was opened."""
+        return self._data is not None or not self.rewritten()
+
+    def close(self) -> None:
+        """Releases the descriptor, if there is one."""
+
+
+class File(Blob):
+    """An open regular file, which stays readable when it is deleted or replaced."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.status = os.fstat(descriptor)
+        self.size = self.status.st_size
+        self.owner = self.status.st_uid
+        self._data = None
+
+    def __del__(self) -> None:
+        self.close()
+
+    def snapshot(self) -> None:
+        """Keeps a small file's content, since plug-ins get overwritten in place once unloaded."""
+        if self.size <= _SNAPSHOT_SIZE:
+            self._data = self.read(0, self.size)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        try:
+            data = os.pread(self.descriptor, size, offset)
+        except OSError as error:
+            raise CorruptFile(f"reading it failed: {error.strerror}") from None
+        if len(data) < size:
+            raise CorruptFile("it was truncated while in use")
+        return data
+
+    @cached_property
+    def digest(self) -> str:
+        """The content's hash, remembered under what only this version of this file has."""
+        status = self.status
+        fields = (status.st_dev, status.st_ino, self.size, status.st_mtime_ns, status.st_ctime_ns)
+        identity = "-".join(f"{field:x}" for field in (*fields, self.owner))
+        if self.size > _MAX_HASHED:
+            return identity
+        if self._data is not None:
+            return _hash(self.chunks())
+        if known := cache.load("digest", identity):
+            return known.decode()
+        try:
+            digest = _hash(self.chunks())
+        except CorruptFile:
+            return identity
+        cache.store("digest", identity, digest.encode())
+        return digest
+
+    def rewritten(self) -> bool:
+        if self.descriptor < 0:
+            return False
+        now = os.fstat(self.descriptor)
+        return (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns)
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def _hash(chunks: Iterator[bytes]) -> str:
+    return cache.digest(*(cache.digest(chunk).encode() for chunk in chunks))
+
+
+def open_regular(path: str) -> File | None:
+    """The file at one of dtl's own paths, unless it is missing, empty or not a regular file."""
+    try:
+        handle = os.open(path, os.O_PATH)
+    except (OSError, ValueError):
+        return None
+    try:
+        return _reopen(handle)
+    finally:
+        os.close(handle)
+
+
+def _reopen(handle: int) -> File | None:
+    """O_PATH reaches a file without opening it, which for a FIFO or a device has effects."""
+    try:
+        status = os.fstat(handle)
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+            return None
+        # O_NONBLOCK: the owner of a lease could otherwise make the open wait.
+        return File(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return None
+
+
+class Root:
+    """The file system as one process sees it. It stays usable after the process has gone."""
+
+    def __init__(self, directory: str = "/", namespace: str | None = None) -> None:
+        self._held: list[int] = []
+        self._held.append(os.open(directory, os.O_PATH | os.O_DIRECTORY))
+        if namespace:  # its mounts would vanish with its last process
+            self._held.append(os.open(namespace, os.O_RDONLY))
+
+    def __del__(self) -> None:
+        self.close()
+
+    def open(self, path: str) -> File | None:
+        """As `open_regular`, with `..` and symbolic links kept inside this root."""
+        trail: list[int] = []
+        try:
+            return _reopen(trail[-1]) if self._held and self._walk(path, trail) else None
+        except (OSError, ValueError):
+            return None
+        finally:
+            _close_all(trail)
+
+    def _walk(self, path: str, trail: list[int]) -> bool:
+        """Leaves a handle for each component in `trail`. The kernel follows no link or `..`."""
+        pending = path.split("/")[::-1]
+        links = 0
+        while pending and links <= _MAX_LINKS and len(trail) <= _MAX_DEPTH:
+            name = pending.pop()
+            if name == ".." and trail:
+                os.close(trail.pop())
+            if name in ("", ".", ".."):
+                continue
+            parent = trail[-1] if trail else self._held[0]
+            trail.append(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent))
+            if stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
+                links += 1
+                target = os.readlink(name, dir_fd=parent)
+                os.close(trail.pop())
+                if target.startswith("/"):
+                    _close_all(trail)
+                pending += target.split("/")[::-1]
+        return bool(trail) and not pending
+
+    def close(self) -> None:
+        _close_all(self._held)
+
+
+def _close_all(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())

@@ -1,0 +1,79 @@
+"""What a process has mapped, as /proc tells it."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+_DELETED = " (deleted)"
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str  # as in "r-xp"
+    offset: int  # in the file
+    device: int  # as os.makedev gives it
+    inode: int  # 0 where no file is mapped
+    path: str  # as the kernel spells it, so possibly "[vdso]" or ending in " (deleted)"
+
+    @property
+    def executable(self) -> bool:
+        return self.permissions[2] == "x"
+
+    @property
+    def is_vdso(self) -> bool:
+        return self.path == "[vdso]"
+
+    @property
+    def file_path(self) -> str:
+        """The path that the file has, or had before it was deleted."""
+        return self.path.removesuffix(_DELETED)
+
+
+def proc_directory(pid: int) -> str:
+    """The folder in /proc that shows the process's memory and root.
+
+    Once the main thread has exited, only the folders of the other threads do.
+    """
+    main = f"/proc/{pid}"
+    if _has_memory(main):
+        return main
+    try:
+        threads = os.listdir(f"{main}/task")
+    except OSError:
+        return main
+    return next(filter(_has_memory, (f"/proc/{thread}" for thread in threads)), main)
+
+
+def _has_memory(directory: str) -> bool:
+    try:
+        os.readlink(f"{directory}/exe")
+    except OSError:
+        return False
+    return True
+
+
+def read_mappings(pid: int) -> list[Mapping]:
+    """In order of address; none if the process is gone. Raises PermissionError."""
+    try:
+        with open(f"{proc_directory(pid)}/maps", "rb") as file:
+            text = os.fsdecode(file.read())
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+    return [_parse(line) for line in text.split("\n") if line]
+
+
+def _parse(line: str) -> Mapping:
+    span, permissions, offset, device, inode, *path = line.split(None, 5)
+    start, end = span.split("-")
+    major, minor = device.split(":")
+    return Mapping(
+        int(start, 16),
+        int(end, 16),
+        permissions,
+        int(offset, 16),
+        os.makedev(int(major, 16), int(minor, 16)),
+        int(inode),
+        path[0].replace("\\012", "\n") if path else "",
+    )

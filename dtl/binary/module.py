@@ -1,0 +1,285 @@
+"""One ELF file or the vDSO, and all that can be read from it.
+
+Addresses are the file's own, as `readelf` and `addr2line` have them. Everything is read on first
+use. Damage never raises: it gives a warning that names the file, and an empty answer.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, TypeVar
+
+from dtl import cache
+from dtl.binary import columns
+from dtl.binary.debugfiles import DebugFile, Surroundings, find_debug_file, find_supplement
+from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Segment, text_at
+from dtl.binary.files import MALFORMED, Blob, describe
+from dtl.binary.imports import Imports, pack_imports
+from dtl.binary.mappings import Mapping
+from dtl.binary.symtab import SymbolTable, pack_symbols
+from dtl.frames import Image, ImageKind
+
+T = TypeVar("T")
+
+_ADDRESS_MASK = (1 << 64) - 1
+_FORMAT = 1  # of what is cached; raise it when a reader's output changes
+_SLOW_SIZE = 8 << 20
+
+
+class Module:
+    def __init__(
+        self, blob: Blob, path: str, around: Surroundings, kind: ImageKind = ImageKind.FILE
+    ) -> None:
+        """Raises one of files.MALFORMED if the blob does not even have ELF headers."""
+        self.elf = ElfFile(blob)
+        self.path = path  # as the target saw it
+        self.kind = kind
+        self.machine = self.elf.machine  # "x86_64" or "aarch64"
+        self.entry: int = self.elf.entry
+        self.segments: tuple[Segment, ...] = self.elf.loads
+        self.warn = around.warn
+        self._around = around
+        self._complaints = 0
+        if self.elf.sections_damaged:
+            self.warn(f"the section headers of {path} are truncated or corrupt")
+
+    def __repr__(self) -> str:
+        return f"<Module {self.path}>"
+
+    def attempt(self, what: str, read: Callable[[], T], otherwise: T, path: str = "") -> T:
+        """The result of a parser, or a warning and `otherwise` if the file defeats it."""
+        try:
+            return read()
+        except MALFORMED as error:
+            self._complaints += 1
+            self.warn(f"cannot read the {what} of {path or self.path}: {describe(error)}")
+            return otherwise
+
+    # Identity
+
+    @cached_property
+    def build_id(self) -> str:
+        return self.attempt("build-id", lambda: self.elf.build_id, "")
+
+    @cached_property
+    def soname(self) -> str:
+        return next(iter(self._dynamic_strings(DT_SONAME)), "")
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        return self._dynamic_strings(DT_NEEDED)
+
+    def _dynamic_strings(self, tag: int) -> tuple[str, ...]:
+        return self.attempt("dynamic section", lambda: self.elf.dynamic_strings(tag), ())
+
+    @cached_property
+    def interpreter(self) -> str:
+        """The path of the program's dynamic loader; "" if it is static."""
+        segment = self.elf.segment(PT_INTERP)
+        return text_at(self.read(segment.address, 4096), 0) if segment else ""
+
+    @cached_property
+    def name(self) -> str:
+        """As frames and probes show it."""
+        if self.path.startswith("/memfd:"):  # a colon would split a probe's description
+            return self.soname or os.path.basename(self.path.removeprefix("/memfd:")) or "memfd"
+        return self.soname or os.path.basename(self.path)
+
+    @cached_property
+    def image(self) -> Image:
+        return Image(self.kind, self.name, self.path, self.build_id, self.elf.blob.digest)
+
+    @property
+    def open_path(self) -> str:
+        """A path that opens this very file while the module is open; "" for the vDSO."""
+        descriptor = self.elf.blob.descriptor
+        return f"/proc/self/fd/{descriptor}" if descriptor >= 0 else ""
+
+    # Caching
+
+    @cached_property
+    def key(self) -> str:
+        """For dtl.cache: stands for the file's content, whatever build-id it claims."""
+        return f"{self.build_id[:40]}-{_fingerprint(self.elf.blob)}"
+
+    @cached_property
+    def debug_key(self) -> str:
+        """Like `key`, for what also depends on the debug file."""
+        debug = self.debug_file
+        return f"{self.key}-{_fingerprint(debug.elf.blob)}" if debug else self.key
+
+    def cached(self, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+        """What `build` derives from this module, from the disk if it was derived before.
+
+        What came of a damaged file is not kept, so that its warning is given on every run.
+        """
+        key = f"{key}-{_FORMAT}"
+        data = cache.load(kind, key)
+        if data is None:
+            complaints = self._complaints
+            slow = self.elf.blob.size > _SLOW_SIZE
+            with self._around.progress(f"indexing {self.name}") if slow else nullcontext():
+                data = build()
+            if complaints == self._complaints and self.intact():
+                cache.store(kind, key, data)
+        return data
+
+    def intact(self) -> bool:
+        """False, with a warning, once the file no longer holds what the target ran."""
+        if not self.elf.blob.reliable():
+            self.warn(f"{self.path} was overwritten in place, so its frames have no names")
+            return False
+        return True
+
+    # Content
+
+    def section(self, name: str) -> Section | None:
+        return self.attempt("headers", lambda: self.elf.section(name), None)
+
+    def section_data(self, name: str) -> bytes:
+        """Decompressed; empty if there is no such section."""
+        return self.attempt(f"section {name}", lambda: self.elf.data(name), b"")
+
+    def debug_section_data(self, name: str) -> bytes:
+        """A section such as .debug_frame, from the module or else from its debug file."""
+        if self.section(name) or (debug := self.debug_file) is None:
+            return self.section_data(name)
+        return self.attempt(f"section {name}", lambda: debug.elf.data(name), b"", debug.path)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes at an address, as far as the file holds them."""
+        return self.attempt("content", lambda: self.elf.read(address, size), b"")
+
+    def is_code(self, address: int) -> bool:
+        segment = self.elf.segment_at(address)
+        return segment is not None and segment.executable
+
+    def offset_of(self, address: int) -> int | None:
+        """The offset in the file of an address."""
+        segment = self.elf.segment_at(address)
+        return address - segment.address + segment.offset if segment else None
+
+    def address_of(self, offset: int) -> int | None:
+        """The address of an offset in the file."""
+        for segment in self.segments:
+            if 0 <= offset - segment.offset < segment.file_size:
+                return offset - segment.offset + segment.address
+        return None
+
+    def bias(self, mapping: Mapping) -> int | None:
+        """What to add to the file's addresses, modulo 2**64, to get those of a mapping.
+
+        Segments can share a page of the file, so the mapping's permissions decide between them.
+        """
+        end = mapping.offset + mapping.end - mapping.start
+        held = [
+            s for s in self.segments if s.offset < end and mapping.offset < s.offset + s.file_size
+        ]
+        if not held:
+            return None
+        segment = next((s for s in held if s.executable == mapping.executable), held[0])
+        return (mapping.start - mapping.offset + segment.offset - segment.address) & _ADDRESS_MASK
+
+    # Symbols
+
+    @cached_property
+    def functions(self) -> SymbolTable:
+        """From .dynsym, .symtab, the debug file, MiniDebugInfo and Go's own table."""
+        return SymbolTable(self._symbol_index[0])
+
+    @cached_property
+    def variables(self) -> SymbolTable:
+        return SymbolTable(self._symbol_index[1])
+
+    @cached_property
+    def labels(self) -> SymbolTable:
+        """Names in code that have neither type nor size, as assembly often leaves them."""
+        return SymbolTable(self._symbol_index[2])
+
+    @cached_property
+    def _symbol_index(self) -> list[bytes]:
+        return columns.unpack(self.cached("symbols", self.debug_key, self._index_symbols))
+
+    def _index_symbols(self) -> bytes:
+        from dtl.binary.elf_symbols import Found, merge, read_dynsym, read_minidebug, read_symtab
+        from dtl.binary.pclntab import read_go_symbols
+
+        nothing = Found([], [], [])
+        tables = [nothing]
+        if self.intact():
+            tables.append(self.attempt("dynamic symbols", lambda: read_dynsym(self.elf), nothing))
+            static = self.attempt("symbols", lambda: read_symtab(self.elf), nothing)
+            if debug := self.debug_file:
+                tables.append(
+                    self.attempt("symbols", lambda: read_symtab(debug.elf), nothing, debug.path)
+                )
+            tables.append(static)
+            tables.append(self.attempt("MiniDebugInfo", lambda: read_minidebug(self.elf), nothing))
+            if not any(table.functions for table in tables[2:]):
+                go = self.attempt("Go functions", lambda: read_go_symbols(self.elf), [])
+                tables.append(Found(go, [], []))
+        return columns.pack([pack_symbols(merge(kind)) for kind in zip(*tables, strict=True)])
+
+    @cached_property
+    def imports(self) -> Imports:
+        """GOT slots and PLT stubs."""
+
+        def build() -> bytes:
+            functions = self.functions
+            packed = self.attempt("relocations", lambda: pack_imports(self.elf, functions), b"")
+            return packed if packed and self.intact() else pack_imports(None, functions)
+
+        return Imports(self.cached("imports", self.debug_key, build))
+
+    # Debug information
+
+    @cached_property
+    def debug_file(self) -> DebugFile | None:
+        """The separate debug file, unless the module has its own DWARF."""
+        if self.section(".debug_info") and self.section(".symtab"):
+            return None
+        return self.attempt(
+            "debug link", lambda: find_debug_file(self.elf, self.path, self._around), None
+        )
+
+    @cached_property
+    def dwarf_file(self) -> DebugFile | None:
+        """Whichever file holds the DWARF."""
+        if self.section(".debug_info"):
+            return DebugFile(self.path, self.elf, self._around.root)
+        debug = self.debug_file
+        return debug if debug and debug.elf.section(".debug_info") else None
+
+    @cached_property
+    def dwarf_supplement(self) -> DebugFile | None:
+        """The dwz file that the DWARF refers to."""
+        debug = self.dwarf_file
+        if debug is None:
+            return None
+        return self.attempt("dwz link", lambda: find_supplement(debug, self._around), None)
+
+    @cached_property
+    def dwarf(self) -> Any:
+        """pyelftools' DWARFInfo, or None. Its methods can raise anything on a damaged file."""
+        from dtl.binary.dwarf_info import open_dwarf
+
+        debug, supplement = self.dwarf_file, self.dwarf_supplement
+        if debug is None:
+            return None
+        return self.attempt(
+            "DWARF", lambda: open_dwarf(debug.elf, supplement and supplement.elf), None, debug.path
+        )
+
+    def close(self) -> None:
+        self.elf.blob.close()
+        for name in ("debug_file", "dwarf_supplement"):
+            if debug := vars(self).get(name):
+                debug.elf.blob.close()
+
+
+def _fingerprint(blob: Blob) -> str:
+    """With the owner, who can change a file between its being hashed and its being read."""
+    return f"{blob.digest}-{blob.owner}"

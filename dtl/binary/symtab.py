@@ -1,0 +1,192 @@
+"""A module's symbols, sorted by address and grouped into functions."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from dtl.binary import columns
+
+WEAK, LOCAL, IFUNC, EXPORTED, OLD_VERSION, THREAD_LOCAL = (1 << bit for bit in range(6))
+_LAST_ADDRESS = (1 << 64) - 1
+
+
+class Symbol(NamedTuple):
+    address: int
+    size: int  # 0 if the file does not say
+    name: str  # as in the file, without its version
+    version: str = ""
+    flags: int = 0
+    parent: int = 0  # of a `.cold` part: the address of the function that it belongs to
+
+    @property
+    def ifunc(self) -> bool:
+        """The address is that of a resolver, which returns the function to use."""
+        return bool(self.flags & IFUNC)
+
+    @property
+    def exported(self) -> bool:
+        """Other modules can bind to it."""
+        return bool(self.flags & EXPORTED)
+
+    @property
+    def default_version(self) -> bool:
+        return not self.flags & OLD_VERSION
+
+    @property
+    def thread_local(self) -> bool:
+        return bool(self.flags & THREAD_LOCAL)
+
+
+class Function(NamedTuple):
+    """All the symbols at one address. Also stands for a variable in a table of data."""
+
+    address: int
+    size: int
+    name: str  # the one that people write; still mangled
+    symbols: tuple[Symbol, ...] = ()
+    cold: tuple[tuple[int, int], ...] = ()  # the (address, size) of each `.cold` part
+    parent: int = 0  # if this is itself a `.cold` part: the address of its function
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+
+def _preference(symbol: Symbol) -> tuple[object, ...]:
+    """Orders by address, and there puts first the name that people write."""
+    name, flags = symbol.name, symbol.flags
+    underscores = 0 if name.startswith(("_Z", "_R")) else len(name) - len(name.lstrip("_"))
+    return (
+        symbol.address,
+        name.startswith("__GI_") or name.endswith(".localalias"),
+        flags & OLD_VERSION,
+        underscores,
+        not flags & EXPORTED,
+        name.endswith("64"),
+        flags & (LOCAL | WEAK),
+        len(name),
+        name,
+    )
+
+
+def pack_symbols(symbols: Iterable[Symbol]) -> bytes:
+    """What SymbolTable takes."""
+    ordered = sorted(symbols, key=_preference)
+    starts: list[int] = []
+    ends: list[int] = []
+    firsts: list[int] = []
+    for index, symbol in enumerate(ordered):
+        end = min(symbol.address + symbol.size, _LAST_ADDRESS)
+        if starts and starts[-1] == symbol.address:
+            ends[-1] = max(ends[-1], end)
+        else:
+            starts.append(symbol.address)
+            ends.append(end)
+            firsts.append(index)
+    firsts.append(len(ordered))
+    cold = [index for index, symbol in enumerate(ordered) if symbol.parent]
+    groups = map(columns.pack_numbers, (starts, ends, firsts, _enclosing(starts, ends), cold))
+    return columns.pack([columns.pack_rows(ordered, "nnssnn"), *groups])
+
+
+def _enclosing(starts: Sequence[int], ends: Sequence[int]) -> Iterator[int]:
+    """For each range, one more than the index of the latest that is open at its start, or 0."""
+    unfinished: list[int] = []
+    for index, start in enumerate(starts):
+        while unfinished and ends[unfinished[-1]] <= start:
+            unfinished.pop()
+        yield unfinished[-1] + 1 if unfinished else 0
+        unfinished.append(index)
+
+
+class SymbolTable:
+    """Iterating gives each Function, in order of address."""
+
+    def __init__(self, packed: bytes) -> None:
+        symbols, *groups = columns.unpack(packed)
+        self._starts, self._ends, self._firsts, self._outer, self._cold_symbols = map(
+            columns.numbers, groups
+        )
+        addresses, sizes, self._names, self._versions, flags, parents = columns.unpack(symbols)
+        self._addresses, self._sizes, self._flags, self._parents = map(
+            columns.numbers, (addresses, sizes, flags, parents)
+        )
+        self._made: dict[int, Function] = {}
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Function]:
+        return map(self._function, range(len(self)))
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        """Every name, with repeats."""
+        return columns.strings(self._names)
+
+    def named(self, name: str) -> list[Symbol]:
+        """The symbols of exactly that name: each version, and each static namesake."""
+        return [self._symbol(index) for index in self._by_name.get(name, ())]
+
+    def at(self, address: int) -> Function | None:
+        """The function that starts at an address."""
+        index = bisect_left(self._starts, address)
+        if index < len(self._starts) and self._starts[index] == address:
+            return self._function(index)
+        return None
+
+    def covering(self, address: int) -> Function | None:
+        """The innermost function that holds an address. One of no size holds only its start."""
+        index = bisect_right(self._starts, address) - 1
+        while index >= 0:
+            if address < self._ends[index] or address == self._starts[index]:
+                return self._function(index)
+            index = self._outer[index] - 1
+        return None
+
+    def next_start(self, address: int) -> int | None:
+        """Where the first function beyond an address starts."""
+        index = bisect_right(self._starts, address)
+        return self._starts[index] if index < len(self._starts) else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            found.setdefault(name, []).append(index)
+        return found
+
+    @cached_property
+    def _version_names(self) -> Sequence[str]:
+        return columns.strings(self._versions)
+
+    @cached_property
+    def _cold(self) -> dict[int, dict[int, int]]:
+        parts: dict[int, dict[int, int]] = {}
+        for index in self._cold_symbols:
+            parts.setdefault(self._parents[index], {})[self._addresses[index]] = self._sizes[index]
+        return parts
+
+    def _symbol(self, index: int) -> Symbol:
+        return Symbol(
+            self._addresses[index],
+            self._sizes[index],
+            self.names[index],
+            self._version_names[index],
+            self._flags[index],
+            self._parents[index],
+        )
+
+    def _function(self, index: int) -> Function:
+        function = self._made.get(index)
+        if function is None:
+            start = self._starts[index]
+            symbols = tuple(map(self._symbol, range(self._firsts[index], self._firsts[index + 1])))
+            cold = tuple(self._cold[start].items()) if start in self._cold else ()
+            function = self._made[index] = Function(
+                start, self._ends[index] - start, symbols[0].name, symbols, cold, symbols[0].parent
+            )
+        return function
