@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from types import MappingProxyType
 
-from dtl.arch.base import Architecture, Flow, Instruction, Probing, Quiet, StackEffect
+from dtl.arch.base import (
+    Architecture,
+    Condition,
+    Effect,
+    Flow,
+    Instruction,
+    Operand,
+    Probing,
+    Reference,
+    StackEffect,
+    truth_table,
+)
 from dtl.arch.disassembler import disassemble
 
 FULL_NAMES = MappingProxyType(
@@ -35,6 +47,25 @@ _EMULATED = (
 )
 # Hints that the kernel steps: xpaclri, the pac family and bti. The aut family can fault.
 _STEPPED_HINTS = frozenset((7, 8, 10, 24, 25, 26, 27, 32, 34, 36, 38))
+_FLAG_MASKS = (1 << 31, 1 << 30, 1 << 29, 1 << 28)
+# The even condition codes. Each odd one is the inverse of the one before, but for "always".
+_CONDITIONS: tuple[Callable[[int, int, int, int], int], ...] = (
+    lambda n, z, c, v: z,
+    lambda n, z, c, v: c,
+    lambda n, z, c, v: n,
+    lambda n, z, c, v: v,
+    lambda n, z, c, v: c and not z,
+    lambda n, z, c, v: n == v,
+    lambda n, z, c, v: n == v and not z,
+    lambda n, z, c, v: True,
+)
+# (mask, value, lowest bit of the displacement, its width): b and bl, b.cond, cbz, tbz.
+_JUMPS = (
+    (0x7C000000, 0x14000000, 0, 26),
+    (0xFF000000, 0x54000000, 5, 19),
+    (0x7E000000, 0x34000000, 5, 19),
+    (0x7E000000, 0x36000000, 5, 14),
+)
 
 
 @cache
@@ -137,6 +168,8 @@ class Aarch64(Architecture):
     dwarf = registers[:33]
     sp, fp, pc, link = "sp", "x29", "pc", "x30"
     arguments = registers[:8]
+    go_arguments = registers[:16]
+    scratch = registers[:19]
     result = "x0"
     stack_arguments = 0
     float_arguments = 8
@@ -195,17 +228,87 @@ class Aarch64(Architecture):
     def stack_effect(self, instruction: Instruction) -> StackEffect:
         return _stack_effect(instruction.mnemonic, instruction.operands)
 
-    def quiet(self, instruction: Instruction) -> Quiet | None:
+    def effect(self, instruction: Instruction) -> Effect | None:
         name = instruction.mnemonic
         if name in ("nop", "bti", *_READS_ONLY):
-            return Quiet()
+            return Effect()
         written = FULL_NAMES.get(instruction.operands.partition(", ")[0])
         if written is None or name not in _WRITES_FIRST:
             return None
         if written != "sp":
-            return Quiet((written,))
+            return Effect((written,))
         moved = self.stack_effect(instruction).sp
-        return None if moved is None else Quiet(sp=moved)
+        return None if moved is None else Effect(sp=moved)
+
+    def condition(self, branch: Instruction) -> Condition | None:
+        name, word = branch.mnemonic, int.from_bytes(branch.code, "little")
+        if "." in name:
+            even = Condition("pstate", _FLAG_MASKS, truth_table(4, _CONDITIONS[word >> 1 & 7]))
+            return even.inverse() if word & 1 and word & 15 != 15 else even
+        if word & 31 == 31:
+            return Condition("x0", (0,), 0b10 if "nz" in name else 0b01)
+        bit = word >> 31 << 5 | word >> 19 & 31
+        mask = 1 << bit if name[0] == "t" else (1 << (32 << (word >> 31))) - 1
+        return Condition(f"x{word & 31}", (mask,), 0b10 if "nz" in name else 0b01)
+
+    def destination(self, jump: Instruction) -> Operand | None:
+        return self.operand(jump.operands) if jump.mnemonic == "br" else None
+
+    def is_switch(self, run: Sequence[Instruction]) -> bool:
+        # A function's address is never a sum of registers, but a case's is.
+        writes = (i for i in reversed(run[:-1]) if i.operands.startswith(f"{run[-1].operands}, "))
+        last = next(writes, None)
+        return bool(last and last.mnemonic == "add" and re.match(r"\w+, x\d+, [xw]", last.operands))
+
+    def references(self, run: Sequence[Instruction]) -> Iterator[Reference]:
+        pages: dict[str, int] = {}
+        for n, each in enumerate(run):
+            first, _, rest = each.operands.partition(", ")
+            address = None
+            if each.mnemonic == "adrp":
+                pages[first] = int(rest[1:], 0)
+            elif each.mnemonic.startswith("ldr") and rest.startswith("#"):
+                yield Reference(int(rest[1:], 0), True)
+            elif each.mnemonic == "adr":
+                address = int(rest[1:], 0)
+            elif each.mnemonic == "add" and (total := _sum("add", each.operands)):
+                address = pages[total[0]] + total[1] if total[0] in pages else None
+            if address is not None:
+                read = any(re.search(rf"\[{first}\b", i.operands) for i in run[n + 1 : n + 9])
+                yield Reference(address, read)
+
+    def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
+        for n, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
+            if word & 0x1C000000 == 0x14000000:
+                for mask, value, low, width in _JUMPS:
+                    if word & mask == value:
+                        sign = 1 << width - 1
+                        yield address + 4 * (n + ((word >> low & 2 * sign - 1) ^ sign) - sign)
+
+    def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+        return iter(())  # every word is an instruction, so far_jumps has them all
+
+    def operand(self, text: str) -> Operand | None:
+        memory = text.startswith("[") and text.endswith("]")
+        first, *rest = (part.strip(" #") for part in (text[1:-1] if memory else text).split(","))
+        if first in ("xzr", "wzr") or re.fullmatch(r"-?\d+|0x[0-9a-f]+", first):
+            return None if memory else Operand(displacement=0 if "z" in first else int(first, 0))
+        if first not in FULL_NAMES:
+            return None
+        found = Operand(FULL_NAMES[first], memory=memory)
+        if not rest:
+            return found
+        if re.fullmatch(r"-?(?:\d+|0x[0-9a-f]+)", rest[0]):
+            return found._replace(displacement=int(rest[0], 0))
+        if low := re.fullmatch(r":lo12:([\w.$]+)(?:\+(\d+))?", rest[0]):
+            return Operand(displacement=int(low[2] or 0), memory=True, symbol=low[1])
+        scaled = re.fullmatch(r"(?:lsl|[su]xtw)(?: #?(\d))?", rest[1] if rest[1:] else "lsl")
+        if rest[0] not in FULL_NAMES or not scaled:
+            return None
+        narrow = rest[0][0] == "w"
+        return found._replace(
+            scaled=FULL_NAMES[rest[0]], scale=1 << int(scaled[1] or 0), narrow=narrow
+        )
 
     def is_padding(self, instruction: Instruction) -> bool:
         return instruction.mnemonic in ("nop", "udf")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
+
+NEAR = 130
 
 
 class Flow(IntEnum):
@@ -66,23 +68,56 @@ class StackEffect(NamedTuple):
     clobbers: tuple[str, ...] = ()  # the frame or link register, if changed in any other way
 
 
-class Quiet(NamedTuple):
-    """All that is changed by an instruction that cannot fault, store or jump, flags aside."""
+class Access(IntEnum):
+    NONE = 0
+    LOAD = 1
+    STORE = 2
+
+
+class Effect(NamedTuple):
+    """All that a simple instruction changes, but for the flags and the vector registers."""
 
     writes: tuple[str, ...] = ()  # general registers, by their full names
     sp: int = 0  # added to the stack pointer
+    access: Access = Access.NONE
+
+
+class Condition(NamedTuple):
+    """When a branch is taken. Bit n of an index says whether `register & masks[n]` is non-zero,
+    and the branch is taken if the bit of `table` at that index is set."""
+
+    register: str
+    masks: tuple[int, ...]
+    table: int
+
+    def inverse(self) -> Condition:
+        return self._replace(table=~self.table & (1 << (1 << len(self.masks))) - 1)
+
+
+def truth_table(inputs: int, function: Callable[..., object]) -> int:
+    """A Condition's table, from a function of one bit for each mask."""
+    rows = ([index >> n & 1 for n in range(inputs)] for index in range(1 << inputs))
+    return sum(bool(function(*row)) << index for index, row in enumerate(rows))
+
+
+class Reference(NamedTuple):
+    """A fixed address that code computes."""
+
+    address: int
+    data: bool  # the code goes on to read or write there
 
 
 class Operand(NamedTuple):
-    """A value: `base + index * scale + displacement + symbol`, or the memory at that address."""
+    """A value: `base + scaled * scale + displacement + symbol`, or the memory at that address."""
 
     base: str = ""
     displacement: int = 0
     memory: bool = False
-    index: str = ""
+    scaled: str = ""
     scale: int = 1
     symbol: str = ""
     shift: int = 0  # bits to drop from the base, as for %ah
+    narrow: bool = False  # the scaled register holds a signed 32-bit value
 
 
 class Architecture(ABC):
@@ -95,6 +130,8 @@ class Architecture(ABC):
     pc: str
     link: str  # holds the return address at a function's entry; "" if the stack does
     arguments: tuple[str, ...]
+    go_arguments: tuple[str, ...]  # Go's own convention, which returns in the first of them
+    scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
     result: str
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
     float_arguments: int  # how many registers there are for them
@@ -128,8 +165,36 @@ class Architecture(ABC):
     def stack_effect(self, instruction: Instruction) -> StackEffect: ...
 
     @abstractmethod
-    def quiet(self, instruction: Instruction) -> Quiet | None:
-        """None unless it is certain that the instruction cannot fault, store or jump."""
+    def effect(self, instruction: Instruction) -> Effect | None:
+        """None for an instruction that jumps, or of whose effects dtl is not certain."""
+
+    @abstractmethod
+    def condition(self, branch: Instruction) -> Condition | None:
+        """None if the registers before the branch do not settle it."""
+
+    @abstractmethod
+    def destination(self, jump: Instruction) -> Operand | None:
+        """Where an indirect jump goes. A base of `pc` is the jump's own address."""
+
+    @abstractmethod
+    def is_switch(self, run: Sequence[Instruction]) -> bool:
+        """Whether the indirect jump that ends this run is a compiler's jump through case labels."""
+
+    @abstractmethod
+    def references(self, run: Sequence[Instruction]) -> Iterator[Reference]: ...
+
+    @abstractmethod
+    def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
+        """Without decoding: every target that a direct call or jump in this code could have,
+        but for those of `near_jumps`."""
+
+    @abstractmethod
+    def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+        """(source, target) for all bytes that could be a jump of no more than NEAR bytes."""
+
+    @abstractmethod
+    def operand(self, text: str) -> Operand | None:
+        """An operand in the assembler's syntax, as a USDT note has it."""
 
     @abstractmethod
     def is_padding(self, instruction: Instruction) -> bool:

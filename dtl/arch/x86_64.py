@@ -3,34 +3,55 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from types import MappingProxyType
 
-from dtl.arch import x86_encoding
-from dtl.arch.base import Architecture, Flow, Instruction, Probing, Quiet, StackEffect
-from dtl.arch.disassembler import disassemble
-
-_CLASSIC = ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp")
-FULL_NAMES = MappingProxyType(
-    {
-        part: f"r{name}"
-        for name in _CLASSIC
-        for part in (f"r{name}", f"e{name}", name, name.removesuffix("x") + "l")
-    }
-    | {f"{letter}h": f"r{letter}x" for letter in "abcd"}
-    | {f"r{n}{part}": f"r{n}" for n in range(8, 16) for part in ("", "d", "w", "b")}
+from dtl.arch import x86_encoding, x86_operands
+from dtl.arch.base import (
+    Access,
+    Architecture,
+    Condition,
+    Effect,
+    Flow,
+    Instruction,
+    Operand,
+    Probing,
+    Reference,
+    StackEffect,
+    truth_table,
 )
-"""The general register of which each name is a part."""
+from dtl.arch.disassembler import disassemble
+from dtl.arch.x86_operands import CLASSIC, FULL_NAMES
 
 _MASK = (1 << 64) - 1
 _NUMBER = r"(?:0x[0-9a-f]+|[0-9]+)"
+_ABSOLUTE = re.compile(r"(?:, |\[|\+ )(0x[0-9a-f]{6,})(\]|$)")
 _READS_ONLY = frozenset(("cmp", "test", "bt", "push", "call", "jmp"))
 _WRITES_FIRST = frozenset(
     """mov movabs movzx movsx movsxd lea add sub and or xor not neg inc dec shl shr sar rol ror
     bswap movd movq""".split()  # noqa: SIM905
 )
-_NOTHING = frozenset(("nop", "endbr64"))
+_VECTOR_WRITES_FIRST = ("vmov", "vpbroadcast", "vpxor", "vpor", "vpcmpeq", "pxor", "xorps")
+_NOTHING = frozenset(("nop", "endbr64", "vzeroupper"))
+_FLAG_MASKS = (1 << 0, 1 << 2, 1 << 6, 1 << 7, 1 << 11)  # carry, parity, zero, sign, overflow
+# The even condition codes. Each odd one is the inverse of the one before.
+_CONDITIONS: tuple[Callable[[int, int, int, int, int], int], ...] = (
+    lambda c, p, z, s, o: o,
+    lambda c, p, z, s, o: c,
+    lambda c, p, z, s, o: z,
+    lambda c, p, z, s, o: c or z,
+    lambda c, p, z, s, o: s,
+    lambda c, p, z, s, o: p,
+    lambda c, p, z, s, o: s != o,
+    lambda c, p, z, s, o: z or s != o,
+)
+
+
+@cache
+def _flag_condition(code: int) -> Condition:
+    even = Condition("rfl", _FLAG_MASKS, truth_table(5, _CONDITIONS[code >> 1]))
+    return even.inverse() if code & 1 else even
 
 
 @cache
@@ -81,6 +102,18 @@ def _sum_of(register: str, name: str, source: str) -> int | None:
     return 0 if name == "mov" and source == register else None
 
 
+def _dereferenced(load: Instruction, following: Sequence[Instruction]) -> bool:
+    """Whether the register that `load` fills is used as an address before it is filled again."""
+    register = FULL_NAMES.get(load.operands.partition(", ")[0])
+    for each in following if register else ():
+        if each.mnemonic not in ("lea", "nop") and re.search(rf"\[.*\b{register}\b", each.operands):
+            return True
+        refilled = FULL_NAMES.get(each.operands.partition(", ")[0]) == register
+        if each.flow not in (Flow.NEXT, Flow.BRANCH) or (refilled and each.mnemonic != "add"):
+            break
+    return False
+
+
 @lru_cache(maxsize=4096)
 def _stack_effect(name: str, operands: str) -> StackEffect:
     first, _, second = operands.partition(", ")
@@ -123,13 +156,15 @@ class X86_64(Architecture):
     )
     sp, fp, pc, link = "rsp", "rbp", "rip", ""
     arguments = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+    go_arguments = ("rax", "rbx", "rcx", "rdi", "rsi", "r8", "r9", "r10", "r11")
+    scratch = (*arguments, "rax", "r10", "r11")
     result = "rax"
     stack_arguments = 8
     float_arguments = 8
     alignment = 1
     irelative = 37
     register_aliases = MappingProxyType(
-        {f"E{name.upper()}": f"r{name}" for name in (*_CLASSIC, "ip", "fl")}
+        {f"E{name.upper()}": f"r{name}" for name in (*CLASSIC, "ip", "fl")}
         | {"PS": "rfl", "RFLAGS": "rfl", "R0": "rax", "R1": "rdx"}
     )
 
@@ -174,24 +209,69 @@ class X86_64(Architecture):
     def stack_effect(self, instruction: Instruction) -> StackEffect:
         return _stack_effect(instruction.mnemonic.rpartition(" ")[2], instruction.operands)
 
-    def quiet(self, instruction: Instruction) -> Quiet | None:
-        name, operands = instruction.mnemonic, instruction.operands
+    def effect(self, instruction: Instruction) -> Effect | None:
+        name = instruction.mnemonic.removeprefix("lock ")
+        first, _, rest = instruction.operands.partition(", ")
         if name in _NOTHING:
-            return Quiet()
-        if "[" in operands and name != "lea":
-            return None
+            return Effect()
+        access = Access.LOAD if "[" in instruction.operands and name != "lea" else Access.NONE
         if name in ("cmp", "test"):
-            return Quiet()
-        first = operands.partition(", ")[0]
-        if name in ("pxor", "xorps", "vpxor", "vmovd", "movd", "movq") and first[:3] == "xmm":
-            return Quiet()
-        written = FULL_NAMES.get(first)
-        if written is None or not (name in _WRITES_FIRST or name.startswith(("cmov", "set"))):
+            return Effect(access=access)
+        if name in ("xadd", "cmpxchg") and "[" in first and rest in FULL_NAMES:
+            return Effect((FULL_NAMES[rest], "rax"), access=Access.STORE)
+        if not (name in _WRITES_FIRST or name.startswith(("cmov", "set", *_VECTOR_WRITES_FIRST))):
             return None
-        if written != "rsp":
-            return Quiet((written,))
-        moved = self.stack_effect(instruction).sp
-        return None if moved is None else Quiet(sp=moved)
+        if "[" in first:
+            return Effect(access=Access.STORE)
+        written = FULL_NAMES.get(first)
+        if written == "rsp":
+            moved = self.stack_effect(instruction).sp
+            return None if moved is None else Effect(sp=moved, access=access)
+        if written:
+            return Effect((written,), access=access)
+        return Effect(access=access) if re.match(r"[xyz]mm\d|k\d", first) else None
+
+    def condition(self, branch: Instruction) -> Condition | None:
+        if branch.mnemonic in ("jrcxz", "jecxz"):
+            return Condition("rcx", (_MASK if branch.mnemonic == "jrcxz" else 0xFFFFFFFF,), 0b01)
+        code = x86_encoding.condition_code(branch.code)
+        return None if code is None else _flag_condition(code)
+
+    def destination(self, jump: Instruction) -> Operand | None:
+        found = x86_operands.from_intel(jump.operands)
+        if found and found.base == "rip":
+            return found._replace(displacement=found.displacement + len(jump.code))
+        return found
+
+    def is_switch(self, run: Sequence[Instruction]) -> bool:
+        jump = run[-1]
+        if jump.mnemonic.startswith("notrack"):
+            return True
+        # A function's address is never a sum, but a case's is: its table holds offsets.
+        writes = (i for i in reversed(run[:-1]) if i.operands.startswith(f"{jump.operands}, "))
+        last = next(writes, None)
+        if last and last.mnemonic == "lea":
+            return bool(re.search(r"\[r\w+ \+ r", last.operands))
+        return bool(last and last.mnemonic == "add" and last.operands[-3:].strip() in FULL_NAMES)
+
+    def references(self, run: Sequence[Instruction]) -> Iterator[Reference]:
+        for n, each in enumerate(run):
+            if "[rip" in each.operands:
+                offset = _offset_from("rip", re.sub(r".*(\[.*\]).*", r"\1", each.operands)) or 0
+                read = each.mnemonic != "lea" or _dereferenced(each, run[n + 1 : n + 9])
+                yield Reference(each.end + offset, read)
+            elif found := _ABSOLUTE.search(each.operands):
+                read = found[2] == "]" or _dereferenced(each, run[n + 1 : n + 9])
+                yield Reference(int(found[1], 16), read and each.mnemonic != "lea")
+
+    def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
+        return x86_encoding.far_jumps(code, address)
+
+    def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+        return x86_encoding.near_jumps(code, address)
+
+    def operand(self, text: str) -> Operand | None:
+        return x86_operands.from_att(text)
 
     def is_padding(self, instruction: Instruction) -> bool:
         return instruction.mnemonic in ("nop", "int3")

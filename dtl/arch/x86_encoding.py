@@ -7,6 +7,9 @@ as `outs`, and why `vpcmpeqb` (74) can be mistaken for `je`.
 
 from __future__ import annotations
 
+import re
+import struct
+from collections.abc import Iterator
 from functools import lru_cache
 
 from dtl.arch.base import Probing
@@ -27,7 +30,7 @@ _NOP, _TWO_BYTE, _PUSHF, _MOV_TO_SEGMENT = 0x90, 0x0F, 0x9C, 0x8E
 _SPECIAL = _BRANCHES | {_NOP, _TWO_BYTE, 0x9D, 0xC2, 0xC3, 0xCA, 0xCB, 0xFF}
 _STRING_OPERATIONS = frozenset((*range(0xA4, 0xA8), *range(0xAA, 0xB0)))
 # syscall and sysenter would run with the wrong return address; the rest are privileged or traps.
-_UNSAFE_TWO_BYTE = frozenset(b"\x00\x01\x05\x07\x0b\x34\x35\x78\x79\xb9\xff")
+_UNSAFE_TWO_BYTE = frozenset(b"\x00\x05\x07\x0b\x34\x35\x78\x79\xb9\xff")
 
 
 def _opcode_at(code: bytes, at: int) -> int:
@@ -68,6 +71,30 @@ def _steps_badly(prefixes: bytes, body: bytes) -> bool:
         return body[1] in _UNSAFE_TWO_BYTE
     # pushf would show the trap flag, and a step aborts the transaction that xbegin starts.
     return body[0] == _PUSHF or body[:2] == b"\xc7\xf8"
+
+
+def condition_code(code: bytes) -> int | None:
+    """The low four bits of a jcc's opcode."""
+    at = _opcode_at(code, 0)
+    if code[at] == _TWO_BYTE:
+        return code[at + 1] & 15
+    return code[at] & 15 if code[at] & 0xF0 == 0x70 else None
+
+
+def far_jumps(code: bytes, address: int) -> Iterator[int]:
+    read = struct.Struct("<i").unpack_from
+    # No module spans 512 MiB, so a displacement's top byte is near zero.
+    for found in re.finditer(
+        rb"(?s)(?:\xe8|\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x1f\xe0-\xff])", code
+    ):
+        at = found.end()
+        yield address + at + 4 + read(code, at)[0]
+
+
+def near_jumps(code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    for found in re.finditer(rb"[\x70-\x7f\xe0-\xe3\xeb]", code[:-1]):
+        at = found.start()
+        yield address + at, address + at + 2 + (code[at + 1] ^ 0x80) - 0x80
 
 
 def length(code: bytes, start: int) -> int:
