@@ -19,7 +19,7 @@ enum dtl_hook {
 	DTL_HOOK_UPROBE,
 	DTL_HOOK_TRACEPOINT,
 	DTL_HOOK_SAMPLE,
-	DTL_HOOK_TIMER,
+	DTL_HOOK_TIMER, /* from here on, dtl runs the program itself, and only the live one */
 	DTL_HOOK_ONCE, /* BEGIN and END, which run while no other probe does */
 };
 
@@ -65,7 +65,7 @@ DTL_INLINE struct dtl_frame *dtl_enter(enum dtl_hook hook)
 	struct dtl_frame *f;
 	u32 slot;
 
-	if (hook != DTL_HOOK_ONCE && DTL_CONST(editable) && !dtl_owns_hit(hook))
+	if (hook < DTL_HOOK_TIMER && DTL_CONST(editable) && !dtl_owns_hit(hook))
 		return NULL;
 	slot = bpf_get_smp_processor_id() * 4 & (DTL_CONST(frame_slots) - 1);
 	if (!dtl_try_claim(slot)) {

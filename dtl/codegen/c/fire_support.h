@@ -43,7 +43,7 @@ DTL_FUNCTION(dtl_owns_hit, u64 hook)
 	u32 mine = DTL_CONST(generation), live = DTL_SHARED(DTL_CONTROL->generation), taken;
 	struct handover *thread;
 
-	if (hook != DTL_HOOK_UPROBE && hook != DTL_HOOK_TRACEPOINT)
+	if (hook == DTL_HOOK_SAMPLE)
 		return live == mine;
 	thread = bpf_task_storage_get(DTL_MAP(handovers), bpf_get_current_task_btf(), NULL,
 				      BPF_STORAGE_CREATE);

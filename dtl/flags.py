@@ -1,0 +1,102 @@
+"""The command line's flags: one table for the parser, `--help` and shell completion."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    short: str  # a letter, or ""
+    long: str  # a word, or ""
+    metavar: str  # "" if it takes no value
+    help: str
+    option: str = ""  # the -x option that it stands for
+
+    @property
+    def key(self) -> str:
+        return self.long or self.short
+
+    @property
+    def spellings(self) -> list[str]:
+        return [dashes + name for dashes, name in (("-", self.short), ("--", self.long)) if name]
+
+
+class Command(NamedTuple):
+    name: str  # "" for tracing, which needs no word
+    usage: str
+    help: str
+    flags: tuple[Flag, ...]
+
+
+_TARGET = (
+    Flag("p", "", "PID", "trace this running process, which is $target; may be repeated"),
+    Flag("c", "", "COMMAND", "start this command and trace it, as $target"),
+)
+_OUTPUT = Flag("o", "", "FILE", "write the output here; the extension chooses the format")
+_FORMAT = Flag("", "format", "FORMAT", "text, json, folded, flamegraph or pprof")
+_QUIET = Flag("q", "", "", "print only what the script prints", "quiet")
+_OPTION = Flag("x", "", "OPTION", "set an option, as NAME or NAME=VALUE")
+_DEBUG_DIR = Flag("", "debug-dir", "DIR", "look here for binaries and debug files", "debugdir")
+_HELP = Flag("h", "help", "", "show this help")
+
+TRACE = Command(
+    "",
+    "[FLAGS] [MACRO ARGUMENTS]",
+    "run D scripts; with none, on a terminal, start the REPL",
+    (
+        Flag("n", "", "CLAUSE", "run this D text, as in 'pid$target:libc:malloc:entry { ... }'"),
+        Flag("s", "", "SCRIPT", "run this D file; - is standard input"),
+        Flag("P", "", "PROVIDER", "like -n, where a description ends at the provider"),
+        Flag("m", "", "MODULE", "like -n, where a description ends at the module"),
+        Flag("f", "", "FUNCTION", "like -n, where a description ends at the function"),
+        Flag("i", "", "ID", "like -n, where a description is a probe's id"),
+        *_TARGET,
+        Flag("l", "", "", "list the probes that match, and enable none"),
+        Flag("v", "", "", "say more: with -l, each probe's argument types"),
+        Flag("e", "", "", "check the script, and exit"),
+        Flag("S", "", "", "show the generated C, on standard error"),
+        _QUIET,
+        Flag("F", "", "", "indent by call depth", "flowindent"),
+        Flag("w", "", "", "allow system(), raise(), stop() and freopen()", "destructive"),
+        Flag("Z", "", "", "allow descriptions that match nothing yet", "zdefs"),
+        Flag("b", "", "SIZE", "set the size of the record buffer, as in 16m", "bufsize"),
+        _OPTION,
+        Flag("C", "", "", "run the C preprocessor over scripts", "cpp"),
+        Flag("D", "", "NAME", "with -C, define a macro, as NAME or NAME=VALUE", "define"),
+        Flag("U", "", "NAME", "with -C, undefine a macro", "undef"),
+        Flag("I", "", "DIR", "with -C, look for #include files here", "incdir"),
+        Flag("X", "", "MODE", "accepted for DTrace's sake; it has no effect", "stdc"),
+        Flag("L", "", "DIR", "accepted for DTrace's sake; it has no effect", "libdir"),
+        _OUTPUT,
+        _FORMAT,
+        Flag("", "record", "FILE", "store the results without names, for 'dtl report'"),
+        _DEBUG_DIR,
+        Flag("V", "version", "", "show dtl's version"),
+        _HELP,
+    ),
+)
+
+COMMANDS = (
+    Command(
+        "report",
+        "FILE... [FLAGS]",
+        "name and print recordings, merging their aggregations",
+        (_OUTPUT, _FORMAT, _DEBUG_DIR, _QUIET, _OPTION, _HELP),
+    ),
+    Command(
+        "annotate",
+        "MODULE:FUNCTION (-p PID | -c COMMAND) [FLAGS]",
+        "show a function's instructions, with how often each ran",
+        (
+            *_TARGET,
+            Flag("", "sample", "", "take timer samples, and probe no instruction"),
+            Flag("", "duration", "SECONDS", "stop after this long"),
+            Flag("o", "", "FILE", "write the listing here"),
+            _DEBUG_DIR,
+            _OPTION,
+            _HELP,
+        ),
+    ),
+    Command("doctor", "", "say what this machine has, what it lacks, and how to get it", (_HELP,)),
+    Command("completion", "bash|zsh", "print the completion script for a shell", (_HELP,)),
+)
