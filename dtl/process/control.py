@@ -1,0 +1,183 @@
+"""One session's processes: attaching, launching, holding and letting go."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from dtl.errors import DtlError, Warn
+from dtl.linkage import Hook
+from dtl.process import hooks, ptrace, startup
+from dtl.process.family import Change, Family, OnChange
+from dtl.process.holds import Holds, Refused, refusal
+from dtl.process.spawn import Child, inheritance, interpreter, split_command
+from dtl.process.target import Target, open_target
+from dtl.process.tracer import Tracer
+from dtl.process.watcher import Watcher
+
+_SECONDS_TO_DIE = 5
+_SECONDS_TO_LOAD = 0.05  # allowed to a launched program that cannot be held
+
+
+class Processes:
+    """A target that is only attached is never stopped, or touched by ptrace, until `hold`."""
+
+    def __init__(self, warn: Warn) -> None:
+        inheritance()
+        self._warn = warn
+        self._family = Family()
+        self._launched: list[Target] = []
+        self._at_start: set[Target] = set()
+        self._tracer: Tracer | None = None
+        self._holds: Holds | None = None
+        self._watcher: Watcher | None = None
+        self._on_change: OnChange = lambda pid, change: None
+        self._follow = False
+        self._one_change = threading.Lock()
+        self._failure: Exception | None = None
+
+    def attach(self, pid: int) -> Target:
+        if (known := self._family.get(pid)) and not known.exited:
+            return known
+        target = open_target(pid)
+        self._family.add(target)
+        if self._holds:
+            self._traced().run(partial(self._seize, self._holds, [target]))
+        return target
+
+    def launch(self, command: str | Sequence[str]) -> Target:
+        """Starts a program, which waits for `release` with its libraries loaded."""
+        child = Child(split_command(command) if isinstance(command, str) else command)
+        target = child.target
+        self._launched.append(target)
+        self._family.add(target)
+        try:
+            self._traced().run(partial(self._start, child))
+        except startup.Ended:
+            child.check_exec()
+            target.wait(_SECONDS_TO_DIE)
+            raise DtlError(
+                f"{child.name} {target.describe_end()} while it was being loaded"
+            ) from None
+        finally:
+            child.close()
+        return target
+
+    def hold(self, on_change: OnChange, *, follow: bool) -> Hook:
+        """From now on, a thread that changes its process waits until `on_change` returns.
+
+        That is called on another thread, one call at a time, and `release` and `close` wait for
+        it. Mappings are noticed once the returned hook is attached. With `follow`, the present
+        descendants have become targets on return, and later ones are announced.
+        """
+        tracer = self._traced()
+        if not self._holds:
+            self._on_change, self._follow = on_change, follow
+            self._holds = Holds(self._family, self._announce, follow)
+            running = [target for target in self._family.living() if target not in self._at_start]
+            tracer.run(partial(self._seize, self._holds, running))
+        return hooks.hold_hook(tracer.tid)
+
+    def release(self) -> None:
+        """Lets the launched programs run."""
+        if self._at_start:
+            self._traced().run(self._release)
+
+    def pids(self) -> list[int]:
+        """The targets that are running, in the order in which they became targets."""
+        return [target.pid for target in self._family.living()]
+
+    def fileno(self) -> int:
+        """Readable when `collect` has something to return."""
+        return self._family.fileno()
+
+    def collect(self) -> list[Target]:
+        """The targets that have exited since the last call. Raises what `on_change` raised."""
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+        return self._family.collect()
+
+    def close(self) -> None:
+        """Lets go of every process, and kills those that were launched."""
+        for target in self._launched:
+            target.send_signal(signal.SIGKILL)
+        if self._tracer:
+            self._tracer.close()
+        if self._watcher:
+            self._watcher.close()
+        self._tracer = self._watcher = self._holds = None
+        self._at_start.clear()
+        while self._launched:
+            self._launched.pop().wait(_SECONDS_TO_DIE)
+        self._family.close()
+
+    def _traced(self) -> Tracer:
+        self._tracer = self._tracer or Tracer(self._on_report)
+        return self._tracer
+
+    def _announce(self, pid: int, change: Change) -> None:
+        with self._one_change:
+            try:
+                self._on_change(pid, change)
+            except Exception as failure:  # the target must go on, whatever went wrong
+                self._failure = self._failure or failure
+
+    # The rest runs on the tracer's thread.
+
+    def _start(self, child: Child) -> None:
+        target = child.target
+        try:
+            ptrace.seize(target.pid, startup.OPTIONS)
+        except OSError:
+            self._warn(f"cannot hold {child.name}: {refusal(target.pid)}; it starts untraced")
+            child.proceed()
+            child.check_exec()
+            time.sleep(_SECONDS_TO_LOAD)
+            return
+        child.proceed()
+        # The program that `#!/usr/bin/env NAME` means is NAME, not env.
+        through_env = os.path.basename(interpreter(child.path)) == "env"
+        startup.run_to_start(self._traced(), target.pid, execs=2 if through_env else 1)
+        self._at_start.add(target)
+
+    def _release(self) -> None:
+        while self._at_start:
+            target = self._at_start.pop()
+            with suppress(ProcessLookupError):
+                if self._holds:
+                    self._holds.take_over(target)
+                else:
+                    ptrace.detach(target.pid)
+
+    def _seize(self, holds: Holds, targets: list[Target]) -> None:
+        """A parent is seized before its children are listed, so that none is born unseen."""
+        while targets:
+            target = targets.pop()
+            try:
+                holds.seize(target)
+            except Refused as reason:
+                self._warn(
+                    f"cannot hold pid {target.pid}: {reason}; carrying on without, so the first"
+                    " calls of a new library or process may be missed"
+                )
+                self._watcher = self._watcher or Watcher(self._family, self._announce, self._follow)
+                self._watcher.add(target)
+            if self._follow:
+                targets += self._family.adopt_children(target)
+
+    def _on_report(self, report: ptrace.Report) -> None:
+        if not report.ended:
+            return self._holds.on_stop(report) if self._holds else ptrace.pass_on(report)
+        if self._holds:
+            self._holds.forget(report.tid)
+        # Taking the report of dtl's own child reaps it, so its target must be the one to take it.
+        target = self._family.get(report.tid)
+        if target is None or target.status is None:
+            ptrace.discard_report(report.tid)
+        return None

@@ -1,0 +1,36 @@
+"""The BPF programs that tell of changes in a target."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+from dtl.linkage import (
+    Hook,
+    Library,
+    MapKind,
+    MapSpec,
+    ProgramKind,
+    Tracepoint,
+    data_map,
+    header_unit,
+)
+
+FORKS = "forks"
+"""A block whose one word counts the times that a process given to `fork_hook` was copied."""
+
+_FORK_PARENTS = MapSpec("fork_parents", MapKind.LRU_HASH, 4, 1, 1024)
+
+
+def hold_hook(tracer: int) -> Hook:
+    """Stops the threads that this thread of dtl traces, whenever they have mapped code."""
+    library = Library((header_unit("hold.h"),), constants={"tracer_tid": tracer})
+    return Hook("dtl_hold", ProgramKind.TRACEPOINT, library, (Tracepoint("mmap_lock_released"),))
+
+
+def fork_hook(pids: Iterable[int]) -> Hook:
+    """A copy inherits the breakpoints, and pays for them until some link on them is closed."""
+    library = Library((header_unit("forks.h"),), (_FORK_PARENTS, data_map(FORKS, 8)))
+    rows = {_FORK_PARENTS.name: {pid.to_bytes(4, sys.byteorder): b"\1" for pid in pids}}
+    point = Tracepoint("sched_process_fork")
+    return Hook("dtl_count_fork", ProgramKind.TRACEPOINT, library, (point,), rows)

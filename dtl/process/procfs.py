@@ -1,0 +1,53 @@
+"""What /proc says of a process. One that is gone has nothing to say, which is no error."""
+
+from __future__ import annotations
+
+import os
+
+from dtl.errors import DtlError
+
+
+def read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError):
+        return b""
+
+
+def status(tid: int) -> dict[str, str]:
+    lines = read(tid, "status").decode("ascii", "replace").split("\n")
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def stat(pid: int) -> list[bytes]:
+    """The fields of `stat` that follow the name: state, parent, and so on."""
+    return read(pid, "stat").rpartition(b")")[2].split()
+
+
+def threads(pid: int) -> set[int]:
+    try:
+        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+    except (FileNotFoundError, ProcessLookupError):
+        return set()
+
+
+def children(pid: int) -> list[int]:
+    if os.path.exists("/proc/thread-self/children"):
+        lists = (read(pid, f"task/{tid}/children") for tid in threads(pid))
+        return [int(child) for text in lists for child in text.split()]
+    everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [other for other in everyone if stat(other)[1:2] == [b"%d" % pid]]
+
+
+def require_own_namespace() -> None:
+    """A /proc of another pid namespace would describe other processes than those traced."""
+    try:
+        own = os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        own = False
+    if not own:
+        raise DtlError(
+            "/proc does not show dtl's own pid namespace; mount one that does"
+            " (unshare takes --mount-proc)"
+        )
