@@ -48,7 +48,8 @@ class Bucket(NamedTuple):
     label: str  # as in the value column of a printed histogram
     low: int | None
     high: int | None
-    hits: int
+    hits: int  # already divided, after normalize()
+    share: float = 0.0  # of the whole histogram, before any division; negative if the hits are
 
 
 class Histogram(NamedTuple):
@@ -75,9 +76,11 @@ class Aggregation(NamedTuple):
     name: str  # with its @
     function: str  # count, sum, min, max, avg, stddev, quantize, lquantize or llquantize
     rows: tuple[Row, ...]  # in the order in which they print
+    period: int = 0  # how often it has been emptied, by clear() or by trunc() to nothing
+    key_sizes: tuple[int, ...] = ()  # in bytes; an integer key's column is as wide as its type
 
 
-Value: TypeAlias = "Key | Aggregation | Mapping[str, Value] | list[Value]"
+Value: TypeAlias = "Key | float | Aggregation | Mapping[str, Value] | list[Value]"
 """print() gives a struct as a mapping and an array as a list; tracemem() gives bytes."""
 
 
