@@ -1,0 +1,132 @@
+"""JSON Lines: one object an event. docs/output.md gives the schema."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+from dtl.frames import Frame, FrameKind, Stack
+from dtl.values import (
+    Aggregation,
+    Drop,
+    Event,
+    Fault,
+    Histogram,
+    Record,
+    Symbol,
+    Value,
+    encode,
+)
+
+Object = dict[str, object]
+
+
+def _text(text: str) -> str:
+    """Strict parsers refuse a lone surrogate, so a byte that is not UTF-8 is spelt out."""
+    return text if text.isascii() else encode(text).decode("utf-8", "backslashreplace")
+
+
+def _frame(frame: Frame) -> Object:
+    is_marker = frame.kind in (FrameKind.END, FrameKind.UNKNOWN_TAIL_CALLS)
+    fields: Object = {
+        "module": None if is_marker else _text(frame.module),
+        "address": None if is_marker else frame.address,
+        "function": frame.function and _text(frame.function),
+        "offset": frame.offset,
+        "kind": frame.kind.value,
+        "file": frame.file and _text(frame.file),
+        "line": frame.line,
+    }
+    return {**fields, "reason": _text(frame.reason)} if frame.kind is FrameKind.END else fields
+
+
+def _value(value: Value | Histogram) -> object:
+    match value:
+        case int():
+            return value
+        case str():
+            return _text(value)
+        case bytes():
+            return {"bytes": value.hex()}
+        case Stack():
+            return {"stack": [_frame(frame) for frame in value]}
+        case Symbol():
+            return {"symbol": _text(value.text), "frame": value.frame and _frame(value.frame)}
+        case Histogram():
+            return {
+                "buckets": [{"low": b.low, "high": b.high, "count": b.hits} for b in value.buckets]
+            }
+        case Aggregation():
+            return {"aggregation": value.name}
+        case Mapping():
+            return {"struct": {_text(name): _value(member) for name, member in value.items()}}
+        case list():
+            return [_value(element) for element in value]
+
+
+def _aggregation(aggregation: Aggregation) -> Object:
+    rows = [
+        {"keys": [_value(key) for key in keys], "value": _value(value)}
+        for keys, value in aggregation.rows
+    ]
+    return {
+        "type": "aggregation",
+        "name": aggregation.name,
+        "function": aggregation.function,
+        "rows": rows,
+    }
+
+
+def _origin(event: Record | Fault) -> Object:
+    names = {field: _text(name) for field, name in event.probe._asdict().items()}
+    return {"cpu": event.cpu, "probe": {"id": event.probe_id, **names}}
+
+
+def _record(record: Record) -> Iterator[Object]:
+    items = [
+        {"action": item.action, "values": [_value(value) for value in item.values]}
+        for item in record.items
+    ]
+    yield {"type": "record", **_origin(record), "items": items, "text": _text(record.text)}
+    for item in record.items:
+        yield from (_aggregation(value) for value in item.values if isinstance(value, Aggregation))
+
+
+def _objects(event: Event) -> Iterator[Object]:
+    match event:
+        case Record():
+            yield from _record(event)
+        case Aggregation():
+            yield _aggregation(event)
+        case Fault():
+            yield {
+                "type": "error",
+                **_origin(event),
+                "message": _text(event.message),
+                "clause": event.clause,
+                "action": event.action,
+                "source": _text(event.source),
+                "line": event.line,
+            }
+        case Drop():
+            yield {"type": "drop", "kind": event.kind, "count": event.lost, "message": str(event)}
+        case _:
+            yield {"type": "notice", "message": _text(str(event))}
+
+
+class JsonWriter:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        # The output is ASCII, so no string in it can act on a terminal.
+        self._encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+    def write(self, event: Event) -> None:
+        for value in _objects(event):
+            self._stream.write(f"{self._encode(value)}\n".encode())
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def finish(self) -> None:
+        self.flush()

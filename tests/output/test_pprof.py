@@ -1,0 +1,63 @@
+"""pprof files, as Go's own reader sees them."""
+
+import re
+import subprocess
+
+import pytest
+
+from dtl.values import Drop
+from tests.output.samples import ALLOCATIONS, AWKWARD, DIRECT, LIBC, PROG, counts, written
+
+
+@pytest.fixture
+def pprof(tmp_path):
+    def pprof(report, *events):
+        path = tmp_path / "profile.pb.gz"
+        path.write_bytes(written("pprof", *events)[0])
+        command = ["go", "tool", "pprof", *report.split(), path]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    return pprof
+
+
+def test_flat_and_cumulative_counts(pprof):
+    rows = re.findall(r"(?m)^ +(\d+) +\S+% +\S+% +(\d+) +\S+%  (.*)$", pprof("-top", ALLOCATIONS))
+    assert {name: (int(flat), int(total)) for flat, total, name in rows} == {
+        "malloc": (90, 90),
+        "libc.so.6`0x1a504": (10, 10),
+        "[stack ends: no unwind table]": (0, 10),
+        "main": (0, 90),
+        "parse_item (inline)": (0, 60),
+        "tailer": (0, 60),
+        "top": (0, 60),
+    }
+
+
+def test_mappings_build_ids_and_inlined_lines(pprof):
+    raw = pprof("-raw", ALLOCATIONS)
+    assert re.search(r"0x1225 M=\d parse_item parse\.h:7\b.*\n +top prog\.c:21\b", raw)
+    mappings = re.findall(r"(?m)^\d+: \S+ (\S+) ([0-9a-f]+) \[FN\]\[FL\]\[LN\]\[IN\]", raw)
+    assert mappings == [(PROG.path, PROG.build_id), (LIBC.path, LIBC.build_id)]
+
+
+def test_each_aggregation_is_a_sample_type_and_other_keys_are_tags(pprof):
+    events = ALLOCATIONS, counts({("redis", DIRECT): 4096, ("cli", DIRECT): -1}, "@bytes", "sum")
+    raw = pprof("-raw", *events, Drop("stack", 2, "2 stack drops"))
+    assert "count/count[dflt] bytes/bytes" in raw
+    assert re.search(r"0 +4096: .*\n +key0:\[redis\]", raw)
+    assert re.search(r"0 +-1: .*\n +key0:\[cli\]", raw)
+    assert "stack drops: 2" in raw
+
+
+def test_keys_stand_in_for_a_missing_stack(pprof):
+    assert re.search(r"7 +write\n +redis\n", pprof("-traces", counts({("redis", "write"): 7})))
+
+
+def test_awkward_names_are_valid_text(pprof):
+    traces = pprof("-traces", AWKWARD)
+    assert r"bad\xff\xfebytes" in traces
+    assert all(line.isprintable() for line in traces.split("\n"))
+
+
+def test_an_empty_run_is_a_valid_profile(pprof):
+    assert "Samples:" in pprof("-raw")
