@@ -6,19 +6,14 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from dtl.binary.files import MALFORMED, CorruptFile, describe
+from dtl.binary.leb128 import sleb, uleb
+
 
 class FrameSection(NamedTuple):
     data: bytes
     address: int
     debug: bool = False  # .debug_frame, which points to its CIEs differently
-
-
-class CorruptFrames(Exception):
-    """An entry that cannot be right."""
-
-
-DAMAGE = (CorruptFrames, IndexError, struct.error)
-"""What reading a damaged entry raises."""
 
 
 class Cie(NamedTuple):
@@ -28,13 +23,14 @@ class Cie(NamedTuple):
     data_factor: int
     ra: int  # the register that holds the return address
     encoding: int  # of the addresses in its FDEs
+    table_encoding: int  # of their pointers to exception tables
     augmented: bool
     signal: bool
     instructions: bytes
 
 
-Fde = tuple[int, int, Cie, bytes]
-"""A function's start, its end, its CIE and its instructions."""
+Fde = tuple[int, int, Cie, bytes, int]
+"""A function's start, its end, its CIE, its instructions, and its exception table or 0."""
 
 _U32 = struct.Struct("<I")
 _U64 = struct.Struct("<Q")
@@ -45,29 +41,10 @@ _FIXED = {
 }
 _ULEB, _SLEB = 1, 9
 _PC_RELATIVE = 0x10
+_OMITTED = 0xFF
 _USUAL_ENCODING = _PC_RELATIVE | 11
 _LONG_ENTRY = 0xFFFFFFFF
 _LONGEST_CIE = 1024
-
-
-def uleb(data: bytes, position: int) -> tuple[int, int]:
-    """An unsigned LEB128 number, and the position after it."""
-    value = shift = 0
-    while shift < 70:
-        byte = data[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, position
-        shift += 7
-    raise CorruptFrames("a number has no end")
-
-
-def sleb(data: bytes, position: int) -> tuple[int, int]:
-    value, after = uleb(data, position)
-    if data[after - 1] & 0x40:
-        value -= 1 << 7 * (after - position)
-    return value, after
 
 
 def encoded(data: bytes, position: int, encoding: int) -> tuple[int, int]:
@@ -78,7 +55,7 @@ def encoded(data: bytes, position: int, encoding: int) -> tuple[int, int]:
     if form == _SLEB:
         return sleb(data, position)
     if form not in _FIXED:
-        raise CorruptFrames(f"unknown pointer encoding {encoding:#x}")
+        raise CorruptFile(f"unknown pointer encoding {encoding:#x}")
     return _FIXED[form].unpack_from(data, position)[0], position + _FIXED[form].size
 
 
@@ -90,7 +67,7 @@ def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde
     while end + 8 <= len(data):
         try:
             position, end, word = _entry(data, end)
-        except DAMAGE:
+        except MALFORMED:
             complain("an entry runs past the end of its section")
             return
         if position == end:
@@ -104,7 +81,7 @@ def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde
             place = pointer if debug else position - pointer
             cie = cies.get(place) or cies.setdefault(place, _cie(data, place))
             fde = _fde(section, position + word.size, end, cie)
-        except DAMAGE as error:
+        except MALFORMED as error:
             complain(describe(error))
             continue
         # A linker leaves the entries of discarded functions at address 0.
@@ -114,11 +91,12 @@ def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde
 
 def fde_ranges(section: FrameSection) -> list[tuple[int, int]]:
     """The start and end of each function that the section describes, sorted."""
-    return sorted({(start, end) for start, end, _, _ in fdes(section, lambda _: None)})
+    return sorted({(start, end) for start, end, *_ in fdes(section, lambda _: None)})
 
 
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, CorruptFrames) else "an entry is cut short"
+def exception_tables(section: FrameSection) -> dict[int, int]:
+    """The address of each function's exception table (its LSDA), by the function's start."""
+    return {start: table for start, *_, table in fdes(section, lambda _: None) if table}
 
 
 def _entry(data: bytes, position: int) -> tuple[int, int, struct.Struct]:
@@ -129,50 +107,51 @@ def _entry(data: bytes, position: int) -> tuple[int, int, struct.Struct]:
         length = _U64.unpack_from(data, position)[0]
         position, word = position + 8, _U64
     if position + length > len(data):
-        raise CorruptFrames("an entry runs past the end of its section")
+        raise CorruptFile("an entry runs past the end of its section")
     return position, position + length, word
 
 
 def _cie(data: bytes, place: int) -> Cie:
     if not 0 <= place < len(data):
-        raise CorruptFrames("an FDE points outside its section")
+        raise CorruptFile("an FDE points outside its section")
     start, end, word = _entry(data, place)
     if end - start > _LONGEST_CIE or word.unpack_from(data, start)[0] not in (
         0,
         (1 << 8 * word.size) - 1,
     ):
-        raise CorruptFrames("an FDE points to no CIE")
+        raise CorruptFile("an FDE points to no CIE")
     body = data[start + word.size : end]
     version = body[0]
     augmentation = body[1:].partition(b"\0")[0]
     augmented = augmentation.startswith(b"z")
     if version not in (1, 3, 4) or (augmentation not in (b"", b"S") and not augmented):
-        raise CorruptFrames("a CIE has an unknown format")
+        raise CorruptFile("a CIE has an unknown format")
     position = len(augmentation) + (4 if version == 4 else 2)
     code_factor, position = uleb(body, position)
     data_factor, position = sleb(body, position)
     ra, position = (body[position], position + 1) if version == 1 else uleb(body, position)
-    encoding = 0
+    encodings = {}
     if augmented:
         size, position = uleb(body, position)
-        encoding = _address_encoding(augmentation, body[position : position + size])
+        encodings = _encodings(augmentation, body[position : position + size])
         position += size
     signal = b"S" in augmentation
-    return Cie(code_factor, data_factor, ra, encoding, augmented, signal, body[position:])
+    pointers = encodings.get("R", 0), encodings.get("L", _OMITTED)
+    if pointers[0] & 0xF0 not in (0, _PC_RELATIVE):
+        raise CorruptFile(f"unknown pointer encoding {pointers[0]:#x}")
+    return Cie(code_factor, data_factor, ra, *pointers, augmented, signal, body[position:])
 
 
-def _address_encoding(augmentation: bytes, data: bytes) -> int:
-    position = 0
+def _encodings(augmentation: bytes, data: bytes) -> dict[str, int]:
+    """The pointer encoding that goes with each letter."""
+    found, position = {}, 0
     for letter in augmentation.decode("latin-1"):
-        if letter == "R":
-            if data[position] & 0xF0 not in (0, _PC_RELATIVE):
-                raise CorruptFrames(f"unknown pointer encoding {data[position]:#x}")
-            return data[position]
-        if letter == "L":
+        if letter in "LPR":
+            found[letter] = data[position]
             position += 1
-        elif letter == "P":
-            _, position = encoded(data, position + 1, data[position])
-    return 0
+        if letter == "P":
+            _, position = encoded(data, position, found[letter])
+    return found
 
 
 def _fde(section: FrameSection, position: int, end: int, cie: Cie) -> Fde:
@@ -184,9 +163,14 @@ def _fde(section: FrameSection, position: int, end: int, cie: Cie) -> Fde:
     else:
         start, position = encoded(data, position, cie.encoding)
         size, position = encoded(data, position, cie.encoding)
+    table = 0
     if cie.augmented:
         skipped, position = uleb(data, position)
+        if cie.table_encoding != _OMITTED:
+            table, _ = encoded(data, position, cie.table_encoding)
+            if table and cie.table_encoding & _PC_RELATIVE:
+                table += section.address + position
         position += skipped
     if position > end or size < 0:
-        raise CorruptFrames("an entry is cut short")
-    return origin + start, origin + start + size, cie, data[position:end]
+        raise CorruptFile("an entry is cut short")
+    return origin + start, origin + start + size, cie, data[position:end], table

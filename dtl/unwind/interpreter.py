@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dtl.binary.files import MALFORMED, CorruptFile, describe
+from dtl.binary.leb128 import sleb, uleb
 from dtl.unwind import rules
-from dtl.unwind.cfi import DAMAGE, Cie, CorruptFrames, FrameSection, describe, fdes, sleb, uleb
+from dtl.unwind.cfi import Cie, FrameSection, fdes
 from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Span, Where, uniform
 
 # A row is a list: the CFA's base, its offset and its form, then the saved registers.
@@ -37,14 +39,14 @@ def spans(
     """The rules of each function that has sound call-frame information."""
     machines: dict[Cie, _Machine] = {}
     plt_budget = _LONGEST_PLT
-    for start, end, cie, instructions in fdes(section, complain):
+    for start, end, cie, instructions, _ in fdes(section, complain):
         if cie.signal:
             yield uniform(start, end, rules.SIGNAL)
             continue
         try:
             machine = machines.get(cie) or machines.setdefault(cie, _Machine(cie, registers))
             steps, found = machine.steps(instructions)
-        except DAMAGE as error:
+        except MALFORMED as error:
             complain(describe(error))
             continue
         span = Span(start, end, steps, found)
@@ -126,7 +128,7 @@ class _Machine:
                 continue
             elif op == 0x0A:  # remember_state
                 if len(remembered) == _MOST_REMEMBERED:
-                    raise CorruptFrames("too many states are remembered")
+                    raise CorruptFile("too many states are remembered")
                 remembered.append(row.copy())
                 continue
             elif op == 0x0B:  # restore_state
@@ -149,8 +151,8 @@ class _Machine:
                 found.append(rule)
                 last = rule
             here += advance * code_factor
-        if position != size or not 0x40 <= op < 0x80 or not found:
-            raise CorruptFrames("an entry is cut short")
+        if position != size or not 0x40 <= op < 0x80:
+            raise CorruptFile("an entry is cut short")
         return row
 
     def _run_rare(self, op: int, code: bytes, position: int, row: _Row) -> int:
@@ -197,7 +199,7 @@ class _Machine:
             case 0x2E:  # GNU_args_size matters only to landing pads
                 pass
             case _:
-                raise CorruptFrames(f"unknown instruction {op:#x}")
+                raise CorruptFile(f"unknown instruction {op:#x}")
         return position
 
     def _rule(self, row: tuple[Any, ...]) -> Rule:

@@ -27,6 +27,7 @@ class Registers(NamedTuple):
 _X86_64_CONTEXT = (13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16)
 X86_64 = Registers(7, 6, 3, 16, tuple(40 + 8 * slot for slot in _X86_64_CONTEXT))
 AARCH64 = Registers(31, 29, 19, 30, tuple(312 + 8 * slot for slot in range(33)))
+BY_MACHINE = {"x86_64": X86_64, "aarch64": AARCH64}
 
 
 class Kind(IntEnum):

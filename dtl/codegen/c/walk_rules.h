@@ -1,0 +1,329 @@
+/* From a frame to its caller's. dtl/unwind/walker.py does the same for a deferred walk. */
+#ifndef DTL_WALK_RULES_H
+#define DTL_WALK_RULES_H
+
+#include "walk_ranges.h"
+#include "walk_tables.h"
+
+#define WINDOW_BYTES 2048
+#define WINDOW_BEHIND 64 /* the registers that a frame saves lie just below its return address */
+#define MOST_DESCENTS 8
+#define MOST_PROBED_RETURNS 64
+
+DTL_IMPORT(dtl_read_stack, struct dtl_frame *f, u64 address);
+DTL_IMPORT(dtl_saved_register, struct dtl_frame *f, u64 where, u64 value, u64 cfa, u64 same);
+DTL_IMPORT(dtl_run_plain_rules, struct dtl_frame *f);
+DTL_IMPORT(dtl_guess_rule, struct dtl_frame *f);
+DTL_IMPORT(dtl_run_rule, struct dtl_frame *f);
+DTL_IMPORT(dtl_leave_signal, struct dtl_frame *f);
+DTL_IMPORT(dtl_leave_uprobes, struct dtl_frame *f);
+
+DTL_INLINE u64 window_word(struct walk *w, u64 address)
+{
+	return *(u64 *)((char *)w->window + (address & (PAGE_BYTES - 8)));
+}
+
+/* Moves the window to an address, and gives the word there. It never spans two pages. */
+DTL_FUNCTION(dtl_read_stack, struct dtl_frame *f, u64 address)
+{
+	u64 skip = address & (PAGE_BYTES - 1), start, size;
+	struct walk *w;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	skip = skip > WINDOW_BEHIND ? skip - WINDOW_BEHIND : 0;
+	start = (address & -PAGE_BYTES) + skip;
+	size = PAGE_BYTES - skip < WINDOW_BYTES ? PAGE_BYTES - skip : WINDOW_BYTES;
+	DTL_OPAQUE(skip);
+	DTL_OPAQUE(size);
+	w->window_size = 0;
+	if (size > WINDOW_BYTES || address & 7 ||
+	    DTL_READ_USER((char *)w->window + (skip & (PAGE_BYTES - 1)), size, start)) {
+		w->unreadable = 1;
+		return 0;
+	}
+	w->window_start = start;
+	w->window_size = size;
+	return window_word(w, address);
+}
+
+/* The word at an aligned address; else 0, with w->unreadable set. */
+DTL_INLINE u64 stack_word(struct dtl_frame *f, u64 address)
+{
+	struct walk *w = walk_of(f);
+
+	if (address - w->window_start < w->window_size)
+		return window_word(w, address);
+	return dtl_read_stack(f, address);
+}
+
+/* aarch64 signs a return address in the bits above those that addresses use. */
+DTL_INLINE u64 unsigned_address(struct walk *w, u64 address)
+{
+#ifdef DTL_AARCH64
+	return address & w->address_mask;
+#else
+	return address;
+#endif
+}
+
+/* Adds the frame at regs[REG_PC], whose rule is that of `word`. There must be room. */
+DTL_INLINE void add_frame(struct walk *w, u64 slot, u64 word)
+{
+	w->chunk.words[slot] = (word + 1 - (w->marks >> 63)) | w->marks;
+	w->chunk.count = slot + 1;
+	w->depth++;
+}
+
+/*
+ * The fast path, which nearly every frame takes: its range and its rule are cached, and the rule
+ * is of the usual shape. It stops at a frame that needs anything more, and changes nothing of it.
+ */
+DTL_FUNCTION(dtl_run_plain_rules, struct dtl_frame *f)
+{
+	struct walk *w;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	if (w->marks & WORD_GUESSED)
+		return 0;
+#pragma nounroll
+	for (int step = 0; step < CHUNK_WORDS / 2; step++) {
+		u64 word = rule_address(w), cfa, ra, slot;
+
+		if (!recall_range(f, word) || w->range.kind != RANGE_MODULE)
+			return 0;
+		word += w->range.to_word;
+		if (!recall_rule(w, word) || w->rule.flags != PLAIN)
+			return 0;
+		cfa = w->regs[w->rule.base & (REG_SLOTS - 1)] + w->rule.offset;
+		if (cfa <= w->regs[REG_SP] || cfa & 7 || w->depth + 1 >= w->limit)
+			return 0;
+		ra = stack_word(f, cfa + w->rule.ra);
+		slot = DTL_SHARED(w->chunk.count);
+		if (!ra || slot >= CHUNK_WORDS)
+			return 0;
+		add_frame(w, slot, word);
+		w->marks = 0;
+		w->regs[REG_PC] = unsigned_address(w, ra);
+		w->regs[REG_SP] = cfa;
+		if (w->rule.spare_where)
+			w->regs[REG_SPARE] = stack_word(f, cfa + w->rule.spare);
+		if (w->rule.fp_where)
+			w->regs[REG_FP] = stack_word(f, cfa + w->rule.fp);
+	}
+	return 1;
+}
+
+/* The value of a register in the frame last added; 0 if the frames below did not keep it. */
+DTL_INLINE u64 register_value(struct walk *w, u64 number)
+{
+	u64 kept = 1ull << REG_SP | 1ull << REG_FP | 1ull << REG_SPARE;
+
+	number &= REG_SLOTS - 1;
+	return w->depth == w->whole_at || kept >> number & 1 ? w->regs[number] : 0;
+}
+
+DTL_FUNCTION(dtl_saved_register, struct dtl_frame *f, u64 where, u64 value, u64 cfa, u64 same)
+{
+	struct walk *w;
+	u64 address, word = 0;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	if (where == WHERE_SAME)
+		return same;
+	if (where == WHERE_IN_REGISTER)
+		return register_value(w, value);
+	if (where == WHERE_LOST)
+		return 0;
+	address = value + (where == WHERE_AT_CFA ? cfa : w->regs[REG_FP]);
+	if (address - w->window_start < w->window_size && !(address & 7))
+		return window_word(w, address);
+	if (DTL_READ_USER(&word, sizeof(word), address))
+		w->unreadable = 1;
+	return word;
+}
+
+/*
+ * Makes w->rule that of a frame pointer. Interrupted code may be about to build its frame, or
+ * have just left it, which the instruction at hand gives away.
+ */
+DTL_FUNCTION(dtl_guess_rule, struct dtl_frame *f)
+{
+	union rule *rule;
+	struct walk *w;
+	u32 code = 0;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	rule = &w->rule;
+	rule->base = REG_FP;
+	rule->offset = 16;
+	rule->ra = -8;
+	rule->fp = -16;
+	rule->ra_where = rule->fp_where = WHERE_AT_CFA;
+	rule->spare_where = WHERE_LOST;
+	if (w->depth == w->whole_at)
+		DTL_READ_USER(&code, sizeof(code), w->regs[REG_PC]);
+#ifdef DTL_AARCH64
+	/* stp x29, x30, [sp, #N]!; mov x29, sp; ret; paciasp; autiasp; bti c */
+	if ((code & 0xffc07fff) == 0xa9807bfd || code == 0x910003fd || code == 0xd65f03c0 ||
+	    code == 0xd503233f || code == 0xd50323bf || code == 0xd503245f) {
+		rule->base = REG_SP;
+		rule->offset = 0;
+		rule->ra_where = WHERE_IN_REGISTER;
+		rule->ra = REG_LINK;
+		rule->fp_where = WHERE_SAME;
+	}
+#else
+	/* push %rbp; the two forms of ret; endbr64 */
+	if ((u8)code == 0x55 || (u8)(code | 1) == 0xc3 || code == 0xfa1e0ff3) {
+		rule->base = REG_SP;
+		rule->offset = 8;
+		rule->fp_where = WHERE_SAME;
+	}
+	/* the two forms of mov %rsp, %rbp */
+	if ((code & 0xffffff) == 0xe58948 || (code & 0xffffff) == 0xec8b48)
+		rule->base = REG_SP;
+#endif
+	return 0;
+}
+
+/* A caller lies higher up, unless it is on another stack. To go down often is to go round. */
+DTL_INLINE int goes_round(struct walk *w, u64 sp)
+{
+	if (sp > w->regs[REG_SP])
+		return 0;
+	if (sp == w->last_descent || ++w->descents > MOST_DESCENTS)
+		return 1;
+	w->last_descent = sp;
+	return 0;
+}
+
+/* Steps to the caller by w->rule. Gives 0, or why the walk ends. */
+DTL_FUNCTION(dtl_run_rule, struct dtl_frame *f)
+{
+	u64 cfa, ra, fp, guess;
+	union rule *rule;
+	struct walk *w;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	rule = &w->rule;
+	guess = rule->kind == KIND_GUESS;
+	if (guess)
+		dtl_guess_rule(f);
+	cfa = register_value(w, rule->base);
+	if (!cfa)
+		return guess ? END_NO_FRAME_POINTER : END_LOST_REGISTER;
+	if (guess && !(rule->flags & SWITCHES) && cfa < w->regs[REG_SP])
+		return END_NO_FRAME_POINTER;
+	cfa += rule->offset;
+#ifdef DTL_AARCH64
+	/* A frame record can lie anywhere in its frame, so a guess leaves only FP to go by. */
+	if (w->marks & WORD_GUESSED && rule->base == REG_SP && rule->fp_where == WHERE_AT_CFA)
+		cfa = w->regs[REG_FP] - rule->fp;
+#endif
+	w->unreadable = 0;
+	if (rule->flags & INDIRECT)
+		cfa = dtl_saved_register(f, WHERE_AT_CFA, 0, cfa, 0) + rule->addend;
+	ra = dtl_saved_register(f, rule->ra_where, rule->ra, cfa, 0);
+	if (w->unreadable)
+		return rule->kind == KIND_GUESS ? END_NO_FRAME_POINTER : END_UNREADABLE;
+	if (rule->ra_where == WHERE_IN_REGISTER) {
+		if (w->depth != w->whole_at)
+			return END_LOST_REGISTER;
+	} else if ((cfa == w->regs[REG_SP] && ra == w->regs[REG_PC]) || goes_round(w, cfa)) {
+		return END_CYCLE;
+	}
+	fp = dtl_saved_register(f, rule->fp_where, rule->fp, cfa, w->regs[REG_FP]);
+	w->regs[REG_SPARE] =
+		dtl_saved_register(f, rule->spare_where, rule->spare, cfa, w->regs[REG_SPARE]);
+	w->regs[REG_FP] = fp;
+	w->regs[REG_SP] = cfa;
+	w->regs[REG_PC] = unsigned_address(w, ra);
+	w->marks = (rule->kind == KIND_GUESS ? WORD_GUESSED : 0) |
+		   (rule->flags & INTERRUPTS ? WORD_EXACT : 0);
+	return 0;
+}
+
+/* Steps to the code that a signal interrupted. Gives 0, or why the walk ends. */
+DTL_FUNCTION(dtl_leave_signal, struct dtl_frame *f)
+{
+#ifdef DTL_AARCH64
+	const u64 context_at = 312;
+#define SAVED_AT(number) (number)
+#else
+	const u64 context_at = 40;
+#define SAVED_AT(number) ((number) == REG_PC ? 16 : 0x76543210fa89becdull >> 4 * (number) & 15)
+#endif
+	struct walk *w;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	if (DTL_READ_USER(w->context, sizeof(w->context), w->regs[REG_SP] + context_at))
+		return END_UNREADABLE;
+	if (goes_round(w, w->context[SAVED_AT(REG_SP)]))
+		return END_CYCLE;
+#pragma unroll
+	for (int number = 0; number <= REG_PC; number++)
+		w->regs[number] = w->context[SAVED_AT(number)];
+	w->marks = WORD_EXACT;
+	w->whole_at = w->depth + 1;
+	return 0;
+}
+
+/* Looks at one pending return probe, innermost first. */
+DTL_STATIC(dtl_return_step, u64 step, struct walk **walk)
+{
+	struct walk *w = *walk;
+	u64 pending = w->pending_return;
+	u64 sp = DTL_KERNEL(u64, pending + DTL_OFFSET(return_instance, stack));
+
+	if (!pending)
+		return 1;
+#ifndef DTL_AARCH64
+	sp += 8;
+#endif
+	if (sp == w->regs[REG_SP]) {
+		pending += DTL_OFFSET(return_instance, orig_ret_vaddr);
+		w->regs[REG_PC] = unsigned_address(w, DTL_KERNEL(u64, pending));
+		w->marks = 0;
+		return 1;
+	}
+	w->pending_return = DTL_KERNEL(u64, pending + DTL_OFFSET(return_instance, next));
+	return 0;
+}
+
+/*
+ * The address is in the kernel's page for uprobes: either a return probe of some tracer has
+ * replaced it, or a probed instruction is being stepped there. Puts the real one back if it can.
+ */
+DTL_FUNCTION(dtl_leave_uprobes, struct dtl_frame *f)
+{
+	u64 probes = DTL_KERNEL(u64, bpf_get_current_task() + DTL_OFFSET(task_struct, utask));
+	u64 pc, into_slot;
+	struct walk *w;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	pc = w->regs[REG_PC];
+	into_slot = pc - DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, xol_vaddr));
+	if (!w->depth && into_slot < 16) {
+		w->regs[REG_PC] = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, vaddr)) + into_slot;
+		return 1;
+	}
+	w->pending_return = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, return_instances));
+	bpf_loop(MOST_PROBED_RETURNS, DTL_CALLBACK(dtl_return_step), &w, 0);
+	return w->regs[REG_PC] != pc;
+}
+
+#endif

@@ -1,0 +1,90 @@
+/*
+ * A walk that reaches a module with no table yet is finished by Python, from a sketch: those
+ * registers and words of the stack that a walk could use. Each is one word:
+ *
+ *     63..50     49..0
+ *     position   a code address as a word; or, with module 0, a stack address less the base
+ *
+ * The first REG_SLOTS positions are the registers, and the stack follows from the base.
+ * Code addresses are resolved here, so it does not matter what is mapped when Python looks.
+ * Counters and heap pointers are left out, so a million hits in a loop make the same sketch,
+ * and it is stored once, as part of the stack.
+ */
+#ifndef DTL_WALK_SKETCH_H
+#define DTL_WALK_SKETCH_H
+
+#include "walk_rules.h"
+#include "walk_store.h"
+
+#define SKETCH_POSITIONS (1 << (64 - WORD_BITS))
+#define SKETCH_WORDS 640 /* so many chunks can be had with interrupts off */
+#define RED_ZONE 128
+#define LOWEST_CODE 0x10000
+
+DTL_IMPORT(dtl_sketch_word, struct dtl_frame *f, u64 position);
+
+/* The value at a position, unless it can be no address at all. */
+DTL_FUNCTION(dtl_sketch_word, struct dtl_frame *f, u64 position)
+{
+	struct walk *w;
+	u64 value;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	if (position < REG_SLOTS)
+		value = position < REG_PC ? register_value(w, position) : 0;
+	else
+		value = stack_word(f, w->sketch_base + 8 * (position - REG_SLOTS));
+	value = unsigned_address(w, value);
+	return value < LOWEST_CODE || value >> 48 ? 0 : value;
+}
+
+DTL_STATIC(dtl_sketch_step, u64 index, struct dtl_frame **frame)
+{
+	struct dtl_frame *f = *frame;
+	struct walk *w = walk_of(f);
+	u64 position = w->sketch_position++, value = dtl_sketch_word(f, position), word, slot;
+
+	if (!value)
+		return 0;
+	word = value - w->sketch_base;
+	if (word < w->sketch_bytes) {
+		/* A saved frame pointer or stack pointer points to an older frame. */
+		if (word & 7 || REG_SLOTS + word / 8 < position)
+			return 0;
+	} else {
+		find_range(f, value);
+		if (w->range.kind == RANGE_NOT_CODE)
+			return 0;
+		word = value + w->range.to_word;
+	}
+	slot = next_slot(f);
+	w->chunk.words[slot] = position << WORD_BITS | word;
+	w->chunk.count = slot + 1;
+	return ++w->sketch_words == SKETCH_WORDS;
+}
+
+/* Appends the sketch to the frames that have been found. */
+DTL_INLINE void sketch_stack(struct dtl_frame *f)
+{
+	struct walk *w = walk_of(f);
+	u64 sp = w->regs[REG_SP], base = sp & -8, end;
+	u64 arguments = DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, start_stack));
+
+	find_range(f, sp);
+	if (w->depth == w->whole_at)
+		base -= RED_ZONE;
+	end = w->range.size ? w->range.start + w->range.size : base;
+	if (arguments - sp < end - sp)
+		end = arguments + 8;
+	w->sketch_base = base;
+	w->sketch_bytes = end - base;
+	if (w->sketch_bytes > 8 * (SKETCH_POSITIONS - REG_SLOTS))
+		w->sketch_bytes = 8 * (SKETCH_POSITIONS - REG_SLOTS);
+	w->sketch_position = w->sketch_words = 0;
+	w->end = END_DEFERRED;
+	bpf_loop(REG_SLOTS + w->sketch_bytes / 8, DTL_CALLBACK(dtl_sketch_step), &f, 0);
+}
+
+#endif

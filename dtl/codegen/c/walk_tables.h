@@ -1,0 +1,113 @@
+/*
+ * From a word to its rule. A module's table is a tree of pages in one hash map, laid out by
+ * dtl/unwind/tables.py. Its root goes in last, and nothing in it ever changes, so a rule that
+ * is cached stays right.
+ */
+#ifndef DTL_WALK_TABLES_H
+#define DTL_WALK_TABLES_H
+
+#include "walk_state.h"
+
+#define PAGE_ROWS 512
+#define PAGE_RULES 128
+#define TABLE_LEVELS 3
+
+union table_page {
+	struct {
+		u32 starts[PAGE_ROWS];
+		u16 values[PAGE_ROWS]; /* a page of the next level; in the last level, a rule */
+	};
+	union rule rules[PAGE_RULES]; /* these pages come first, after the root */
+};
+
+/* Every CPU writes these without a lock. A torn entry fails its check, and so is a miss. */
+#define CACHE_BITS 13
+struct cached_rule {
+	u64 check;
+	union rule rule;
+};
+
+#define MIX 0x9e3779b97f4a7c15ull
+
+DTL_IMPORT(dtl_table_row, u64 module, u64 page, u64 offset);
+DTL_IMPORT(dtl_find_rule, struct dtl_frame *f, u64 word);
+
+DTL_INLINE struct cached_rule *cache_entry(u64 word)
+{
+	return (struct cached_rule *)DTL_DATA(rule_cache) + (word * MIX >> (64 - CACHE_BITS));
+}
+
+DTL_INLINE u64 check_of(u64 word, u64 a, u64 b, u64 c)
+{
+	return word + ((a * MIX + b) * MIX + c) * MIX;
+}
+
+/* Sets w->rule, if the cache has the word's. */
+DTL_INLINE int recall_rule(struct walk *w, u64 word)
+{
+	struct cached_rule *entry = cache_entry(word);
+	u64 a = DTL_SHARED(entry->rule.words[0]);
+	u64 b = DTL_SHARED(entry->rule.words[1]);
+	u64 c = DTL_SHARED(entry->rule.words[2]);
+
+	w->rule.words[0] = a;
+	w->rule.words[1] = b;
+	w->rule.words[2] = c;
+	return DTL_SHARED(entry->check) == check_of(word, a, b, c);
+}
+
+DTL_INLINE union table_page *table_page(u64 module, u64 page)
+{
+	u64 key = module << 32 | page;
+
+	return bpf_map_lookup_elem(DTL_MAP(unwind_tables), &key);
+}
+
+/* The value of the page's last row that starts at or before the offset; -1 if there is no page. */
+DTL_FUNCTION(dtl_table_row, u64 module, u64 page, u64 offset)
+{
+	union table_page *rows = table_page(module, page);
+	u64 row = 0;
+
+	if (!rows)
+		return -1;
+	/* With no branch in it, the search is one path for the verifier. */
+#pragma unroll
+	for (u64 step = PAGE_ROWS / 2; step; step /= 2) {
+		s64 beyond = rows->starts[row + step] - offset - 1;
+
+		DTL_OPAQUE(beyond);
+		beyond >>= 63;
+		DTL_OPAQUE(beyond);
+		row += beyond & step;
+	}
+	return rows->values[row];
+}
+
+/* Sets w->rule. False if the module's table has not been loaded. */
+DTL_FUNCTION(dtl_find_rule, struct dtl_frame *f, u64 word)
+{
+	u64 module = word >> 32, found = 0;
+	struct cached_rule *entry;
+	union table_page *page;
+	union rule *rule;
+
+	if (!f)
+		return 0;
+	for (int level = 0; level < TABLE_LEVELS; level++) {
+		found = dtl_table_row(module, found, (u32)word);
+		if (found == (u64)-1)
+			return 0;
+	}
+	page = table_page(module, 1 + found / PAGE_RULES);
+	if (!page)
+		return 0;
+	rule = &walk_of(f)->rule;
+	*rule = page->rules[found % PAGE_RULES];
+	entry = cache_entry(word);
+	entry->rule = *rule;
+	entry->check = check_of(word, rule->words[0], rule->words[1], rule->words[2]);
+	return 1;
+}
+
+#endif

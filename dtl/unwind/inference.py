@@ -1,0 +1,303 @@
+"""Rules for code that has no call-frame information, from what its instructions do to the stack.
+
+The state of the frame flows from each function's entry along every jump. Code that no such path
+reaches (a switch's cases, a function with no symbol) is tried with each state that it could
+have, and one is kept only if the code confirms it, by returning or by joining known code with
+the stack where it should be. What stays unknown is left to the frame pointer, as a guess.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from dtl.arch.base import Architecture, Flow, StackEffect
+from dtl.unwind import rules
+from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Span, Where
+
+_NO_EFFECT = StackEffect()
+_CLEARS_FP = frozenset(("xor ebp, ebp", "xor rbp, rbp", "mov x29, #0", "mov x29, xzr"))
+_MOST_SUSPECTS = 32
+_MOST_CANDIDATES = 3
+_VISITS_PER_STEP = 24  # bounds the work that hostile code can cause
+
+
+class Code(NamedTuple):
+    address: int
+    data: bytes
+    is_plt: bool = False
+
+
+class _Step(NamedTuple):
+    """Instructions of which only the last touches the stack or transfers control."""
+
+    start: int
+    end: int
+    flow: Flow
+    target: int | None = None
+    effect: StackEffect = _NO_EFFECT
+    through_got: bool = False
+    clears_fp: bool = False
+    padded: bool = False  # it begins with padding
+
+
+class _State(NamedTuple):
+    sp: int | None  # how far below the CFA it is
+    fp: int | None
+    saved_ra: Saved
+    saved_fp: Saved = SAME
+    saved_spare: Saved = SAME
+
+
+_UNKNOWN = _State(None, None, LOST, LOST, LOST)
+_OUTERMOST = _State(None, None, (Where.LOST, 1), LOST, LOST)
+
+
+class _Trial(NamedTuple):
+    states: dict[int, _State]
+    confirmed: bool
+    contradicted: bool
+
+
+def infer(
+    pieces: Sequence[Code],
+    entries: Collection[int],
+    program_entry: int,
+    architecture: Architecture,
+    registers: Registers,
+) -> Iterator[Span]:
+    """One span for each piece of code. `entries` are addresses where functions begin."""
+    ordered = sorted(entries)
+    swept = [list(_sweep(piece, ordered, architecture)) for piece in pieces]
+    flow = _Flow([step for steps in swept for step in steps], architecture, registers)
+    stubs = (
+        address
+        for piece, steps in zip(pieces, swept, strict=True)
+        if piece.is_plt
+        for address in _stub_entries(steps, architecture)
+    )
+    found = iter(flow.solve([*entries, *stubs], program_entry))
+    for piece, steps in zip(pieces, swept, strict=True):
+        changes: dict[int, Rule] = {}
+        last = None
+        for step, rule in zip(steps, found, strict=False):
+            if rule is not last and step.start < step.end:
+                changes[step.start - piece.address] = last = rule
+        end = piece.address + len(piece.data)
+        yield Span(piece.address, end, tuple(changes), tuple(changes.values()))
+
+
+def _sweep(piece: Code, entries: Sequence[int], architecture: Architecture) -> Iterator[_Step]:
+    """Decoding starts afresh at each entry, so that data in the code misleads it only so far."""
+    start, end = piece.address, piece.address + len(piece.data)
+    inner = entries[bisect_right(entries, start) : bisect_right(entries, end - 1)]
+    stack_effect, is_padding = architecture.stack_effect, architecture.is_padding
+    for first, last in pairwise((start, *inner, end)):
+        here, padded = first, False
+        for each in architecture.decode(piece.data[first - start : last - start], first):
+            if each.address == here:
+                padded = is_padding(each)
+            effect = stack_effect(each)
+            if each.flow or effect != _NO_EFFECT:
+                clears = bool(effect.clobbers) and each.text in _CLEARS_FP
+                after, by_got = min(each.end, last), each.slot is not None
+                yield _Step(here, after, each.flow, each.target, effect, by_got, clears, padded)
+                here = after
+        if here < last:
+            yield _Step(here, last, Flow.NEXT)
+    yield _Step(end, end, Flow.STOP)
+
+
+def _stub_entries(steps: Sequence[_Step], architecture: Architecture) -> Iterator[int]:
+    """Every stub of a PLT, but for x86-64's first, which the others reach with a word pushed."""
+    if architecture.link or not steps[0].effect.sp:
+        yield steps[0].start
+    yield from (step.end for step in steps if step.flow is Flow.JUMP)
+
+
+class _Flow:
+    def __init__(self, steps: list[_Step], architecture: Architecture, registers: Registers):
+        self._steps = steps
+        self._ends = [step.end for step in steps]
+        self._architecture = architecture
+        self._registers = registers
+        linked = bool(architecture.link)
+        self._at_entry = _State(0, None, SAME) if linked else _State(8, None, (Where.AT_CFA, -8))
+        self._saved = (architecture.link, architecture.fp, architecture.dwarf[registers.spare])
+        self._after = lru_cache(maxsize=1 << 16)(self._apply)
+        self._targets = [self._index(step.target) for step in steps]
+        self._states: dict[int, _State] = {}
+        self._entries: set[int | None] = set()
+        self._visits = _VISITS_PER_STEP * len(steps)
+
+    def solve(self, entries: Iterable[int], program_entry: int) -> list[Rule]:
+        """The rule of each step."""
+        self._entries = {self._index(address) for address in entries} | {
+            target
+            for step, target in zip(self._steps, self._targets, strict=True)
+            if step.flow is Flow.CALL and step.target != step.end
+        }
+        if (start := self._index(program_entry)) is not None:
+            self._entries.add(start)
+            self._states.update(self._start_of_program(start))
+        ordered = sorted(index for index in self._entries if index is not None)
+        for entry in ordered:
+            if entry not in self._states:
+                self._follow_function(entry)
+        for first, last in pairwise((0, *ordered, len(self._steps))):
+            self._follow_the_rest(range(first, last))
+        rule = lru_cache(maxsize=None)(self._rule)
+        return [rule(self._states.get(index, _UNKNOWN)) for index in range(len(self._steps))]
+
+    def _index(self, address: int | None) -> int | None:
+        if address is None:
+            return None
+        index = bisect_right(self._ends, address)
+        return index if index < len(self._ends) and self._steps[index].start <= address else None
+
+    def _start_of_program(self, start: int) -> dict[int, _State]:
+        """Nothing, if it returns: a library's entry address can be that of any function."""
+        trial = self._explore(start, _OUTERMOST, trusted=True)
+        return {} if trial.contradicted else trial.states
+
+    def _follow_function(self, entry: int) -> None:
+        trial = self._explore(entry, self._at_entry, trusted=True)
+        if trial.contradicted:
+            # Perhaps a call never returns, and a function with no symbol comes after it.
+            calls = [index for index in trial.states if self._steps[index].flow is Flow.CALL]
+            for call in sorted(calls, reverse=True)[:_MOST_SUSPECTS]:
+                if self._try(call + 1, self._at_entry):
+                    self._entries.add(call + 1)
+            trial = self._explore(entry, self._at_entry, trusted=True)
+        self._states.update(
+            dict.fromkeys(trial.states, _UNKNOWN) if trial.contradicted else trial.states
+        )
+
+    def _follow_the_rest(self, function: range) -> None:
+        """Gives a state to what only an indirect jump or an indirect call reaches."""
+        steps, states = self._steps, self._states
+        jumps = [n for n in function if steps[n].flow is Flow.JUMP and steps[n].target is None]
+        for index in function:
+            if index in states or steps[index].flow is Flow.STOP:
+                continue
+            place = bisect_right(jumps, index)
+            near = [*reversed(jumps[max(place - _MOST_CANDIDATES, 0) : place]), *jumps[place:][:1]]
+            candidates = [states[n] for n in near if n in states] + [self._at_entry]
+            if not any(self._try(index, state) for state in dict.fromkeys(candidates)):
+                self._give_up(index)
+
+    def _give_up(self, index: int) -> None:
+        """What follows would be confirmed by less of the code, as its last `ret` alone."""
+        while index not in self._states and index not in self._entries:
+            self._states[index] = _UNKNOWN
+            if self._steps[index].flow not in (Flow.NEXT, Flow.BRANCH):
+                return
+            index += 1
+
+    def _try(self, index: int, state: _State) -> bool:
+        if index in self._states or state in (_UNKNOWN, _OUTERMOST):
+            return False
+        trial = self._explore(index, state, trusted=False)
+        if trial.contradicted or not trial.confirmed:
+            return False
+        self._states.update(trial.states)
+        return True
+
+    def _explore(self, first: int, initial: _State, trusted: bool) -> _Trial:
+        """Follows every path. The way on from a call comes last, as the call may not return."""
+        found: dict[int, _State] = {}
+        jumps: list[tuple[int | None, _State]] = [(first, initial)]
+        returns: list[tuple[int | None, _State]] = []
+        confirmed = contradicted = False
+        while (jumps or returns) and (trusted or not contradicted):
+            self._visits -= 1
+            if self._visits < 0:
+                return _Trial(found, False, True)
+            from_call = not jumps
+            index, state = (jumps or returns).pop()
+            if index is None or (index in self._entries and index != first):
+                confirmed |= not from_call and state.sp == self._at_entry.sp
+                continue
+            if (settled := self._states.get(index)) is not None:
+                if not from_call and None not in (settled.sp, state.sp):
+                    confirmed |= settled.sp == state.sp
+                    contradicted |= not trusted and settled.sp != state.sp
+                continue
+            if (known := found.get(index)) is not None:
+                state = _merge(known, state)
+                if from_call or state == known:
+                    continue
+            found[index] = state
+            step = self._steps[index]
+            if step.flow is Flow.RETURN:
+                confirmed |= state.sp == self._at_entry.sp
+                contradicted |= state is _OUTERMOST or state.sp not in (None, self._at_entry.sp)
+            confirmed |= step.flow is Flow.JUMP and step.through_got and state == self._at_entry
+            if step.clears_fp and state.saved_fp == SAME:
+                state = _OUTERMOST  # the ABI's mark of a thread's first frame
+            elif state is not _OUTERMOST:
+                state = self._after(state, step.effect)
+            if step.flow in (Flow.JUMP, Flow.BRANCH) and step.target is not None:
+                jumps.append((self._targets[index], state))
+            if step.flow in (Flow.NEXT, Flow.BRANCH):
+                jumps.append((index + 1, state))
+            elif step.flow is Flow.CALL:
+                if index + 1 in found and known is not None:
+                    jumps.append((index + 1, state))
+                else:
+                    returns.insert(
+                        0 if self._steps[index + 1].padded else len(returns), (index + 1, state)
+                    )
+        return _Trial(found, confirmed, contradicted)
+
+    def _apply(self, state: _State, effect: StackEffect) -> _State:
+        sp, fp, *saved = state
+        stored = dict(effect.saves)
+        written = {*effect.restores, *effect.clobbers}
+        if effect.fp_from_sp is not None:
+            written.add(self._architecture.fp)
+        for place, register in enumerate(self._saved):
+            if saved[place] != SAME:
+                continue
+            if register in stored:
+                saved[place] = LOST if sp is None else (Where.AT_CFA, stored[register] - sp)
+            elif register in written:
+                saved[place] = LOST
+        if effect.sp_from_fp is not None:
+            sp = None if fp is None else fp - effect.sp_from_fp
+        else:
+            sp = None if sp is None or effect.sp is None else sp - effect.sp
+        if self._architecture.fp in written:
+            fp = None if sp is None or effect.fp_from_sp is None else sp - effect.fp_from_sp
+        if sp is not None:  # a slot that has been popped has been restored
+            saved = [SAME if s[0] is Where.AT_CFA and s[1] < -sp else s for s in saved]
+        return _State(sp, fp, *saved)
+
+    def _rule(self, state: _State) -> Rule:
+        if state == _OUTERMOST:
+            return rules.OUTERMOST
+        sp, fp, ra, saved_fp, saved_spare = state
+        if ra == SAME and self._architecture.link:
+            ra = (Where.IN_REGISTER, self._registers.ra)
+        # With a frame record, FP is the safer base: a callee may pop its own arguments.
+        if fp is not None and (sp is None or saved_fp == (Where.AT_CFA, -fp)):
+            base, offset = self._registers.fp, fp
+        elif sp is not None:
+            base, offset = self._registers.sp, sp
+        else:
+            return rules.GUESS
+        if ra in (SAME, LOST):
+            return rules.GUESS
+        return Rule(Kind.FRAME, base, offset, ra, saved_fp, saved_spare)
+
+
+def _merge(a: _State, b: _State) -> _State:
+    """What two paths to one place agree on."""
+    if a == b:
+        return a
+    sp, fp = (x if x == y else None for x, y in ((a.sp, b.sp), (a.fp, b.fp)))
+    ra, saved_fp, spare = (x if x == y else LOST for x, y in zip(a[2:], b[2:], strict=True))
+    return _State(sp, fp, ra, saved_fp, spare)

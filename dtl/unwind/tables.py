@@ -1,0 +1,88 @@
+"""A module's unwind table, as the pages that the kernel searches (codegen/c/walk_tables.h).
+
+Page 0 is the root of a tree of three levels, the rules follow it, and then come the other
+levels. A page of the tree has 512 offsets in the file, and for each a page or, in the last
+level, the number of a rule. The same bytes are cached on disk and searched from Python.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dtl.binary.module import Module
+from dtl.unwind import rules
+from dtl.unwind.rules import RULE_BYTES, Registers, Rule
+
+_FORMAT = 1
+_ROWS = 512
+_LEVELS = 3
+PAGE_BYTES = 6 * _ROWS
+_MOST_RULES = 1 << 16
+_MOST_ROWS = _ROWS << 15
+
+
+class Table(NamedTuple):
+    pages: bytes
+    status: str  # one line, for people
+
+    def rule_at(self, offset: int) -> Rule:
+        """The rule at an offset in the file."""
+        pages, found = memoryview(self.pages), 0
+        for _ in range(_LEVELS):
+            page = pages[found * PAGE_BYTES : (found + 1) * PAGE_BYTES]
+            row = bisect_right(page[: 4 * _ROWS].cast("I"), offset, 1) - 1
+            found = page[4 * _ROWS :].cast("H")[row]
+        return Rule.unpack(self.pages, PAGE_BYTES + found * RULE_BYTES)
+
+
+def unwind_table(module: Module) -> Table:
+    """Damage to the module gives a warning, and guesses for the code that it affects."""
+
+    def build() -> bytes:
+        from dtl.unwind.builder import build_rows
+
+        offsets, found, summary = build_rows(module)
+        pages = pack_pages(offsets, found, rules.BY_MACHINE[module.machine])
+        return pages + b"\n" + summary.encode()
+
+    pages, _, status = module.cached("unwind", f"{module.key}-{_FORMAT}", build).rpartition(b"\n")
+    return Table(pages, status.decode())
+
+
+def table_of_guesses() -> Table:
+    """For a module whose file cannot be had."""
+    return Table(pack_pages([0], [rules.GUESS], rules.X86_64), "frame pointers only")
+
+
+def pack_pages(offsets: Sequence[int], found: Sequence[Rule], registers: Registers) -> bytes:
+    """The offsets ascend from 0."""
+    if len(offsets) > _MOST_ROWS:
+        offsets, found = offsets[:_MOST_ROWS], [*found[: _MOST_ROWS - 1], rules.GUESS]
+    # Hashing a rule is slow, and most rows share the very same object.
+    numbers, by_identity = {rules.GUESS: 0}, {}
+    for identity, rule in dict(zip(map(id, found), found, strict=True)).items():
+        has_room = len(numbers) < _MOST_RULES
+        by_identity[identity] = (
+            numbers.setdefault(rule, len(numbers)) if has_room else numbers.get(rule, 0)
+        )
+    packed = b"".join(rule.pack(registers) for rule in numbers)
+    pages = [
+        packed[start : start + PAGE_BYTES].ljust(PAGE_BYTES, b"\0")
+        for start in range(0, len(packed), PAGE_BYTES)
+    ]
+    starts, values = array("I", offsets), array("H", map(by_identity.__getitem__, map(id, found)))
+    for _ in range(_LEVELS):
+        first = 1 + len(pages)
+        pages += [_page(starts, values, row) for row in range(0, len(starts), _ROWS)]
+        starts, values = starts[::_ROWS], array("H", range(first, 1 + len(pages)))
+    return b"".join([pages[-1], *pages[:-1]])
+
+
+def _page(starts: array[int], values: array[int], first: int) -> bytes:
+    held = slice(first, first + _ROWS)
+    return starts[held].tobytes().ljust(4 * _ROWS, b"\xff") + values[held].tobytes().ljust(
+        2 * _ROWS, b"\0"
+    )
