@@ -71,6 +71,7 @@ class Needs(IntFlag):
     ERRNO = 1 << 16
     USER_MEMORY = 1 << 17  # copyin and its kin, and pointers into the target
     OUTPUT = 1 << 18  # writes records
+    THREAD = 1 << 19  # self-> variables
 
 
 class Enabled(NamedTuple):

@@ -9,8 +9,6 @@
 
 DTL_HELPER(117, long, bpf_send_signal_thread, u32 signal);
 
-#define PROT_EXEC 4
-#define MAP_ANONYMOUS 0x20
 #define SIGLIBC 33 /* glibc, musl and Go never block it, and their handlers ignore a stray one */
 
 DTL_INLINE int is_handled(u64 task, u64 signal)
@@ -38,14 +36,9 @@ DTL_INLINE u64 harmless_signal(u64 task)
 
 DTL_PROGRAM(dtl_hold, u64 *unused)
 {
-	u64 task = bpf_get_current_task(), regs;
+	u64 task = bpf_get_current_task();
 
-	if (!DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, ptrace)))
-		return 0;
-	regs = bpf_task_pt_regs(bpf_get_current_task_btf());
-	if (syscall_number(regs) != NR_MMAP || in_32_bit_syscall())
-		return 0;
-	if (!(syscall_argument(regs, 2) & PROT_EXEC) || syscall_argument(regs, 3) & MAP_ANONYMOUS)
+	if (!tracee_maps_code())
 		return 0;
 	if (dtl_task_tid(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, parent))) ==
 	    DTL_CONST(tracer_tid))

@@ -4,12 +4,15 @@
 
 #include "fire.h"
 
+#define SIGKILL 9
 #define SIGCHLD 17
 #define SIGCONT 18
 #define SIGURG 23
 #define SIGWINCH 28
 #define SIG_DFL 0
 #define SIG_IGN 1
+#define PROT_EXEC 4
+#define MAP_ANONYMOUS 0x20
 
 #ifdef DTL_AARCH64
 #define NR_MMAP 222
@@ -56,6 +59,28 @@ DTL_INLINE int in_32_bit_syscall(void)
 #else
 	return DTL_KERNEL(u32, info + DTL_OFFSET(thread_info, status)) & 2; /* TS_COMPAT */
 #endif
+}
+
+DTL_INLINE u64 current_regs(void)
+{
+	return bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+DTL_INLINE int is_exec(s64 number)
+{
+	return number == NR_EXECVE || number == NR_EXECVEAT;
+}
+
+/* Whether the running thread is under ptrace, and in an mmap of code from a file. */
+DTL_INLINE int tracee_maps_code(void)
+{
+	u64 regs;
+
+	if (!DTL_KERNEL(u32, bpf_get_current_task() + DTL_OFFSET(task_struct, ptrace)))
+		return 0;
+	regs = current_regs();
+	return syscall_number(regs) == NR_MMAP && syscall_argument(regs, 2) & PROT_EXEC &&
+	       !(syscall_argument(regs, 3) & MAP_ANONYMOUS) && !in_32_bit_syscall();
 }
 
 DTL_INLINE int is_main_thread(u64 task)

@@ -1,0 +1,83 @@
+/* Firing the probes of a provider whose probes are fixed; see dtl/providers/fixed.py. */
+#ifndef DTL_EVENTS_H
+#define DTL_EVENTS_H
+
+#include "task.h"
+
+/* A row of a provider's table. `probe` is 0 unless the probe is enabled. */
+struct enabling {
+	u32 probe;
+	u32 group;
+	u32 needs;
+};
+
+DTL_INLINE struct enabling *enabled(void *table, u32 row)
+{
+	struct enabling *found = bpf_map_lookup_elem(table, &row);
+
+	return found && found->probe ? found : NULL;
+}
+
+/* A frame whose arguments are all 0, or NULL. */
+DTL_INLINE struct dtl_frame *begin_event(enum dtl_hook hook)
+{
+	struct dtl_frame *f = dtl_enter(hook);
+
+	if (!f)
+		return NULL;
+#pragma unroll
+	for (int n = 0; n < DTL_ARGS; n++)
+		f->arg[n] = 0;
+	return f;
+}
+
+DTL_INLINE void set_argument(struct dtl_frame *f, int n, u64 value)
+{
+	f->arg[n] = f->typed[n] = value;
+}
+
+DTL_INLINE void take_kernel_stack(struct dtl_frame *f, void *context, u64 skipped)
+{
+	long bytes = bpf_get_stack(context, f->kernel_stack, sizeof(f->kernel_stack), skipped);
+
+	f->kernel_depth = bytes > 0 ? (u64)bytes / 8 : 0;
+}
+
+/* The program itself, and the kernel's bpf_trace_run that called it. */
+#define TRACING_FRAMES 2
+
+DTL_INLINE void finish_event(struct dtl_frame *f, void *context, struct enabling *probe)
+{
+	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
+		take_kernel_stack(f, context, TRACING_FRAMES);
+	dtl_fire(f, probe->probe, probe->group);
+	dtl_leave(f);
+}
+
+DTL_INLINE void fire_event(void *context, struct enabling *probe, u64 arg0, u64 arg1, u64 arg2)
+{
+	struct dtl_frame *f = probe ? begin_event(DTL_HOOK_TRACEPOINT) : NULL;
+
+	if (!f)
+		return;
+	set_argument(f, 0, arg0);
+	set_argument(f, 1, arg1);
+	set_argument(f, 2, arg2);
+	finish_event(f, context, probe);
+}
+
+DTL_INLINE int current_is_visible(void)
+{
+	return dtl_visible(bpf_get_current_task());
+}
+
+/*
+ * Whether an event between the running thread and another may be shown. A timer or a device
+ * mostly interrupts an idle CPU, and that is no process of anyone's.
+ */
+DTL_INLINE int both_are_visible(u64 other)
+{
+	return dtl_visible(other) && (!bpf_get_current_pid_tgid() || current_is_visible());
+}
+
+#endif

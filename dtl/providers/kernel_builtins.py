@@ -1,0 +1,40 @@
+"""What `stack()` and `vtimestamp` need in the kernel, at any provider's probes."""
+
+from __future__ import annotations
+
+from dtl.linkage import (
+    Hook,
+    Library,
+    MapKind,
+    MapSpec,
+    ProgramKind,
+    Tracepoint,
+    data_map,
+    header_unit,
+)
+from dtl.options import Options
+
+KERNEL_STACKS = "kernel_stacks"
+KERNEL_STACK_DROPS = "kernel_stack_drops"
+
+_KERNEL_FRAMES = 127  # as in frame.h
+_MOST_CPUS = 8192
+
+VTIMESTAMP = Library(
+    (header_unit("vtimestamp.h"),),
+    (
+        MapSpec("processors", MapKind.ARRAY, 4, 64, _MOST_CPUS),
+        MapSpec("thread_clocks", MapKind.TASK_STORAGE, 4, 40),
+    ),
+)
+"""Has `dtl_vtimestamp(f)`, which is right only while VTIMESTAMP_HOOK is attached."""
+
+VTIMESTAMP_HOOK = Hook(
+    "dtl_anchor_clocks", ProgramKind.TRACEPOINT, VTIMESTAMP, (Tracepoint("sched_switch"),)
+)
+
+
+def kernel_stack_library(options: Options) -> Library:
+    """Has `dtl_kstack(f, frames)`."""
+    stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, 8 * _KERNEL_FRAMES, options.maxstacks)
+    return Library((header_unit("kstack.h"),), (stacks, data_map(KERNEL_STACK_DROPS, 8)))

@@ -1,0 +1,110 @@
+"""The kernel's types and symbols, as D sees them. Each type is built when it is first reached."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+
+from dtl.binary import btf
+from dtl.binary.btf import Entry, Kind
+from dtl.errors import DtlError
+from dtl.lang import types
+from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Struct, Type
+
+_TAGS = {"struct": (Kind.STRUCT,), "union": (Kind.UNION,), "enum": (Kind.ENUM, Kind.ENUM64)}
+_SIGNED = 1 << 24
+
+# BTF has the compiler's spelling of these, as in "long unsigned int".
+_INTEGERS = {
+    (integer.size, integer.signed): integer
+    for integer in (
+        *(types.CHAR, types.UCHAR, types.SHORT, types.USHORT),
+        *(types.INT, types.UINT, types.LONG, types.ULONG),
+    )
+}
+_BASIC = {known.name: known for known in (types.VOID, types.CHAR, types.INT)}
+
+
+def kernel_type(name: str) -> Type | None:
+    """By a name such as "struct task_struct", "enum pid_type" or "gfp_t"."""
+    tag, _, word = name.rpartition(" ")
+    number = btf.kernel().find(word, *_TAGS.get(tag, (Kind.TYPEDEF,)))
+    return _convert(number) if number and (not tag or tag in _TAGS) else None
+
+
+def parse_type(text: str) -> Type:
+    """A kernel type or a basic one, with any number of `*` after it."""
+    if text.endswith("*"):
+        return Pointer(parse_type(text[:-1].rstrip()))
+    found = _BASIC.get(text) or kernel_type(text)
+    if found is None:
+        raise DtlError(f"this kernel has no {text}")
+    return found
+
+
+def kernel_symbol(name: str) -> tuple[int, Type | None] | None:
+    """The address of a function or variable of the kernel, and its type if BTF has it."""
+    from dtl.binary.kallsyms import kernel_symbols
+
+    address = kernel_symbols().address_of(name)
+    if address is None:
+        return None
+    number = btf.kernel().find(name, Kind.VARIABLE, Kind.FUNCTION)
+    return address, _convert(number) if number else None
+
+
+@cache
+def _convert(number: int) -> Type:
+    entry = btf.kernel().entry(number)
+    match entry.kind:
+        case Kind.VOID:
+            return types.VOID
+        case Kind.INT:
+            return _integer(entry)
+        case Kind.FLOAT:
+            return Floating(entry.name, entry.value)
+        case Kind.POINTER:
+            return _pointer(entry.value)
+        case Kind.ARRAY:
+            return Array(_convert(entry.words[0]), entry.words[2])
+        case Kind.STRUCT | Kind.UNION:
+            union = entry.kind is Kind.UNION
+            return Struct(
+                _tagged(entry, union), entry.value, partial(_members, number), union=union
+            )
+        case Kind.FORWARD:
+            name = _tagged(entry, entry.flag)
+            return kernel_type(name) or Struct(name, union=entry.flag)
+        case Kind.ENUM | Kind.ENUM64:
+            enumerators = tuple(btf.kernel().enumerators(number).items())
+            return Integer(f"enum {entry.name}".rstrip(), entry.value, entry.flag, enumerators)
+        case Kind.FUNCTION | Kind.PROTOTYPE:
+            return types.FUNCTION
+        case _:
+            inner = _convert(entry.value)
+            if entry.kind is Kind.TYPEDEF and isinstance(inner, Integer):
+                return inner._replace(name=entry.name)
+            return inner
+
+
+def _tagged(entry: Entry, union: bool) -> str:
+    return f"{'union' if union else 'struct'} {entry.name or '{...}'}"
+
+
+def _integer(entry: Entry) -> Type:
+    if entry.name in ("char", "_Bool"):  # the kernel's char is unsigned, and D's is not
+        return types.CHAR if entry.name == "char" else types.BOOL
+    known = _INTEGERS.get((entry.value, bool(entry.words[0] & _SIGNED)))
+    return known or Array(types.ULONG, entry.value // 8)
+
+
+def _pointer(target: int) -> Pointer:
+    entry = btf.kernel().entry(target)
+    to_user = entry.kind is Kind.TYPE_TAG and entry.name == "user"
+    return Pointer(_convert(target), types.Space.USER if to_user else types.Space.KERNEL)
+
+
+def _members(number: int) -> list[Member]:
+    return [
+        Member(name, _convert(type_), bit_offset, bits)
+        for name, type_, bit_offset, bits in btf.kernel().members(number)
+    ]

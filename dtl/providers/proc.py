@@ -1,0 +1,47 @@
+"""The proc provider: processes and threads being made and ending, exec, and signals."""
+
+from __future__ import annotations
+
+from dtl.binary.btf import tracepoint_arguments
+from dtl.linkage import Library, MapKind, MapSpec
+from dtl.providers.fixed import INT, PROCESS, THREAD, Event, EventProvider, Parameter, Source
+
+_PATH_BYTES = 4096
+
+_FORK = Source("dtl_proc_fork", "sched_process_fork")
+_EXIT = Source("dtl_proc_exit", "sched_process_exit")
+_EXEC_ENTRY = Source("dtl_proc_exec", "sys_enter")
+_EXEC_PREPARE = Source("dtl_proc_exec_prepare", "sched_prepare_exec")
+_EXEC_SUCCESS = Source("dtl_proc_exec_success", "sched_process_exec")
+_EXEC_FAILURE = Source("dtl_proc_exec_failure", "sys_exit")
+_SIGNAL_SEND = Source("dtl_proc_signal_send", "signal_generate")
+_SIGNAL_HANDLE = Source("dtl_proc_signal_handle", "signal_deliver")
+
+_PATH = Parameter("char *", "string")
+_SIGINFO = Parameter("struct kernel_siginfo *", "siginfo_t *")
+
+
+class ProcProvider(EventProvider):
+    name = "proc"
+    events = (
+        Event("create", (_FORK,), (PROCESS,)),
+        Event("exec", (_EXEC_ENTRY, _EXEC_PREPARE, _EXEC_SUCCESS, _EXEC_FAILURE), (_PATH,)),
+        Event("exec-success", (_EXEC_SUCCESS,)),
+        Event("exec-failure", (_EXEC_FAILURE,), (INT,)),
+        Event("exit", (_EXIT,), (INT,)),
+        Event("lwp-create", (_FORK,), (THREAD, PROCESS)),
+        Event("lwp-exit", (_EXIT,)),
+        Event("signal-send", (_SIGNAL_SEND,), (THREAD, PROCESS, INT)),
+        Event("signal-handle", (_SIGNAL_HANDLE,), (INT, _SIGINFO, Parameter("void *"))),
+    )
+
+    def defines(self) -> dict[str, int]:
+        return {**super().defines(), "PATH_BYTES": _PATH_BYTES}
+
+    def library(self) -> Library:
+        maps = (
+            MapSpec("exec_attempts", MapKind.TASK_STORAGE, 4, 8 + _PATH_BYTES),
+            MapSpec("exited_processes", MapKind.LRU_HASH, 16, 1, 4096),
+        )
+        tells_last = tracepoint_arguments(_EXIT.tracepoint) == 2
+        return Library((), maps, {"exit_tells_last": tells_last})

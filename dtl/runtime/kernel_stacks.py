@@ -1,0 +1,44 @@
+"""Reads back the kernel stacks that providers/c/kstack.h has stored."""
+
+from __future__ import annotations
+
+import sys
+from array import array
+
+from dtl.binary.kallsyms import kernel_location, kernel_symbols
+from dtl.frames import RawStack
+from dtl.kernel.maps import Maps
+from dtl.providers.kernel_builtins import KERNEL_STACK_DROPS, KERNEL_STACKS
+
+_DEPTH = 0xFF  # the bits of an id that count its frames
+
+# How many of these lie between a tracepoint and its program depends on who else is tracing.
+_TRACING = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_")
+
+
+class KernelStacks:
+    def __init__(self, maps: Maps) -> None:
+        self._maps = maps
+
+    def stack(self, number: int) -> RawStack:
+        depth = number & _DEPTH
+        if not depth:
+            return RawStack(())
+        stored = self._maps[KERNEL_STACKS].lookup(number.to_bytes(8, sys.byteorder))
+        if stored is None:
+            return RawStack((), "too many distinct stacks; raise -x maxstacks")
+        addresses = array("Q", stored)[:depth]
+        while addresses and _is_tracing(addresses[0]):
+            del addresses[0]
+        locations = (kernel_location(address, exact=not n) for n, address in enumerate(addresses))
+        return RawStack(tuple(filter(None, locations)))
+
+    def drops(self) -> int:
+        """The stacks that found no room, so far."""
+        counter = self._maps.get(KERNEL_STACK_DROPS)
+        return int.from_bytes(counter.memory[:8], sys.byteorder) if counter else 0
+
+
+def _is_tracing(address: int) -> bool:
+    symbol = kernel_symbols().covering(address)
+    return symbol is not None and symbol.name.startswith(_TRACING)
