@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from dtl.arch.machines import ARCHITECTURES
+from dtl.arch.machines import for_name
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module
 from dtl.binary.pclntab import find_pclntab
@@ -65,7 +65,7 @@ def build_rows(module: Module) -> Rows:
 
     readable, unread = _within_budget(gaps)
     entries = [f.address for f in module.functions if not f.parent] if sparse else []
-    architecture = next(each for each in ARCHITECTURES if each.name == module.machine)
+    architecture = for_name(module.machine)
     inferred = list(infer(readable, entries, module.entry, architecture, registers))
     spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
 
