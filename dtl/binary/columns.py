@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 
 def pack(parts: Sequence[bytes]) -> bytes:
@@ -43,3 +44,8 @@ def pack_rows(rows: Sequence[Sequence[int | str]], layout: str) -> bytes:
             for kind, column in zip(layout, columns, strict=True)
         ]
     )
+
+
+def unpack_rows(data: bytes, layout: str) -> Iterator[tuple[Any, ...]]:
+    columns = zip(layout, unpack(data), strict=True)
+    return zip(*(numbers(x) if kind == "n" else strings(x) for kind, x in columns), strict=True)

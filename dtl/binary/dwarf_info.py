@@ -6,7 +6,7 @@ import inspect
 from io import BytesIO
 from typing import Any
 
-from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DWARFInfo, DwarfConfig
+from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from dtl.binary.elf import ElfFile
 

@@ -181,7 +181,7 @@ class ElfFile:
         if segment is None:
             return ()
         data = self.read(segment.address, min(segment.file_size, _MAX_SMALL_TABLE))
-        entries = list(records(struct.Struct("<QQ"), data))
+        entries = [(tag, value) for tag, value in records(struct.Struct("<QQ"), data)]
         tags = [tag for tag, _ in entries]
         return tuple(entries[: tags.index(0)] if 0 in tags else entries)
 

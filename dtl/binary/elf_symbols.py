@@ -7,9 +7,10 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.compression import unxz
+from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.files import Blob, CorruptFile
+from dtl.binary.pclntab import find_pclntab
 from dtl.binary.symtab import EXPORTED, IFUNC, LOCAL, OLD_VERSION, THREAD_LOCAL, WEAK, Symbol
 
 _NOTYPE, _OBJECT, _FUNC, _FILE, _TLS, _GNU_IFUNC = 0, 1, 2, 4, 6, 10
@@ -133,3 +134,8 @@ def read_minidebug(elf: ElfFile) -> Found:
     """The symbols that Fedora and others keep, compressed, in an otherwise stripped file."""
     packed = elf.data(".gnu_debugdata")
     return read_symtab(ElfFile(Blob(unxz(packed)))) if packed else Found([], [], [])
+
+
+def read_go(elf: ElfFile) -> Found:
+    table = find_pclntab(elf)
+    return Found(list(table.symbols()) if table else [], [], [])

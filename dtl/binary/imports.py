@@ -30,14 +30,12 @@ class Slot(NamedTuple):
 class Imports:
     def __init__(self, packed: bytes) -> None:
         slots, stubs, links = columns.unpack(packed)
-        places, names, addresses, ifuncs = columns.unpack(slots)
-        targets = map(
-            Slot, columns.strings(names), columns.numbers(addresses), map(bool, ifuncs[::8])
-        )
-        self.slots: dict[int, Slot] = dict(zip(columns.numbers(places), targets, strict=True))
+        self.slots: dict[int, Slot] = {
+            place: Slot(name, address, bool(ifunc))
+            for place, name, address, ifunc in columns.unpack_rows(slots, "nsnn")
+        }
         self.stubs = SymbolTable(stubs)  # each is named `name@plt`
-        starts, used = map(columns.numbers, columns.unpack(links))
-        self.stub_slots: dict[int, int] = dict(zip(starts, used, strict=True))
+        self.stub_slots: dict[int, int] = dict(columns.unpack_rows(links, "nn"))
 
     def of_stub(self, address: int) -> Slot | None:
         """Where the stub that starts at an address jumps to."""

@@ -61,6 +61,10 @@ def read_mappings(pid: int) -> list[Mapping]:
             text = os.fsdecode(file.read())
     except (FileNotFoundError, ProcessLookupError):
         return []
+    return parse_mappings(text)
+
+
+def parse_mappings(text: str) -> list[Mapping]:
     return [_parse(line) for line in text.split("\n") if line]
 
 

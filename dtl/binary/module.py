@@ -19,13 +19,14 @@ from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Se
 from dtl.binary.files import MALFORMED, Blob, describe
 from dtl.binary.imports import Imports, pack_imports
 from dtl.binary.mappings import Mapping
+from dtl.binary.notebook import Notebook
 from dtl.binary.symtab import SymbolTable, pack_symbols
 from dtl.frames import Image, ImageKind
 
 T = TypeVar("T")
 
 _ADDRESS_MASK = (1 << 64) - 1
-_FORMAT = 1  # of what is cached; raise it when a reader's output changes
+_FORMAT = 2  # of what is cached; raise it when a reader's output changes
 _SLOW_SIZE = 8 << 20
 
 
@@ -43,6 +44,7 @@ class Module:
         self.warn = around.warn
         self._around = around
         self._complaints = 0
+        self._notebooks: dict[str, Notebook] = {}
         if self.elf.sections_damaged:
             self.warn(f"the section headers of {path} are truncated or corrupt")
 
@@ -127,6 +129,12 @@ class Module:
                 cache.store(kind, key, data)
         return data
 
+    def notebook(self, kind: str) -> Notebook:
+        """For small facts that are derived one at a time. `close` saves them for the next run."""
+        if kind not in self._notebooks:
+            self._notebooks[kind] = Notebook(cache.load(kind, f"{self.debug_key}-{_FORMAT}"))
+        return self._notebooks[kind]
+
     def intact(self) -> bool:
         """False, with a warning, once the file no longer holds what the target ran."""
         if not self.elf.blob.reliable():
@@ -204,8 +212,14 @@ class Module:
         return columns.unpack(self.cached("symbols", self.debug_key, self._index_symbols))
 
     def _index_symbols(self) -> bytes:
-        from dtl.binary.elf_symbols import Found, merge, read_dynsym, read_minidebug, read_symtab
-        from dtl.binary.pclntab import read_go_symbols
+        from dtl.binary.elf_symbols import (
+            Found,
+            merge,
+            read_dynsym,
+            read_go,
+            read_minidebug,
+            read_symtab,
+        )
 
         nothing = Found([], [], [])
         tables = [nothing]
@@ -219,8 +233,7 @@ class Module:
             tables.append(static)
             tables.append(self.attempt("MiniDebugInfo", lambda: read_minidebug(self.elf), nothing))
             if not any(table.functions for table in tables[2:]):
-                go = self.attempt("Go functions", lambda: read_go_symbols(self.elf), [])
-                tables.append(Found(go, [], []))
+                tables.append(self.attempt("Go functions", lambda: read_go(self.elf), nothing))
         return columns.pack([pack_symbols(merge(kind)) for kind in zip(*tables, strict=True)])
 
     @cached_property
@@ -274,6 +287,10 @@ class Module:
         )
 
     def close(self) -> None:
+        while self._notebooks:
+            kind, notebook = self._notebooks.popitem()
+            if notebook.changed and not self._complaints and self.elf.blob.reliable():
+                cache.store(kind, f"{self.debug_key}-{_FORMAT}", notebook.pack())
         self.elf.blob.close()
         for name in ("debug_file", "dwarf_supplement"):
             if debug := vars(self).get(name):

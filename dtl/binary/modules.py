@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from dtl.binary.debugfiles import SYSTEM_DIRECTORY, Progress, Surroundings, build_id_path, download
 from dtl.binary.elf import MAGIC
@@ -14,16 +14,20 @@ from dtl.binary.files import MALFORMED, Blob, File, Root, describe, open_regular
 from dtl.binary.link_map import load_order
 from dtl.binary.mappings import Mapping, proc_directory, read_mappings
 from dtl.binary.module import Module
+from dtl.binary.symtab import Function
 from dtl.errors import DtlError, Warn
 from dtl.frames import Image, ImageKind
 from dtl.options import Options
 
 if TYPE_CHECKING:
-    from dtl.binary.perfmap import LivePerfMap, PerfMap
+    from dtl.binary.perfmap import LivePerfMap
 
 ANONYMOUS = "[anon]"
 _VDSO = "[vdso]"
 _MAX_DIRECTORY_FILES = 20_000
+_MAX_PROCESSES = 1 << 14
+
+T = TypeVar("T")
 
 
 class Loaded(NamedTuple):
@@ -33,6 +37,10 @@ class Loaded(NamedTuple):
     bias: int  # add it to the file's addresses, modulo 2**64, to get the process's
     mappings: tuple[Mapping, ...]  # the executable ones
     is_program: bool = False
+
+
+class Names(Protocol):
+    def covering(self, address: int) -> Function | None: ...
 
 
 def _no_progress(_: str) -> AbstractContextManager[object]:
@@ -55,7 +63,9 @@ class Modules:
         self._roots: dict[tuple[int, int, int], Root] = {}
         self._process_roots: dict[int, Root] = {}
         self._perf_maps: dict[Image, LivePerfMap] = {}
-        self._adopted_maps: dict[Image, PerfMap] = {}
+        self._names: dict[Image, Names] = {}
+        self._scopes: dict[int, tuple[Module, ...]] = {}  # by pid
+        self._adopted_scopes: set[tuple[Image, ...]] = set()
         self._vdso: Module | None = None
         self._offered: dict[str, list[str]] | None = None
 
@@ -80,7 +90,9 @@ class Modules:
             if module and (bias := module.bias(mapping)) is not None:
                 groups.setdefault((module, bias), []).append(mapping)
         found = [Loaded(module, bias, tuple(held)) for (module, bias), held in groups.items()]
-        return _in_load_order(proc_directory(pid), _without_copies(found, mappings))
+        found = _in_load_order(proc_directory(pid), _without_copies(found, mappings))
+        self._extend_scope(pid, [loaded.module for loaded in found], ())
+        return found
 
     def of_mapping(self, pid: int, mapping: Mapping) -> Module | None:
         """The module that is really mapped, even if its path now leads elsewhere or nowhere."""
@@ -96,7 +108,15 @@ class Modules:
                 module = self._register(file, _inner_path(pid, mapping), root) if file else None
             if module:
                 self._by_mapping[mapping.device, mapping.inode] = module
+                if module not in self._scopes.get(pid, ()):
+                    self._extend_scope(pid, (), [module])
             return module
+
+    def _extend_scope(self, pid: int, front: Sequence[Module], back: Sequence[Module]) -> None:
+        """A module stays in its process's scope once unloaded, as old stacks may refer to it."""
+        with self._lock:
+            self._scopes[pid] = tuple(dict.fromkeys((*front, *self._scopes.pop(pid, ()), *back)))
+            _trim(self._scopes)
 
     def of_path(self, path: str, pid: int | None = None) -> Module | None:
         """The module at a path in a process's root, or in dtl's own."""
@@ -145,6 +165,7 @@ class Modules:
             except OSError:
                 return self._process_roots.get(pid)
             self._process_roots[pid] = self._roots[key]
+            _trim(self._process_roots)
             return self._roots[key]
 
     # Images, of this session or of a recording
@@ -161,19 +182,27 @@ class Modules:
                 self._by_image[image] = self._search(image)
             return self._by_image[image]
 
-    def perf_map(self, image: Image) -> PerfMap | None:
-        return self._adopted_maps.get(image) or self._perf_maps.get(image)
+    def scopes(self, image: Image) -> set[tuple[Image, ...]]:
+        """For each process that had this image, all of its images, in the loader's order."""
+        with self._lock:
+            live = {tuple(module.image for module in scope) for scope in set(self._scopes.values())}
+            return {scope for scope in live | self._adopted_scopes if image in scope}
+
+    def adopt_scope(self, scope: tuple[Image, ...]) -> None:
+        with self._lock:
+            self._adopted_scopes.add(scope)
+
+    def names(self, image: Image) -> Names | None:
+        """Where the names come from for code that has no file."""
+        return self._names.get(image) or self._perf_maps.get(image)
+
+    def set_names(self, image: Image, names: Names) -> None:
+        self._names[image] = names
 
     def adopt_vdso(self, image: Image, content: bytes) -> None:
         """Makes a recorded vDSO the module of its image."""
         with self._lock:
-            self._by_image[image] = self._make(Blob(content), _VDSO, None, ImageKind.VDSO)
-
-    def adopt_perf_map(self, image: Image) -> PerfMap:
-        """The map, empty at first, to which the recorded names of an image are added."""
-        from dtl.binary.perfmap import PerfMap
-
-        return self._adopted_maps.setdefault(image, PerfMap())
+            self._by_image[image] = self._stand_in(Blob(content), image)
 
     def close(self) -> None:
         with self._lock:
@@ -207,13 +236,19 @@ class Modules:
         self._unindexed.append(module)
         return module
 
+    def _stand_in(self, blob: Blob, image: Image) -> Module | None:
+        """A module that answers to a recorded image, though it may be another copy of it."""
+        module = self._make(blob, image.path, self.root(os.getpid()), image.kind)
+        if module:
+            module.image = image
+        return module
+
     def _search(self, image: Image) -> Module | None:
         """A file with the code is best, as tail calls need it; a debug file alone gives names."""
-        root = self.root(os.getpid())
         matches = []
         for file in self._candidates(image):
             if _identity(file, bool(image.build_id)) == (image.build_id or image.key):
-                module = self._make(file, image.path, root, image.kind)
+                module = self._stand_in(file, image)
                 if module and module.section(".text"):
                     return module
                 matches.append(module)
@@ -237,6 +272,11 @@ class Modules:
         for kind in ("executable", "debuginfo"):
             if found := download(image.build_id, kind, image.path, self._around):
                 yield found.elf.blob
+
+
+def _trim(by_pid: dict[int, T]) -> None:
+    if len(by_pid) > _MAX_PROCESSES:
+        del by_pid[next(iter(by_pid))]
 
 
 def _identity(blob: Blob, by_build_id: bool) -> str:
@@ -270,14 +310,20 @@ def _open_mapped(directory: str, root: Root | None, mapping: Mapping) -> File | 
         if same_path or file.status.st_ino == mapping.inode:
             return file
     # That link takes CAP_SYS_ADMIN, and is gone once the mapping is.
-    for attempt in (
-        lambda: root.open(mapping.file_path) if root else None,
-        lambda: open_regular(f"{directory}/exe"),
-        lambda: open_regular(mapping.file_path),
-    ):
-        if (file := attempt()) and file.status.st_ino == mapping.inode:
-            return file
-    return None
+    return next(
+        (
+            file
+            for file in _by_other_ways(directory, root, mapping)
+            if file and file.status.st_ino == mapping.inode
+        ),
+        None,
+    )
+
+
+def _by_other_ways(directory: str, root: Root | None, mapping: Mapping) -> Iterator[File | None]:
+    yield root.open(mapping.file_path) if root else None
+    yield open_regular(f"{directory}/exe")
+    yield open_regular(mapping.file_path)
 
 
 def _inner_path(pid: int, mapping: Mapping) -> str:
@@ -316,7 +362,7 @@ def _in_load_order(directory: str, found: list[Loaded]) -> list[Loaded]:
     if program is None:
         return found[::-1]
     module = program.module
-    order = module.attempt(
+    order: list[int] = module.attempt(
         "dynamic section", lambda: load_order(directory, module.elf, program.bias), []
     )
     rank = {bias: index for index, bias in enumerate(order)}

@@ -82,7 +82,8 @@ class LivePerfMap(PerfMap):
                 self._take(chunk)  # perhaps still being written, so it will be read again
                 return
             self._position += whole or len(chunk)
-            if not all([self._take(line) for line in chunk[: whole or None].split(b"\n") if line]):
+            taken = [self._take(line) for line in chunk[: whole or None].split(b"\n") if line]
+            if not all(taken):
                 self._warn(
                     f"{self._path} has lines that are not 'START SIZE NAME'; they are ignored"
                 )

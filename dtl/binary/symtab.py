@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dtl.binary import columns
+from dtl.binary.ranges import Ranges, pack_ranges
 
 WEAK, LOCAL, IFUNC, EXPORTED, OLD_VERSION, THREAD_LOCAL = (1 << bit for bit in range(6))
 _LAST_ADDRESS = (1 << 64) - 1
@@ -88,28 +89,20 @@ def pack_symbols(symbols: Iterable[Symbol]) -> bytes:
             firsts.append(index)
     firsts.append(len(ordered))
     cold = [index for index, symbol in enumerate(ordered) if symbol.parent]
-    groups = map(columns.pack_numbers, (starts, ends, firsts, _enclosing(starts, ends), cold))
-    return columns.pack([columns.pack_rows(ordered, "nnssnn"), *groups])
-
-
-def _enclosing(starts: Sequence[int], ends: Sequence[int]) -> Iterator[int]:
-    """For each range, one more than the index of the latest that is open at its start, or 0."""
-    unfinished: list[int] = []
-    for index, start in enumerate(starts):
-        while unfinished and ends[unfinished[-1]] <= start:
-            unfinished.pop()
-        yield unfinished[-1] + 1 if unfinished else 0
-        unfinished.append(index)
+    rows = columns.pack_rows(ordered, "nnssnn")
+    return columns.pack(
+        [rows, pack_ranges(starts, ends), *map(columns.pack_numbers, (firsts, cold))]
+    )
 
 
 class SymbolTable:
     """Iterating gives each Function, in order of address."""
 
     def __init__(self, packed: bytes) -> None:
-        symbols, *groups = columns.unpack(packed)
-        self._starts, self._ends, self._firsts, self._outer, self._cold_symbols = map(
-            columns.numbers, groups
-        )
+        symbols, ranges, *indexes = columns.unpack(packed)
+        self._ranges = Ranges(ranges)
+        self._starts = self._ranges.starts
+        self._firsts, self._cold_symbols = map(columns.numbers, indexes)
         addresses, sizes, self._names, self._versions, flags, parents = columns.unpack(symbols)
         self._addresses, self._sizes, self._flags, self._parents = map(
             columns.numbers, (addresses, sizes, flags, parents)
@@ -140,12 +133,8 @@ class SymbolTable:
 
     def covering(self, address: int) -> Function | None:
         """The innermost function that holds an address. One of no size holds only its start."""
-        index = bisect_right(self._starts, address) - 1
-        while index >= 0:
-            if address < self._ends[index] or address == self._starts[index]:
-                return self._function(index)
-            index = self._outer[index] - 1
-        return None
+        index = self._ranges.innermost(address)
+        return None if index is None else self._function(index)
 
     def next_start(self, address: int) -> int | None:
         """Where the first function beyond an address starts."""
@@ -187,6 +176,11 @@ class SymbolTable:
             symbols = tuple(map(self._symbol, range(self._firsts[index], self._firsts[index + 1])))
             cold = tuple(self._cold[start].items()) if start in self._cold else ()
             function = self._made[index] = Function(
-                start, self._ends[index] - start, symbols[0].name, symbols, cold, symbols[0].parent
+                start,
+                self._ranges.ends[index] - start,
+                symbols[0].name,
+                symbols,
+                cold,
+                symbols[0].parent,
             )
         return function

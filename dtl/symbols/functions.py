@@ -1,0 +1,104 @@
+"""A module's functions, with those that only its call-frame information reveals."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
+from dtl.binary import columns
+from dtl.binary.imports import PLT_SECTIONS
+from dtl.binary.module import Module
+from dtl.binary.symtab import Function
+
+_START_UP_SECTIONS = (".init", ".fini")  # each is one function, whose symbol has no size
+
+
+class _Extents:
+    """The ranges that the call-frame information says are functions."""
+
+    def __init__(self, module: Module) -> None:
+        packed = module.cached("extents", module.debug_key, lambda: _pack_extents(module))
+        self.starts, self.ends = map(columns.numbers, columns.unpack(packed))
+
+    def holding(self, address: int) -> tuple[int, int] | None:
+        index = bisect_right(self.starts, address) - 1
+        if index < 0 or address >= self.ends[index]:
+            return None
+        return self.starts[index], self.ends[index]
+
+
+def _pack_extents(module: Module) -> bytes:
+    from dtl.unwind.sources import function_ranges
+
+    stubs = list(filter(None, map(module.section, PLT_SECTIONS)))
+    ranges = [
+        (start, end)
+        for start, end in function_ranges(module)
+        if 0 <= start < end < 1 << 64 and not any(section.holds(start) for section in stubs)
+    ]
+    for section in filter(None, map(module.section, _START_UP_SECTIONS)):
+        if module.functions.at(section.address) and section.address + section.size < 1 << 64:
+            ranges.append((section.address, section.address + section.size))
+    return columns.pack_rows(sorted(set(ranges)), "nn")
+
+
+_extents: WeakKeyDictionary[Module, _Extents] = WeakKeyDictionary()
+
+
+def _extents_of(module: Module) -> _Extents:
+    if module not in _extents:
+        _extents[module] = _Extents(module)
+    return _extents[module]
+
+
+def function_at(module: Module, address: int) -> Function | None:
+    """The symbol, PLT stub or `sub_` function that holds an address.
+
+    A `sub_` function is told by its having no `symbols`.
+    """
+    function = module.functions.covering(address)
+    if function and function.size:
+        return function
+    if stub := _stub_at(module, address):
+        return stub
+    extent = _extents_of(module).holding(address)
+    if extent is None:
+        return function or module.labels.at(address)
+    return next((f for f in _divide(module, *extent) if f.address <= address < f.end), function)
+
+
+def unnamed_functions(module: Module) -> Sequence[Function]:
+    """The `sub_` functions, in order of address."""
+    extents = _extents_of(module)
+    return [
+        function
+        for start, end in zip(extents.starts, extents.ends, strict=True)
+        for function in _divide(module, start, end)
+        if not function.symbols and function.address == start and not _is_lead_in(function)
+    ]
+
+
+def _is_lead_in(function: Function) -> bool:
+    """A signal trampoline's range starts a byte early, for unwinders that subtract one."""
+    return function.size == 1 and function.end % 16 == 0
+
+
+def _stub_at(module: Module, address: int) -> Function | None:
+    for name in PLT_SECTIONS:
+        if (section := module.section(name)) and section.holds(address):
+            return module.imports.stubs.covering(address)
+    return None
+
+
+def _divide(module: Module, start: int, end: int) -> Iterator[Function]:
+    """A range's functions. A symbol that has no size of its own reaches to the next, or the end."""
+    position = start
+    while position < end:
+        following = min(module.functions.next_start(position) or end, end)
+        function = module.functions.covering(position)
+        if function is None and position == start:
+            function = module.labels.at(start) or Function(start, 0, f"sub_{start:x}")
+        if function:
+            yield function if function.size else function._replace(size=following - position)
+        position = following

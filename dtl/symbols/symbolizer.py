@@ -1,0 +1,126 @@
+"""Names for stacks and addresses, with the frames that the compiler removed put back."""
+
+from __future__ import annotations
+
+import sys
+
+from dtl.binary.module import Module
+from dtl.binary.modules import Modules
+from dtl.binary.symtab import Function
+from dtl.errors import Warn
+from dtl.frames import Frame, FrameKind, Image, Location, RawStack, RawSymbol, Stack, SymbolStyle
+from dtl.options import Options
+from dtl.symbols.functions import function_at
+from dtl.symbols.namer import Namer, plain_frame, spell
+from dtl.symbols.routes import Step
+from dtl.symbols.tail_calls import missing_calls
+
+_MAX_REMEMBERED = 1 << 20
+_UNKNOWN = Frame(FrameKind.UNKNOWN_TAIL_CALLS)
+
+
+class Symbolizer:
+    """Stacks share most of their frames, so each address and each call is worked out once."""
+
+    def __init__(self, modules: Modules, options: Options, warn: Warn) -> None:
+        self._modules, self._options, self._warn = modules, options, warn
+        self._namers: dict[Module, Namer] = {}
+        self._by_location: dict[Location, list[Frame]] = {}
+        self._by_call: dict[tuple[Location, Location | None], list[Frame]] = {}
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @options.setter
+    def options(self, options: Options) -> None:
+        if options != self._options:
+            self._options = options
+            self._forget()
+
+    def stack(self, raw: RawStack) -> Stack:
+        frames: list[Frame] = []
+        callee = None
+        for location in raw.locations:
+            frames += self._by_call.get((location, callee)) or self._call(location, callee)
+            callee = location
+        if raw.end:
+            frames.append(Frame(FrameKind.END, reason=raw.end))
+        return Stack(frames)
+
+    def symbol(self, raw: RawSymbol) -> str:
+        location = raw.location
+        if location is None:
+            return hex(raw.address)
+        image, address = location.image, location.address
+        if raw.style is SymbolStyle.MODULE:
+            return image.name
+        module = self._modules.of_image(image)
+        function = self._function(module, image, address if location.exact else address - 1)
+        if raw.style is SymbolStyle.FUNCTION:
+            return (
+                f"{image.name}`{spell(function.name, self._options) if function else hex(address)}"
+            )
+        if module and function and not function.symbols:
+            function = None
+        return str(plain_frame(FrameKind.REAL, image, address, function, self._options))
+
+    def close(self) -> None:
+        """Ends the child that demangles, if there is one."""
+        if sandbox := sys.modules.get("dtl.symbols.sandbox"):
+            sandbox.DEMANGLER.close()
+
+    def _forget(self) -> None:
+        self._by_location.clear()
+        self._by_call.clear()
+
+    def _call(self, location: Location, callee: Location | None) -> list[Frame]:
+        """The frames after the callee's, up to and with the caller's own."""
+        if len(self._by_call) > _MAX_REMEMBERED:
+            self._forget()
+        module = self._modules.of_image(location.image)
+        if module is None:  # not remembered, since a JIT compiler can name its code later
+            return [self._fileless(location)]
+        frames = self._by_location.get(location)
+        if frames is None:
+            frames = self._by_location[location] = self._namer(module).frames(
+                _kind(location), location.image, location.address, location.exact, self._options
+            )
+        if callee and not location.exact and not self._options.rawstacks:
+            steps = missing_calls(
+                self._modules, lambda m: self._namer(m).transfers, location, callee
+            )
+            if steps:
+                frames = [frame for step in reversed(steps) for frame in self._step(step)] + frames
+        self._by_call[location, callee] = frames
+        return frames
+
+    def _step(self, step: Step) -> list[Frame]:
+        module = step.node and self._modules.of_image(step.node.image)
+        if not (step.node and module):
+            return [_UNKNOWN]
+        namer, (image, start) = self._namer(module), step.node
+        if step.site:
+            return namer.frames(FrameKind.TAIL_CALL, image, step.site, False, self._options)
+        function = namer.symbol(start, True)
+        return [plain_frame(FrameKind.TAIL_CALL, image, start, function, self._options)]
+
+    def _fileless(self, location: Location) -> Frame:
+        image, address, exact, _ = location
+        function = self._function(None, image, address if exact else address - 1)
+        return plain_frame(_kind(location), image, address, function, self._options)
+
+    def _function(self, module: Module | None, image: Image, address: int) -> Function | None:
+        if module:
+            return function_at(module, address) or module.variables.covering(address)
+        names = self._modules.names(image)
+        return names.covering(address) if names else None
+
+    def _namer(self, module: Module) -> Namer:
+        if module not in self._namers:
+            self._namers[module] = Namer(module)
+        return self._namers[module]
+
+
+def _kind(location: Location) -> FrameKind:
+    return FrameKind.GUESSED if location.guessed else FrameKind.REAL

@@ -1,0 +1,41 @@
+"""Runs inside gdb: writes the frames at each hit of a breakpoint, and the mappings, as JSON."""
+
+import json
+import os
+
+import gdb
+
+KINDS = {gdb.INLINE_FRAME: "inlined", gdb.TAILCALL_FRAME: "tail-call", gdb.SIGTRAMP_FRAME: "signal"}
+
+
+def frames():
+    frame = gdb.newest_frame()
+    while frame:
+        place = frame.find_sal()
+        yield {
+            "kind": KINDS.get(frame.type(), "real"),
+            "name": frame.name(),
+            "pc": frame.pc(),
+            "file": place.symtab and os.path.basename(place.symtab.filename),
+            "line": place.line,
+        }
+        frame = frame.older()
+
+
+for command in (
+    "set backtrace past-main on",
+    "set debuginfod enabled off",
+    "handle SIGUSR1 nostop noprint pass",
+    "starti",
+    f"break *{os.environ['BREAK_AT']}",
+    "continue",
+):
+    gdb.execute(command)
+hits, mappings = [], ""
+while gdb.selected_inferior().pid:
+    hits.append(list(frames()))
+    with open(f"/proc/{gdb.selected_inferior().pid}/maps") as file:
+        mappings = file.read()
+    gdb.execute("continue")
+with open(os.environ["REPORT"], "w") as file:
+    json.dump({"hits": hits, "mappings": mappings}, file)

@@ -1,0 +1,88 @@
+"""Real frames from gdb or from a program itself, so that naming is tested without the kernel."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from dtl.binary.mappings import parse_mappings
+from dtl.binary.modules import Modules
+from dtl.frames import FrameKind, Location, RawStack
+from dtl.options import Options
+from dtl.symbols.symbolizer import Symbolizer
+
+HERE = Path(__file__).parent
+PROGRAMS = HERE / "programs"
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Naming:
+    """Modules and a Symbolizer, with the warnings that they gave."""
+
+    def __init__(self, **options):
+        self.warnings = []
+        self.modules = Modules(Options(**options), self.warnings.append)
+        self.symbolizer = Symbolizer(self.modules, Options(**options), self.warnings.append)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.symbolizer.close()
+        self.modules.close()
+
+    def module(self, path):
+        return self.modules.of_path(str(path))
+
+    def lines(self, *locations):
+        return [str(frame) for frame in self.symbolizer.stack(RawStack(locations))]
+
+    def at(self, path, address):
+        """The lines printed for one exact address of a file."""
+        return self.lines(Location(self.module(path).image, address))
+
+    def locate(self, mappings, address, exact, swap=None):
+        """`swap` names files that stand in for those that ran."""
+        [mapping] = [each for each in mappings if each.start <= address < each.end]
+        module = self.module((swap or {}).get(mapping.path, mapping.path))
+        return Location(module.image, address - module.bias(mapping), exact)
+
+    def name_hit(self, mappings, frames, swap=None):
+        """dtl's stack for the real frames among gdb's."""
+        real = [frame for frame in frames if frame["kind"] in ("real", "signal")]
+        locations = [
+            self.locate(mappings, frame["pc"], not n or real[n - 1]["kind"] == "signal", swap)
+            for n, frame in enumerate(real)
+        ]
+        return self.symbolizer.stack(RawStack(tuple(locations)))
+
+
+def gdb_hits(program, function="leaf"):
+    """The program's mappings, and gdb's frames at each call of a function."""
+    with tempfile.NamedTemporaryFile() as report:
+        variables = os.environ | {"BREAK_AT": function, "REPORT": report.name}
+        run("gdb", "-batch", "-nx", "-x", HERE / "gdb_frames.py", program, env=variables)
+        found = json.load(report)
+    return parse_mappings(found["mappings"]), found["hits"]
+
+
+def symbols(path, *flags):
+    """nm's {name: address}."""
+    rows = (line.split() for line in run("nm", "--defined-only", *flags, path).splitlines())
+    return {row[-1]: int(row[0], 16) for row in rows}
+
+
+def brief(stack, module=None):
+    """A stack's functions and marks, without offsets; only those of one module, if it is given."""
+    marks = {FrameKind.INLINED: " [inlined]", FrameKind.TAIL_CALL: " [tail call]"}
+    return [
+        "?" if not frame.module else (frame.function or "-") + marks.get(frame.kind, "")
+        for frame in stack
+        if module is None or frame.module in (module, "")
+    ]
