@@ -225,6 +225,20 @@ class Aarch64(Architecture):
         # What is left of the branches authenticates its target, which the kernel cannot emulate.
         return Probing.STEPPED if instruction.flow is Flow.NEXT else Probing.REFUSED
 
+    def unsafe_among(self, function: Sequence[Instruction]) -> Iterator[Instruction]:
+        # A trap between an exclusive load and its store makes the store fail, for ever.
+        exclusive = False
+        for each in function:
+            if exclusive:
+                yield each
+            if each.mnemonic.startswith(("ldx", "ldax")):
+                exclusive = True
+            elif each.mnemonic.startswith(("stx", "stlx")) or each.flow is Flow.RETURN:
+                exclusive = False
+
+    def sees_return_address(self, instruction: Instruction, sp: int | None, fp: int | None) -> bool:
+        return re.search(r"\b(x29|x30|fp|lr)\b", instruction.operands) is not None
+
     def stack_effect(self, instruction: Instruction) -> StackEffect:
         return _stack_effect(instruction.mnemonic, instruction.operands)
 

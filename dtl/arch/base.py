@@ -162,6 +162,17 @@ class Architecture(ABC):
         """The answer that holds for every kernel from 6.1 on."""
 
     @abstractmethod
+    def unsafe_among(self, function: Sequence[Instruction]) -> Iterator[Instruction]:
+        """Those that could carry a probe by themselves, but not in this function."""
+
+    @abstractmethod
+    def sees_return_address(self, instruction: Instruction, sp: int | None, fp: int | None) -> bool:
+        """Whether it might read a return address, of its own function or of a caller.
+
+        `sp` and `fp` are those registers less the stack pointer at the entry, where known.
+        """
+
+    @abstractmethod
     def stack_effect(self, instruction: Instruction) -> StackEffect: ...
 
     @abstractmethod

@@ -206,6 +206,24 @@ class X86_64(Architecture):
             return Probing.REFUSED
         return x86_encoding.probing(instruction.code)
 
+    def unsafe_among(self, function: Sequence[Instruction]) -> Iterator[Instruction]:
+        # Since 6.18 the kernel can turn a five-byte nop into a call, which overwrites the red zone.
+        leaf = all(each.flow is not Flow.CALL for each in function)
+        if any("[rsp -" in i.operands or (leaf and "[rbp -" in i.operands) for i in function):
+            yield from (i for i in function if i.mnemonic == "nop" and len(i.code) == 5)
+
+    def sees_return_address(self, instruction: Instruction, sp: int | None, fp: int | None) -> bool:
+        operands = instruction.operands
+        if "rsp" not in operands and (fp is None or "rbp" not in operands):
+            return False
+        memory = re.sub(r".*(\[.*\]).*", r"\1", operands)
+        if (offset := _offset_from("rsp", memory)) is not None:
+            return sp is None or -8 < sp + offset < 8
+        if fp is not None and (offset := _offset_from("rbp", memory)) is not None:
+            return offset == 0 or -8 < fp + offset < 8
+        copies_frame = fp is not None and operands.endswith(", rbp") and operands != "rsp, rbp"
+        return copies_frame or (operands.endswith(", rsp") and not sp)
+
     def stack_effect(self, instruction: Instruction) -> StackEffect:
         return _stack_effect(instruction.mnemonic.rpartition(" ")[2], instruction.operands)
 

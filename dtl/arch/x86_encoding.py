@@ -31,6 +31,8 @@ _SPECIAL = _BRANCHES | {_NOP, _TWO_BYTE, 0x9D, 0xC2, 0xC3, 0xCA, 0xCB, 0xFF}
 _STRING_OPERATIONS = frozenset((*range(0xA4, 0xA8), *range(0xAA, 0xB0)))
 # syscall and sysenter would run with the wrong return address; the rest are privileged or traps.
 _UNSAFE_TWO_BYTE = frozenset(b"\x00\x05\x07\x0b\x34\x35\x78\x79\xb9\xff")
+# `mov rax, 15`: unwinders in the target know a signal frame by finding these very bytes.
+_SIGNAL_RETURN = b"\x48\xc7\xc0\x0f\x00\x00\x00"
 
 
 def _opcode_at(code: bytes, at: int) -> int:
@@ -43,6 +45,8 @@ def _opcode_at(code: bytes, at: int) -> int:
 def probing(code: bytes) -> Probing:
     at = _opcode_at(code, 0)
     prefixes, opcode = code[:at], code[at]
+    if code == _SIGNAL_RETURN:
+        return Probing.UNSAFE
     if not _REFUSED_PREFIXES.isdisjoint(prefixes):
         return Probing.REFUSED
     if opcode in _VECTOR_PREFIX_SIZES:

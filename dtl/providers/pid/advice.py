@@ -1,0 +1,77 @@
+"""Help for someone whose description matched nothing, or less than they may think."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dtl.errors import did_you_mean
+from dtl.providers.base import Description, Probe
+from dtl.providers.pid.matching import ANY_ADDRESS, parse_offset
+from dtl.providers.pid.names import find_symbols, function_names, is_glob, matcher
+from dtl.providers.pid.process import Process
+from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, some
+
+_NAMES = (ENTRY, RETURN, INLINE)
+
+
+def _joined(*parts: str) -> str:
+    return "; ".join(filter(None, parts))
+
+
+def explain(knowledge: Knowledge, process: Process, description: Description) -> str:
+    if not process.loaded:
+        return f"there is no process {process.pid}, or it has no code of its own"
+    modules, name = process.modules(description.module), description.name
+    if not modules:
+        known = [module.name for module in process.loaded]
+        short = [each.partition(".")[0] for each in known]
+        return _joined(
+            f"process {process.pid} has no module '{description.module}'",
+            did_you_mean(description.module, known + short) or f"it has {', '.join(known[:12])}",
+            "use -Z for one that is loaded later",
+        )
+    if not any(module.open_path for module in modules):
+        return "the vDSO has no file, so it cannot be probed; the profile provider can sample it"
+    if not is_glob(name) and name not in _NAMES and parse_offset(name) is None:
+        return _joined(
+            f"a pid probe's name is {', '.join(_NAMES)} or a hexadecimal offset, not '{name}'",
+            did_you_mean(name, _NAMES),
+        )
+    if description.function == ANY_ADDRESS:
+        return (
+            f"{name} is not an instruction that can be probed in {some([m.name for m in modules])}"
+        )
+    if name == INLINE:
+        if any(module.dwarf_file for module in modules):
+            return "the debug information shows no inlined copies of such a function"
+        return f"{some([m.name for m in modules])} has no debug information, which inline needs"
+    return _explain_function(knowledge, process, description)
+
+
+def _explain_function(knowledge: Knowledge, process: Process, description: Description) -> str:
+    modules, pattern = process.modules(description.module), description.function
+    homes = [module for module in process.loaded if find_symbols(module, pattern)]
+    if here := [module for module in homes if module in modules and module.open_path]:
+        return (
+            f"{here[0].name} has that function, but no probe '{description.name}' can be put in it"
+        )
+    missing = f"no function '{pattern}' in {some([module.name for module in modules])}"
+    if homes and homes[0].open_path:
+        return f"{missing}; did you mean {description._replace(module=homes[0].name)}?"
+    bare, _, version = pattern.partition("@")
+    if versions := [s.version for m in modules for s in find_symbols(m, bare) if version]:
+        return (
+            f"{missing}; the versions of {bare} are {', '.join(filter(None, versions)) or 'none'}"
+        )
+    names = [n for m in modules for n in function_names(m, knowledge.context.options.nodemangle)]
+    members = [name for name in names if matcher(f"*[:.]{pattern}")(name)]
+    if members:
+        return f'{missing}; did you mean "{members[0]}"?'
+    if near := did_you_mean(pattern, (n for n in names if abs(len(n) - len(pattern)) < 8)):
+        return f"{missing}; {near}"
+    stripped = any(not m.section(".symtab") and not m.debug_file for m in modules)
+    return _joined(missing, "without symbols, 'sub_*' lists a module's functions" * stripped)
+
+
+def inlining_hint(knowledge: Knowledge, description: Description, found: Sequence[Probe]) -> str:
+    return ""

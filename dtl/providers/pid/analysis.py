@@ -1,0 +1,127 @@
+"""What is worked out from a module's code, kept on disk so that a warm start decodes nothing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dtl import cache
+from dtl.binary.module import Module
+from dtl.providers.pid.code import Code
+from dtl.providers.pid.outline import Outline, Prologue
+
+if TYPE_CHECKING:
+    from dtl.providers.pid.flow import Body
+
+_FORMAT = 1
+
+
+class Notebook:
+    """Answers by address, a line of JSON each. Only the lines that are asked for are parsed."""
+
+    def __init__(self, module: Module, kind: str) -> None:
+        self._module, self._kind = module, kind
+        self._key = f"{module.debug_key}-{_FORMAT}"
+        lines = (cache.load(kind, self._key) or b"").split()
+        self._lines = dict(zip(lines[::2], lines[1::2], strict=True))
+        self._saved = len(self._lines)
+
+    def get(self, address: int, work_out: Callable[[], object]) -> Any:
+        key = b"%x" % address
+        if key not in self._lines:
+            self._lines[key] = json.dumps(work_out(), separators=(",", ":")).encode()
+        return json.loads(self._lines[key])
+
+    def save(self) -> None:
+        if len(self._lines) > self._saved and self._module.intact():
+            cache.store(self._kind, self._key, b"\n".join(map(b" ".join, self._lines.items())))
+            self._saved = len(self._lines)
+
+
+class Analysis:
+    """Every `entry` is an address at which `code.function` finds a function."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.code = Code(module)
+        self._notebooks: dict[str, Notebook] = {}
+        self._outlines: dict[int, Outline] = {}
+
+    def recall(self, kind: str, address: int, work_out: Callable[[], object]) -> Any:
+        """The result of `work_out`, as JSON gives it back."""
+        if kind not in self._notebooks:
+            self._notebooks[kind] = Notebook(self.module, kind)
+        return self._notebooks[kind].get(address, work_out)
+
+    def save(self) -> None:
+        for notebook in self._notebooks.values():
+            notebook.save()
+
+    def body(self, entry: int) -> Body:
+        from dtl.providers.pid.flow import explore
+
+        function = self.code.function(entry)
+        assert function is not None
+        return explore(self.code, function, entry)
+
+    def outline(self, entry: int) -> Outline:
+        if entry not in self._outlines:
+            row = self.recall("outlines", entry, lambda: self.body(entry).outline())
+            self._outlines[entry] = Outline.revive(row)
+        return self._outlines[entry]
+
+    def prologue(self, entry: int) -> Prologue:
+        def work_out() -> Prologue:
+            from dtl.providers.pid.prologue import read_prologue
+
+            return read_prologue(self.code, entry, lambda: self.outline(entry))
+
+        return Prologue.revive(self.recall("prologues", entry, work_out))
+
+    def offsets(self, entry: int) -> tuple[list[int], list[int]]:
+        """The instructions of a function that can be probed, and those that cannot."""
+
+        def work_out() -> tuple[list[int], list[int]]:
+            function = self.code.function(entry)
+            assert function is not None
+            # A cold part is entered at many places, which only its function shows.
+            whole = (
+                function.parent
+                if function.parent and self.code.function(function.parent)
+                else entry
+            )
+            body = self.body(whole)
+            found = [i.address for i in body.instructions if entry <= i.address < function.end]
+            return (
+                [address - entry for address in found if address not in body.unprobeable],
+                [address - entry for address in found if address in body.unprobeable],
+            )
+
+        good, bad = self.recall("offsets", entry, work_out)
+        return good, bad
+
+    def mentions(self, entry: int) -> list[int]:
+        """The functions and GOT slots whose addresses a function, or else its callees, takes."""
+
+        def taken(address: int) -> set[int]:
+            found = (
+                each.address for each in self.code.arch.references(self.body(address).instructions)
+            )
+            return {a for a in found if a in self.module.imports.slots or self.code.is_entry(a)}
+
+        def work_out() -> list[int]:
+            outline = self.outline(entry)
+            callees = (each.target for each in (*outline.calls, *outline.exits) if each.target)
+            found = taken(entry)
+            if not any(map(self.code.is_entry, found)):
+                found = found.union(*(taken(each) for each in callees if self.code.is_entry(each)))
+            return sorted(found)
+
+        return list(self.recall("mentions", entry, work_out))
+
+    @cached_property
+    def pointed_to(self) -> list[int]:
+        """The functions that a pointer can lead to, if they are few enough to watch them all."""
+        return list(self.recall("pointers", 0, self.code.few_pointed_to))

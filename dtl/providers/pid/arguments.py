@@ -1,0 +1,108 @@
+"""Where a probe finds arg0 to arg9 and args[], and what it cannot bear to have changed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dtl.arch.base import Access, Operand
+from dtl.arch.machines import host
+from dtl.providers import steps
+from dtl.providers.base import Enabled, Needs
+from dtl.providers.pid.outline import Stop
+from dtl.providers.pid.process import Spot
+from dtl.providers.pid.target import ENTRY, INLINE, Knowledge, place_of
+from dtl.providers.steps import Step
+
+
+class Value(NamedTuple):
+    """One argument. A base of the program counter stands for the probe's own address."""
+
+    slot: int
+    operand: Operand | None
+    size: int = 8
+    signed: bool = False
+
+
+class Gathering(NamedTuple):
+    needs: Needs = Needs.NOTHING
+    values: tuple[Value, ...] = ()  # beyond, or instead of, what the calling convention gives
+
+    def tolerates(self, stop: Stop) -> bool:
+        """Whether the script sees the same at this later instruction as at the entry."""
+        if not stop.past:
+            return True
+        arch, needs = host(), self.needs
+        read = {name for n, name in enumerate(arch.arguments) if needs & Needs.ARG0 << n}
+        read.update(r for v in self.values if v.operand for r in (v.operand.base, v.operand.scaled))
+        if needs & (Needs.REGISTERS | Needs.USER_STACK):
+            read.update(
+                set(arch.registers).difference(() if needs & Needs.REGISTERS else arch.scratch)
+            )
+        stored = stop.access == Access.STORE and needs & Needs.USER_MEMORY
+        return not stored and read.isdisjoint(stop.written)
+
+    def steps(self, enabled: Enabled, past: int = 0, depth: int = 0) -> list[Step]:
+        """For a trap `past` bytes after the probe's own address."""
+        arch, needs = host(), int(self.needs)
+        from_stack = bool((needs & _ARGS) >> len(arch.arguments))
+        found = [steps.arguments(from_stack, depth)]
+        for slot, operand, size, signed in self.values:
+            if operand:
+                moved = {arch.sp: depth, arch.pc: -past}.get(operand.base, 0)
+                operand = operand._replace(displacement=operand.displacement + moved)
+            found.append(steps.value(slot, operand, size, signed))
+        shown = past if needs & _SHOWS_PLACE else 0
+        return [*found, steps.fire(enabled.id, enabled.group, shown, depth)]
+
+
+# Plain numbers, as arithmetic on flags is slow and these are used for every probe.
+_ARGS = int(Needs.ARGS)
+_SHOWS_PLACE = int(Needs.REGISTERS | Needs.USER_STACK)
+_ANY_ARGUMENT = int(Needs.ARGS | Needs.TYPED)
+
+
+def gather(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> Gathering:
+    needs, name = enabled.needs, enabled.probe.name
+    if not int(needs) & _ANY_ARGUMENT or name not in (ENTRY, INLINE):
+        return Gathering(needs)
+    analysis = knowledge.of(spot.module)
+    values: list[Value] = []
+    if name == INLINE or Needs.TYPED in needs:
+        from dtl.providers.pid.prototypes import parameters
+
+        found = parameters(analysis, spot.address, place_of(enabled.probe).origin)
+        if Needs.TYPED in needs:
+            values += [
+                p.value(steps.TYPED_SLOT + n) for n, p in enumerate(found[: steps.TYPED_ARGS])
+            ]
+        if name == INLINE:
+            wanted = (n for n in range(steps.ARGS) if needs & Needs.ARG0 << n)
+            values += [found[n].value(n) if n < len(found) else Value(n, None) for n in wanted]
+    function = analysis.code.function(spot.address)
+    if name == ENTRY and function and analysis.code.is_go(function):
+        values += [
+            Value(n, _go_argument(n, function.name))
+            for n in range(steps.ARGS)
+            if needs & Needs.ARG0 << n
+        ]
+    return Gathering(needs, tuple(values))
+
+
+def _go_argument(number: int, function: str) -> Operand:
+    """Go has registers of its own for arguments; its assembly takes them all on the stack."""
+    arch = host()
+    registers = () if function.endswith(".abi0") else arch.go_arguments
+    if number < len(registers):
+        return Operand(registers[number])
+    return Operand(arch.sp, 8 + 8 * (number - len(registers)), memory=True)
+
+
+def result_type(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> tuple[int, bool] | None:
+    """The size and signedness of a return probe's args[1], if the script reads args[]."""
+    if Needs.TYPED not in enabled.needs:
+        return None
+    from dtl.providers.pid.prototypes import result
+
+    found = result(knowledge.of(spot.module), spot.address)
+    value = found.value(0) if found else Value(0, None)
+    return value.size, value.signed

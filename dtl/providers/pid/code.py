@@ -1,0 +1,126 @@
+"""A module's machine code: where its functions lie, and what can jump where."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dtl.arch.base import NEAR, Instruction
+from dtl.arch.machines import for_name
+from dtl.binary import columns
+from dtl.binary.module import Module
+from dtl.binary.symtab import Function
+
+if TYPE_CHECKING:
+    from dtl.providers.pid.landing_pads import LandingPads
+
+_LARGEST_FUNCTION = 4 << 20
+_SMALL_MODULE = 256 << 10
+_FEW_FUNCTIONS = 32
+_POINTER_SECTIONS = (".data", ".data.rel.ro", ".rodata", ".rela.dyn")
+
+
+class Code:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.arch = for_name(module.machine)
+
+    def function(self, address: int) -> Function | None:
+        """The function that holds an address. One whose symbol has no size runs up to the next."""
+        module = self.module
+        found = module.functions.covering(address)
+        if found is None or not found.size:
+            from dtl.symbols.functions import function_at
+
+            found = function_at(module, address)
+        if found is None or not module.is_code(found.address):
+            return None
+        if 0 < found.size <= _LARGEST_FUNCTION:
+            return found
+        ends = [
+            s.address + s.size for s in module.elf.sections if s.executable and s.holds(address)
+        ]
+        ends += filter(None, [module.functions.next_start(address)])
+        return found._replace(size=min([found.address + _LARGEST_FUNCTION, *ends]) - found.address)
+
+    def is_entry(self, address: int) -> bool:
+        function = self.function(address)
+        return function is not None and function.address == address
+
+    def few_pointed_to(self) -> list[int]:
+        """In a small module, the functions whose addresses its code or its data holds."""
+        module = self.module
+        text = module.section(".text")
+        tables = [table for table in map(module.section, _POINTER_SECTIONS) if table]
+        if text is None or text.size + sum(table.size for table in tables) > _SMALL_MODULE:
+            return []
+        run = list(self.decode(text.address, text.address + text.size))
+        taken = {each.address for each in self.arch.references(run)}
+        for table in tables:
+            data = module.read(table.address + -table.address % 8, table.size)
+            taken.update(columns.numbers(data[: len(data) & ~7]))
+        found = sorted(a for a in taken if text.holds(a) and self.is_entry(a))
+        return found if len(found) <= _FEW_FUNCTIONS else []
+
+    def decode(self, start: int, end: int) -> Iterator[Instruction]:
+        return self.arch.decode(self.module.read(start, end - start), start)
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.module.read(address, 8), "little")
+
+    def is_go(self, function: Function) -> bool:
+        """Go's names all have a package, and the C that cgo links in has none."""
+        return self._has_go and "." in function.name and not is_clone(function.name)
+
+    @cached_property
+    def _has_go(self) -> bool:
+        return any(map(self.module.section, (".gopclntab", ".go.buildinfo")))
+
+    def is_jumped_into(self, start: int, end: int) -> bool:
+        """Whether any direct jump or call of the module can land from `start` up to `end`."""
+        targets = self._far_targets
+        index = bisect_left(targets, start)
+        return (index < len(targets) and targets[index] < end) or any(self.near_jumps(start, end))
+
+    def near_jumps(self, start: int, end: int) -> Iterator[int]:
+        """The addresses of the short jumps that land from `start` up to `end`."""
+        segment = self.module.elf.segment_at(start)
+        first = max(start - NEAR, segment.address if segment else start)
+        code = self.module.read(first, end + NEAR - first)
+        for source, target in self.arch.near_jumps(code, first):
+            if start <= target < end and self._may_be_jump(source, target):
+                yield source
+
+    def _may_be_jump(self, source: int, target: int) -> bool:
+        function = self.function(source)
+        if function is None:
+            return True
+        for each in self.decode(function.address, function.end):
+            if each.end > source:
+                return each.target == target or each.mnemonic.startswith(".")
+        return True
+
+    @cached_property
+    def _far_targets(self) -> Sequence[int]:
+        def scan() -> bytes:
+            found: set[int] = set()
+            for segment in self.module.segments:
+                if segment.executable:
+                    code = self.module.read(segment.address, segment.file_size)
+                    found.update(self.arch.far_jumps(code, segment.address))
+            return columns.pack_numbers(sorted(t for t in found if 0 <= t < 1 << 64))
+
+        return columns.numbers(self.module.cached("jump-targets", self.module.key, scan))
+
+    @cached_property
+    def landing_pads(self) -> LandingPads:
+        from dtl.providers.pid.landing_pads import LandingPads
+
+        return LandingPads(self.module)
+
+
+def is_clone(name: str) -> bool:
+    """Whether a compiler made this function out of another, perhaps with other parameters."""
+    return any(part in name for part in (".isra.", ".constprop.", ".part.", ".cold"))

@@ -1,0 +1,105 @@
+"""The symbols of a module that a description's function field stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import translate
+
+from dtl.binary.module import Module
+from dtl.binary.symtab import Symbol
+
+_MANGLED = ("_Z", "_R")
+_CLONE = r"(?:\.(?:isra|constprop|lto_priv|llvm|__uniq)\.\d+)+"
+# Words of a C++ name that its mangled form does not spell out.
+_ABBREVIATED = ("std", "string", "allocator", "stream", "operator")
+
+
+def is_glob(pattern: str) -> bool:
+    return not pattern or any(character in pattern for character in "*?[")
+
+
+def matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(pattern or "*")).match
+
+
+def shown(name: str, nodemangle: bool) -> str:
+    if nodemangle or not name.startswith(_MANGLED):
+        return name
+    from dtl.symbols.demangle import demangle
+
+    return demangle(name)
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """The ways to write a symbol in a description."""
+    if not name.startswith(_MANGLED):
+        return (name,)
+    from dtl.symbols.demangle import demangle, qualified_name
+
+    qualified = qualified_name(name)
+    return name, demangle(name), qualified, _without_templates(qualified)
+
+
+def _without_templates(name: str) -> str:
+    head, operator, rest = name.partition("operator")
+    while (shorter := re.sub(r"(?<=\w)<[^<>]*>", "", head)) != head:
+        head = shorter
+    return head + operator + rest
+
+
+def find_symbols(module: Module, pattern: str) -> list[Symbol]:
+    """In order of address, and there with the name that people write first."""
+    if pattern in ("", "*"):
+        return [symbol for function in module.functions for symbol in function.symbols]
+    # `*` and `[` are also parts of names, as in `operator[]` and Go's `main.(*T).f`.
+    found = _named(module, _literal_names(module.functions.names, pattern))
+    if not found and "@" in pattern:
+        name, _, version = pattern.partition("@")
+        fits = matcher(version.lstrip("@"))
+        return [symbol for symbol in find_symbols(module, name) if fits(symbol.version)]
+    if not found and is_glob(pattern):
+        fits = matcher(pattern)
+        names = (name for name in module.functions.names if any(map(fits, spellings(name))))
+        found = _named(module, names)
+    if not found and not is_glob(pattern):
+        found = module.labels.named(pattern)
+    return found + list(_unnamed(module, pattern))
+
+
+def _named(module: Module, names: Iterable[str]) -> list[Symbol]:
+    wanted = set(names)
+    addresses = {symbol.address for name in wanted for symbol in module.functions.named(name)}
+    functions = filter(None, map(module.functions.at, sorted(addresses)))
+    return [symbol for each in functions for symbol in each.symbols if symbol.name in wanted]
+
+
+def _literal_names(names: Iterable[str], wanted: str) -> Iterator[str]:
+    """Demangles only the names that hold the wanted one's last word."""
+    words = re.findall(r"[A-Za-z_]\w*", _without_templates(wanted).partition("(")[0])
+    word = words[-1] if words else ""
+    if "operator" in wanted or any(each in word for each in _ABBREVIATED):
+        word = ""
+    for name in names:
+        if word in name:
+            whole = re.sub(_CLONE + "$", "", name) if "." in name else name
+            if wanted == name or (".cold" not in name and wanted in spellings(whole)):
+                yield name
+
+
+def _unnamed(module: Module, pattern: str) -> Iterator[Symbol]:
+    if pattern.startswith("sub_"):
+        from dtl.symbols.functions import unnamed_functions
+
+        fits = matcher(pattern)
+        for function in unnamed_functions(module):
+            if fits(function.name):
+                yield Symbol(function.address, function.size, function.name)
+
+
+def function_names(module: Module, nodemangle: bool = False) -> list[str]:
+    """Every name that a description can use, sorted. C++ overloads share one."""
+    names = {name for name in module.functions.names if ".cold" not in name}
+    if not nodemangle:
+        names = {spellings(name)[2] if name.startswith(_MANGLED) else name for name in names}
+    return sorted(names)

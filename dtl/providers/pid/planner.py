@@ -1,0 +1,214 @@
+"""Lays out the traps of one process: where each probe stands, and in what order they fire."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dtl.arch.base import Access
+from dtl.arch.machines import host
+from dtl.binary.module import Module
+from dtl.providers import steps
+from dtl.providers.base import Enabled, Needs
+from dtl.providers.pid.arguments import Gathering, gather, result_type
+from dtl.providers.pid.outline import Stop
+from dtl.providers.pid.process import Process, Spot
+from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, label, place_of, some
+from dtl.providers.steps import Step, StepTable, Trap
+
+if TYPE_CHECKING:
+    from dtl.providers.pid.returns import ExitPlan, Return, Router
+
+_MARKS = 1 << 31  # a probe's marks have a chain to themselves
+_SHOWS_EXIT = Needs.ARG0 | Needs.TYPED | Needs.REGISTERS
+_NOTHING = Gathering()
+
+
+class _Order(IntEnum):
+    GUARD = 0
+    ENTRY = 1
+    INSTRUCTION = 2
+    EXIT = 3
+
+
+def _spots(enabled: Enabled) -> list[Spot]:
+    place = place_of(enabled.probe)
+    return [Spot(place.module, address) for address in place.addresses]
+
+
+def _siblings(probes: Sequence[Enabled]) -> Iterator[tuple[Enabled, Spot, frozenset[int]]]:
+    """Each function, with the other versions of it at which the same clauses run."""
+    families: dict[object, list[int]] = {}
+    keys = [(place_of(each.probe).module, each.probe.function, each.group) for each in probes]
+    for key, each in zip(keys, probes, strict=True):
+        families.setdefault(key, []).extend(place_of(each.probe).addresses)
+    for key, each in zip(keys, probes, strict=True):
+        for spot in _spots(each):
+            yield each, spot, frozenset(families[key]) - {spot.address}
+
+
+class Planner:
+    def __init__(self, knowledge: Knowledge, process: Process, table: StepTable) -> None:
+        self._knowledge, self._process, self._table = knowledge, process, table
+        self._context = knowledge.context
+        self._traps: dict[Spot, list[tuple[_Order, list[Step]]]] = {}
+        self._entries: dict[Spot, Stop] = {}  # where each function's entry is trapped
+        self._uretprobes: dict[Spot, Return] = {}
+
+    def plan(self, enabled: Sequence[Enabled], needs: Needs, chain: int) -> None:
+        """Entries come last, since they may only move where no other probe is in the way."""
+        entries = [each for each in enabled if each.probe.name == ENTRY]
+        returns = [each for each in enabled if each.probe.name == RETURN]
+        for each in enabled:
+            for spot in _spots(each) if each.probe.name not in (ENTRY, RETURN) else ():
+                gathering = gather(self._knowledge, each, spot)
+                self._add(spot, _Order.INSTRUCTION, gathering.steps(each))
+        callees = self._plan_returns(returns, entries, needs, chain) if returns else ()
+        self._plan_entries(entries)
+        for spot in callees:
+            self._guard(spot, chain)
+        self._emit()
+
+    def _add(self, spot: Spot, order: _Order, found: list[Step]) -> None:
+        self._traps.setdefault(spot, []).append((order, found))
+
+    def _emit(self) -> None:
+        traps: dict[tuple[Module, bool], list[Trap]] = {}
+        for (module, address), parts in self._traps.items():
+            ordered = [step for _, part in sorted(parts, key=lambda p: p[0]) for step in part]
+            traps.setdefault((module, False), []).append(Trap(address, ordered))
+        for spot, each in self._uretprobes.items():
+            step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True)
+            trap = Trap(spot.address + self._entries[spot].past, [step])
+            traps.setdefault((spot.module, True), []).append(trap)
+        for (module, on_return), found in traps.items():
+            self._table.add(self._process.pid, module, found, on_return)
+
+    # Entries
+
+    @cached_property
+    def _may_move(self) -> bool:
+        """A debugger puts its breakpoints just where a moved probe would go."""
+        tracer = self._process.status("TracerPid")
+        debugged = tracer not in ("", "0") and not os.path.exists(f"/proc/self/task/{tracer}")
+        return not (self._context.options.noslide or self._context.editable or debugged)
+
+    def _stop(self, spot: Spot, gathering: Gathering, *, level: bool = False) -> Stop | None:
+        """Where to trap an entry. With `level`, only where the stack is as it was."""
+        stops = self._knowledge.of(spot.module).prologue(spot.address).stops
+        stops = [s for s in stops if gathering.tolerates(s) and not (level and s.depth)]
+        if len(stops) < 2:
+            return stops[0] if stops else None
+        first, last = stops
+        passed = (Spot(spot.module, spot.address + n) for n in range(last.past))
+        exact = gathering.needs & Needs.REGISTERS or last.access > Access.NONE
+        return (
+            first if exact or not self._may_move or any(s in self._traps for s in passed) else last
+        )
+
+    def _plan_entries(self, entries: Sequence[Enabled]) -> None:
+        skipped = []
+        for each, spot, siblings in _siblings(entries):
+            gathering = gather(self._knowledge, each, spot)
+            stop = self._entries.get(spot) if spot in self._uretprobes else None
+            stop = stop or self._stop(spot, gathering)
+            if stop is None:
+                skipped.append(label(each.probe))
+                continue
+            self._entries[spot] = stop
+            found = gathering.steps(each, stop.past, stop.depth)
+            if self._mark_reentries(spot, siblings, _MARKS | each.id):
+                found = steps.unless_marked(_MARKS | each.id, stop.depth, found)
+            self._add(spot._replace(address=spot.address + stop.past), _Order.ENTRY, found)
+        if skipped:
+            self._context.warn(
+                f"skipped the entry of {some(skipped)}: the kernel cannot probe the first "
+                "instruction, and at no later one would the script see the same"
+            )
+
+    def _mark_reentries(self, spot: Spot, siblings: Iterable[int], chain: int) -> bool:
+        """A loop back to the entry, or a jump from another version, is not another call."""
+        analysis = self._knowledge.of(spot.module)
+        jumps = [j for s in siblings for j in analysis.outline(s).exits if j.target == spot.address]
+        if analysis.prologue(spot.address).loops:
+            jumps += analysis.outline(spot.address).loops
+        jumps = [jump for jump in jumps if jump.possible]
+        for jump in jumps:
+            marking = steps.when(jump.condition, [steps.mark(chain)])
+            self._add(spot._replace(address=jump.address), _Order.EXIT, marking)
+        return bool(jumps)
+
+    # Returns
+
+    def _plan_returns(
+        self, probes: Sequence[Enabled], entries: Sequence[Enabled], needs: Needs, chain: int
+    ) -> set[Spot]:
+        """Gives the functions to which tail jumps are followed."""
+        from dtl.providers.pid.returns import ExitPlan, Return, Router
+
+        router = Router(self._knowledge, self._process)
+        returns = [
+            Return(each, spot, result_type(self._knowledge, each, spot), siblings)
+            for each, spot, siblings in _siblings(probes)
+        ]
+        plan = ExitPlan(router, returns, chain)
+        if not self._context.editable and not needs & Needs.USER_STACK:
+            # A uretprobe fires after the exit, and so after the returns that wait for it.
+            self._choose_uretprobes(
+                router, [r for r in returns if r.function not in plan.callees], entries
+            )
+            plan = ExitPlan(
+                router, [r for r in returns if r.function not in self._uretprobes], chain
+            )
+        for spot, found in plan.steps(self._table):
+            self._add(spot, _Order.EXIT, found)
+        self._table.follow(chain, map(self._process.address, plan.guessed))
+        self._report(plan)
+        return plan.callees
+
+    def _choose_uretprobes(
+        self, router: Router, returns: Sequence[Return], entries: Sequence[Enabled]
+    ) -> None:
+        from dtl.providers.pid.uretprobes import Proof
+
+        if host().link:
+            return  # where the kernel emulates `ret`, the exits cost less
+        proof = Proof(self._process, router)
+        entered = {spot: each for each, spot, _ in _siblings(entries)}
+        for each in returns:
+            spot = each.function
+            if each.enabled.needs & _SHOWS_EXIT or each.siblings or spot in self._uretprobes:
+                continue
+            analysis = self._knowledge.of(spot.module)
+            if not analysis.code.is_entry(spot.address) or not proof.holds(spot):
+                continue
+            entry = entered.get(spot)
+            gathering = gather(self._knowledge, entry, spot) if entry else _NOTHING
+            stop = self._stop(spot, gathering, level=True)
+            if stop and (entry or stop.emulated):
+                self._entries[spot], self._uretprobes[spot] = stop, each
+
+    def _guard(self, spot: Spot, chain: int) -> None:
+        analysis = self._knowledge.of(spot.module)
+        if not analysis.code.is_entry(spot.address) or analysis.prologue(spot.address).loops:
+            return
+        if stop := self._entries.get(spot) or self._stop(spot, _NOTHING):
+            trap = spot._replace(address=spot.address + stop.past)
+            self._add(trap, _Order.GUARD, [steps.guard(chain, stop.depth)])
+
+    def _report(self, plan: ExitPlan) -> None:
+        if plan.incomplete:
+            names = some([label(each.enabled.probe) for each in plan.incomplete])
+            self._context.warn(
+                f"some returns of {names} will be missed: not every exit can be found and probed"
+            )
+        if uncertain := plan.uncertain():
+            reading = [r for r in uncertain if r.enabled.needs & (Needs.ARG1 | Needs.TYPED)]
+            names = some([label(each.enabled.probe) for each in reading or uncertain])
+            (self._context.warn if reading else self._context.hint)(
+                f"{names} can leave by a tail jump that dtl cannot follow, as through a pointer; "
+                "return then fires at the jump, where the return value is unknown and arg1 is 0"
+            )

@@ -1,0 +1,179 @@
+"""One process as it is linked: which code its names, GOT slots and IFUNCs really lead to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+from dtl.binary.imports import PLT_SECTIONS
+from dtl.binary.mappings import proc_directory
+from dtl.binary.module import Module
+from dtl.binary.modules import Loaded
+from dtl.providers.base import Context
+
+_WORD = (1 << 64) - 1
+_COMM_LENGTH = 15
+
+
+class Spot(NamedTuple):
+    """An address as a module's file has it."""
+
+    module: Module
+    address: int
+
+
+def split_provider(field: str, context: Context) -> tuple[str, list[int]]:
+    """("python", [123]) for `python123`, and likewise for `python$target`."""
+    if field.endswith("$target"):
+        return field.removesuffix("$target"), list(context.targets())
+    stem = field.rstrip("0123456789")
+    return stem, [int(field[len(stem) :][:20])] if stem != field else []
+
+
+class Process:
+    """A view at one moment. Make a new one after the process has loaded a library."""
+
+    def __init__(self, pid: int, context: Context) -> None:
+        self.pid = pid
+        self.loaded: dict[Module, Loaded] = {}
+        for each in context.modules.loaded(pid):
+            self.loaded.setdefault(each.module, each)
+
+    def modules(self, pattern: str) -> list[Module]:
+        """Those that a description's module field stands for, in the loader's order."""
+        return [
+            each.module
+            for each in self.loaded.values()
+            if not pattern
+            or any(name == pattern or fnmatchcase(name, pattern) for name in self._names(each))
+            or (each.is_program and self._comm == pattern[:_COMM_LENGTH])
+        ]
+
+    def _names(self, loaded: Loaded) -> Iterator[str]:
+        names = [loaded.module.name, os.path.basename(loaded.module.path)]
+        if loaded.is_program:
+            # A program is often started through a link, as redis-server is.
+            command = self._proc("cmdline").partition("\0")[0].partition(" ")[0]
+            names.append(os.path.basename(command))
+            yield "a.out"
+        for name in names:
+            while name:
+                yield name
+                name = name.rpartition(".")[0]
+        if "/" in loaded.module.path:
+            yield loaded.module.path
+
+    @cached_property
+    def _comm(self) -> str:
+        return self._proc("comm").rstrip("\n")
+
+    def _proc(self, name: str) -> str:
+        try:
+            with open(f"{proc_directory(self.pid)}/{name}", "rb") as file:
+                return os.fsdecode(file.read(8192))
+        except OSError:
+            return ""
+
+    def status(self, field: str) -> str:
+        """A line of /proc/PID/status."""
+        return self._proc("status").partition(f"\n{field}:")[2].partition("\n")[0].strip()
+
+    def address(self, spot: Spot) -> int:
+        return self.loaded[spot.module].bias + spot.address & _WORD
+
+    def code_at(self, slot: Spot) -> Spot | None:
+        """The code that a word of memory points to now, unless that is only a PLT stub."""
+        try:
+            with open(f"{proc_directory(self.pid)}/mem", "rb", buffering=0) as memory:
+                value = int.from_bytes(os.pread(memory.fileno(), 8, self.address(slot)), "little")
+        except (OSError, OverflowError):
+            return None
+        for module, loaded in self.loaded.items():
+            if any(mapping.start <= value < mapping.end for mapping in loaded.mappings):
+                address = value - loaded.bias & _WORD
+                stubs = filter(None, map(module.section, PLT_SECTIONS))
+                return None if any(s.holds(address) for s in stubs) else Spot(module, address)
+        return None
+
+    def exporter(self, name: str) -> Module | None:
+        """The module to whose function the loader binds a name."""
+        for module in self.loaded:
+            defines = module.open_path and name in module.functions.names
+            if defines and any(symbol.exported for symbol in module.functions.named(name)):
+                return module
+        return None
+
+
+class Bindings:
+    """Follows slots and IFUNCs. `mentions` gives the code and slots that a resolver names."""
+
+    def __init__(
+        self,
+        process: Process,
+        mentions: Callable[[Spot], list[int]],
+        chosen: dict[tuple[int, Spot], tuple[Spot, ...]],
+    ) -> None:
+        """`chosen` lasts for the session, so that a probe stays the same once it is found."""
+        self._process, self._mentions, self._chosen = process, mentions, chosen
+
+    def of_slot(self, place: Spot) -> tuple[Spot, ...]:
+        """Where a call through a GOT slot leads, or will once it is bound."""
+        slot = place.module.imports.slots[place.address]
+        if slot.ifunc:
+            return self.of_ifunc(Spot(place.module, slot.address))
+        if not slot.name:
+            return (Spot(place.module, slot.address),)
+        if bound := self._process.code_at(place):
+            return (bound,)
+        module = self._process.exporter(slot.name)
+        found: list[Spot] = []
+        for symbol in module.functions.named(slot.name) if module else ():
+            if module and symbol.exported:
+                spot = Spot(module, symbol.address)
+                found += self.of_ifunc(spot) if symbol.ifunc else (spot,)
+        return tuple(found)
+
+    def of_ifunc(self, resolver: Spot) -> tuple[Spot, ...]:
+        """What the resolver chose; if it has yet to run, all that it can choose."""
+        key = (self._process.pid, resolver)
+        if key not in self._chosen:
+            self._chosen[key] = ()  # a resolver can mention its own slot
+            bound = next(filter(None, map(self._process.code_at, self._slots(resolver))), None)
+            self._chosen[key] = (bound,) if bound else self._choices(resolver)
+        return self._chosen[key]
+
+    def _slots(self, resolver: Spot) -> Iterator[Spot]:
+        """The slots that hold a resolver's choice once they are bound."""
+        home = resolver.module
+        for place, slot in home.imports.slots.items():
+            if slot.ifunc and slot.address == resolver.address:
+                yield Spot(home, place)
+        names = {
+            name
+            for name in _names_at(resolver)
+            if self._process.exporter(name) is home and len(home.functions.named(name)) == 1
+        }
+        for module in self._process.loaded if names else ():
+            for place, slot in module.imports.slots.items():
+                if slot.name in names:
+                    yield Spot(module, place)
+
+    def _choices(self, resolver: Spot) -> tuple[Spot, ...]:
+        home = resolver.module
+        for module in self._process.loaded:
+            for name in () if module.open_path else _names_at(resolver):
+                for symbol in module.functions.named(f"__vdso_{name}"):
+                    return (Spot(module, symbol.address),)
+        found: list[Spot] = []
+        for address in self._mentions(resolver):
+            spot = Spot(home, address)
+            found += self.of_slot(spot) if address in home.imports.slots else (spot,)
+        return tuple(dict.fromkeys(each for each in found if each.module.is_code(each.address)))
+
+
+def _names_at(spot: Spot) -> list[str]:
+    function = spot.module.functions.at(spot.address)
+    return [symbol.name for symbol in function.symbols if symbol.ifunc] if function else []

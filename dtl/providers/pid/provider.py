@@ -1,0 +1,99 @@
+"""The pid provider: the entry, the return and every instruction of any function of a process."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dtl.binary.module import Module
+from dtl.linkage import Hook
+from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider
+from dtl.providers.pid.matching import Matcher
+from dtl.providers.pid.names import is_glob
+from dtl.providers.pid.planner import Planner
+from dtl.providers.pid.process import Process, split_provider
+from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
+from dtl.providers.steps import StepTable
+
+
+class PidProvider(Provider):
+    name = "pid"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._knowledge = Knowledge(context)
+        self._table = StepTable(space=0)
+        self._titles: dict[Place, str] = {}
+        self._chains: dict[tuple[int, Module], int] = {}
+        self._hinted: set[Description] = set()
+
+    def _processes(self, description: Description) -> list[Process]:
+        stem, pids = split_provider(description.provider, self.context)
+        return [Process(pid, self.context) for pid in pids if stem == self.name]
+
+    def match(self, description: Description) -> Sequence[Probe]:
+        found: list[Probe] = []
+        for process in self._processes(description):
+            found += Matcher(self._knowledge, process, description, self._titles).probes()
+        if found and description not in self._hinted:
+            self._hinted.add(description)
+            self._hint(description, found)
+        self._knowledge.save()
+        return found
+
+    def _hint(self, description: Description, found: Sequence[Probe]) -> None:
+        counts = Counter(p.name if p.name in (ENTRY, RETURN) else "" for p in found)
+        if is_glob(description.name) and counts[ENTRY] < len(found):
+            self.context.hint(
+                f"'{description}' matches {counts[ENTRY]} entry, {counts[RETURN]} return and "
+                f"{counts['']} instruction probes; did you mean {description._replace(name=ENTRY)}?"
+            )
+        if description.name == ENTRY and not is_glob(description.function):
+            from dtl.providers.pid.advice import inlining_hint
+
+            if hint := inlining_hint(self._knowledge, description, found):
+                self.context.hint(hint)
+
+    def explain(self, description: Description) -> str:
+        from dtl.providers.pid.advice import explain
+
+        processes = self._processes(description)
+        return explain(self._knowledge, processes[0], description) if processes else ""
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        if probe.name not in (ENTRY, RETURN, INLINE):
+            return ()
+        from dtl.providers.pid.prototypes import typed_arguments
+
+        return typed_arguments(self._knowledge.of(place_of(probe).module), probe)
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        if probe.name != INLINE or not needs & Needs.ARGS:
+            return ""
+        arguments = self.arguments(probe)
+        for number in range(Needs.ARGS.bit_length()):
+            if needs & Needs.ARG0 << number:
+                if number >= len(arguments):
+                    return f"there is no arg{number}: {probe.function} takes {len(arguments)}"
+                if reason := arguments[number].unavailable:
+                    return f"arg{number} cannot be read: {reason}"
+        return ""
+
+    def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
+        by_process: dict[int, list[Enabled]] = {}
+        for each in enabled:
+            by_process.setdefault(each.probe.pid, []).append(each)
+        for pid, probes in by_process.items():
+            process = Process(pid, self.context)
+            if process.loaded:
+                Planner(self._knowledge, process, self._table).plan(
+                    probes, needs, self._chain(probes)
+                )
+        self._knowledge.save()
+        return self._table.hooks()
+
+    def _chain(self, probes: Sequence[Enabled]) -> int:
+        """A number for the returns that wait on tail calls. A later plan for the same clauses is
+        about other modules and gets another; one for changed clauses takes over the waiting."""
+        first = next((each for each in probes if each.probe.name == RETURN), probes[0]).probe
+        return self._chains.setdefault((first.pid, place_of(first).module), len(self._chains))

@@ -1,0 +1,185 @@
+"""Return probes, which stand on a function's exits and leave its return address alone.
+
+A function that leaves by a tail jump has no result yet. Its return waits in a chain, and the
+exits of all that the jump can lead to are watched for the one with the same stack pointer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dtl.arch.base import Operand
+from dtl.binary.module import Module
+from dtl.providers import steps
+from dtl.providers.base import Enabled
+from dtl.providers.pid.outline import Outline, Transfer
+from dtl.providers.pid.process import Process, Spot
+from dtl.providers.pid.target import Knowledge
+from dtl.providers.steps import Step, StepTable
+
+
+class Return(NamedTuple):
+    """A return probe on one function."""
+
+    enabled: Enabled
+    function: Spot
+    typed: tuple[int, bool] | None  # as steps.fire_return takes it
+    siblings: frozenset[int]  # other versions of the function, which report for it after a jump
+
+    def step(self, exit: Transfer, known: bool) -> Step:
+        offset = exit.address - self.function.address
+        return steps.fire_return(self.enabled.id, self.enabled.group, offset, known, self.typed)
+
+
+class Route(NamedTuple):
+    """Where a jump or call leads."""
+
+    spots: tuple[Spot, ...]
+    certain: bool  # nowhere else
+
+
+class Router:
+    def __init__(self, knowledge: Knowledge, process: Process) -> None:
+        self._knowledge, self._process = knowledge, process
+        self._bindings = knowledge.bindings(process)
+
+    def outline(self, spot: Spot) -> Outline:
+        return self._knowledge.of(spot.module).outline(spot.address)
+
+    def route(self, module: Module, transfer: Transfer) -> Route:
+        """Only to code whose every exit can be watched."""
+        slot = module.imports.stub_slots.get(transfer.target or 0, transfer.slot)
+        spots: Sequence[Spot]
+        if slot is not None and slot in module.imports.slots:
+            spots = self._bindings.of_slot(Spot(module, slot))
+        elif transfer.target is not None:
+            spots = [Spot(module, transfer.target)]
+        else:
+            return Route((), False)
+        whole = bool(spots) and all(map(self._can_watch, spots))
+        return Route(tuple(spots) if whole else (), whole)
+
+    def guesses(self, module: Module, transfer: Transfer) -> tuple[Spot, ...]:
+        """Where a jump through a pointer is likely to go."""
+        spots = [Spot(module, each) for each in self._knowledge.of(module).pointed_to]
+        if transfer.slot and (current := self._process.code_at(Spot(module, transfer.slot))):
+            spots.append(current)
+        return tuple(filter(self._can_watch, spots))
+
+    def _can_watch(self, spot: Spot) -> bool:
+        if not spot.module.open_path or spot.module not in self._process.loaded:
+            return False
+        code = self._knowledge.of(spot.module).code
+        function = code.function(spot.address)
+        # Go moves stacks, so a stack pointer does not identify a call there.
+        if function is None or code.is_go(function):
+            return False
+        outline = self.outline(spot)
+        return outline.complete and all(each.possible for each in outline.exits)
+
+
+class _Exit:
+    def __init__(self, outline: Outline, route: Route) -> None:
+        self.outline, self.route = outline, route
+        self.returns: list[Return] = []
+        self.watched = False  # other functions' returns can be waiting when it is taken
+
+
+class ExitPlan:
+    """The steps at the exits of some probed functions of one process, and of their tail callees."""
+
+    def __init__(self, router: Router, returns: Sequence[Return], chain: int) -> None:
+        self._router, self.chain = router, chain
+        self._exits: dict[tuple[Module, Transfer], _Exit] = {}
+        self.callees: set[Spot] = set()
+        self.guessed: set[Spot] = set()
+        self.incomplete: list[Return] = []  # some of their returns cannot be seen
+        unexplored: list[Spot] = []
+        for each in returns:
+            outline = router.outline(each.function)
+            if not outline.complete or not all(exit.possible for exit in outline.exits):
+                self.incomplete.append(each)
+            for transfer in outline.exits:
+                if transfer.possible and transfer.target not in each.siblings:
+                    exit = self._exit(each.function, transfer)
+                    exit.returns.append(each)
+                    unexplored += exit.route.spots
+        while unexplored:
+            if (spot := unexplored.pop()) not in self.callees:
+                self.callees.add(spot)
+                for transfer in router.outline(spot).exits:
+                    exit = self._exit(spot, transfer)
+                    exit.watched = True
+                    unexplored += exit.route.spots
+
+    def _exit(self, function: Spot, transfer: Transfer) -> _Exit:
+        key = (function.module, transfer)
+        if key not in self._exits:
+            route = Route((), True) if transfer.returns else self._router.route(*key)
+            if not route.certain and transfer.destination:
+                route = Route(self._router.guesses(*key), False)
+                self.guessed.update(route.spots)
+            self._exits[key] = _Exit(self._router.outline(function), route)
+        return self._exits[key]
+
+    def uncertain(self) -> list[Return]:
+        """The returns that can come to a jump which is not followed."""
+        jumpers: dict[Spot, list[Spot]] = {}
+        lost = []
+        for spot in self.callees:
+            for transfer in self._router.outline(spot).exits:
+                route = self._exits[spot.module, transfer].route
+                lost += [] if route.certain else [spot]
+                for each in route.spots:
+                    jumpers.setdefault(each, []).append(spot)
+        tainted = set()
+        while lost:
+            if (spot := lost.pop()) not in tainted:
+                tainted.add(spot)
+                lost += jumpers.get(spot, ())
+        return [
+            each
+            for exit in self._exits.values()
+            if not exit.route.certain or not tainted.isdisjoint(exit.route.spots)
+            for each in exit.returns
+        ]
+
+    def steps(self, table: StepTable) -> Iterator[tuple[Spot, list[Step]]]:
+        for (module, transfer), exit in self._exits.items():
+            found = self._leaving(table, transfer, exit)
+            yield Spot(module, transfer.address), steps.when(transfer.condition, found)
+
+    def _leaving(self, table: StepTable, transfer: Transfer, exit: _Exit) -> list[Step]:
+        now = [each.step(transfer, transfer.returns) for each in exit.returns]
+        if exit.watched:
+            now.append(steps.drain(self.chain, transfer.depth, transfer.returns))
+        if transfer.returns:
+            return now
+        if exit.route.certain:
+            return self._waiting(table, transfer, exit)
+        if transfer.destination is None:
+            return now
+        if exit.route.spots:
+            now = steps.if_followed(self.chain, self._waiting(table, transfer, exit), now)
+        return _unless_inside(transfer.destination, transfer.address, exit.outline, now)
+
+    def _waiting(self, table: StepTable, transfer: Transfer, exit: _Exit) -> list[Step]:
+        found: list[Step] = []
+        for each in exit.returns:
+            key = table.store((each.enabled.id, transfer.address), each.step(transfer, True))
+            # The stack is shown as at the jump, or as at the entry if the jump took a frame along.
+            past = transfer.address - each.function.address if transfer.depth else 0
+            first = not exit.watched and not found
+            found.append(steps.defer(self.chain, transfer.depth, key, first, past))
+        return found or [steps.arrive(self.chain, transfer.depth)]
+
+
+def _unless_inside(
+    destination: Operand, site: int, outline: Outline, then: list[Step]
+) -> list[Step]:
+    """An indirect jump that turns out to stay in its function is no exit."""
+    (entry, end), *parts = outline.ranges
+    for low, high in ([entry + 1, end], *parts):
+        then = steps.unless_within(low - site, high - low, then)
+    return [steps.value(steps.DESTINATION_SLOT, destination), *then]

@@ -1,0 +1,64 @@
+"""What the parts of the pid provider share: where a probe is, and what is known of its process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dtl.binary.module import Module
+from dtl.providers.base import Context, Probe
+from dtl.providers.pid.analysis import Analysis
+from dtl.providers.pid.process import Bindings, Process, Spot
+
+ENTRY, RETURN, INLINE = "entry", "return", "inline"
+_MOST_LISTED = 3
+
+
+class Place(NamedTuple):
+    """The `site` of a pid probe."""
+
+    module: Module
+    # One address, but for the copies of an inlined function and an IFUNC that has yet to choose.
+    addresses: tuple[int, ...]
+    origin: str = ""  # of inlined copies: the function's name in the debug information
+
+
+def place_of(probe: Probe) -> Place:
+    assert isinstance(probe.site, Place)
+    return probe.site
+
+
+class Knowledge:
+    """What lasts for the session."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.ifuncs: dict[tuple[int, Spot], tuple[Spot, ...]] = {}
+        self._analyses: dict[Module, Analysis] = {}
+
+    def of(self, module: Module) -> Analysis:
+        if module not in self._analyses:
+            self._analyses[module] = Analysis(module)
+        return self._analyses[module]
+
+    def save(self) -> None:
+        for analysis in self._analyses.values():
+            analysis.save()
+
+    def bindings(self, process: Process) -> Bindings:
+        def mentions(spot: Spot) -> list[int]:
+            analysis = self.of(spot.module)
+            return analysis.mentions(spot.address) if analysis.code.is_entry(spot.address) else []
+
+        return Bindings(process, mentions, self.ifuncs)
+
+
+def label(probe: Probe) -> str:
+    return f"{probe.module}`{probe.function}"
+
+
+def some(names: Sequence[str]) -> str:
+    """A list for a message, as in `a, b, c and 40 more`."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_LISTED
+    return ", ".join(distinct[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
