@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import cache, cached_property
-from typing import NamedTuple
 
-from dtl.frames import Image, ImageKind, Location
+from dtl.binary.symtab import Function
+from dtl.frames import Image, ImageKind
 
 KERNEL = "vmlinux"
 
@@ -15,12 +15,6 @@ _ADDRESS_DIGITS = 16
 _CODE = b"tTwW"
 _SECTION_MARK = re.compile(rb"_[se](init)?text$|_text$|__\w+_(start|end)$")
 _LONGEST_FUNCTION = 1 << 18  # the list has no sizes, and there are gaps between modules
-
-
-class KernelSymbol(NamedTuple):
-    address: int
-    name: str
-    module: str
 
 
 class KernelSymbols:
@@ -36,23 +30,31 @@ class KernelSymbols:
     @property
     def hidden(self) -> bool:
         """Whether the kernel withholds the addresses, as it does without CAP_SYSLOG."""
-        return not self._lines or not int(self._lines[-1][:_ADDRESS_DIGITS], 16)
+        return not self._lines or not self._address(-1)
 
-    def covering(self, address: int) -> KernelSymbol | None:
+    def covering(self, address: int) -> Function | None:
         """The function that an address lies in."""
-        end = bisect_right(self._lines, b"%016x~" % address)
+        end = self._after(address)
         if not end:
             return None
-        digits = self._lines[end - 1][:_ADDRESS_DIGITS]
-        start = int(digits, 16)
-        if address - start >= _LONGEST_FUNCTION:
-            return None
-        for line in self._lines[bisect_right(self._lines, digits) : end]:
-            _, kind, name, *module = line.split()
+        start = self._address(end - 1)
+        following = self._address(end) if end < len(self._lines) else 1 << 64
+        size = min(following - start, _LONGEST_FUNCTION)
+        for line in self._lines[self._after(start - 1) : end] if address < start + size else ():
+            _, kind, name, *_ = line.split()
             if kind in _CODE and not _SECTION_MARK.match(name):
-                owner = module[0].strip(b"[]").decode() if module else KERNEL
-                return KernelSymbol(start, name.decode(errors="replace"), owner)
+                return Function(start, size, name.decode(errors="replace"))
         return None
+
+    def module_at(self, address: int) -> str:
+        module = self._lines[self._after(address) - 1].split()[3:] if self.covering(address) else []
+        return module[0].strip(b"[]").decode(errors="replace") if module else KERNEL
+
+    def _after(self, address: int) -> int:
+        return bisect_right(self._lines, b"%016x~" % address)
+
+    def _address(self, line: int) -> int:
+        return int(self._lines[line][:_ADDRESS_DIGITS], 16)
 
     def address_of(self, name: str) -> int | None:
         found = re.search(rb" %s[\n\t]" % re.escape(name.encode()), self._text)
@@ -76,15 +78,7 @@ def kernel_symbols() -> KernelSymbols:
 
 
 @cache
-def kernel_image(module: str = KERNEL) -> Image:
+def kernel_image(module: str) -> Image:
     """The kernel moves at each boot, so its addresses mean something only with the boot's id."""
     boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
     return Image(ImageKind.KERNEL, module, key=boot)
-
-
-def kernel_location(address: int, exact: bool = True) -> Location | None:
-    """None for an address that is not the kernel's."""
-    if not address >> 63:
-        return None
-    symbol = kernel_symbols().covering(address - (not exact))
-    return Location(kernel_image(symbol.module if symbol else KERNEL), address, exact)

@@ -41,15 +41,15 @@ def parse_type(text: str) -> Type:
     return found
 
 
-def kernel_symbol(name: str) -> tuple[int, Type | None] | None:
-    """The address of a function or variable of the kernel, and its type if BTF has it."""
+def kernel_variable(name: str) -> tuple[Type | None, int] | None:
+    """The type, if BTF has it, and the address of a variable or a function of the kernel."""
     from dtl.binary.kallsyms import kernel_symbols
 
     address = kernel_symbols().address_of(name)
     if address is None:
         return None
     number = btf.kernel().find(name, Kind.VARIABLE, Kind.FUNCTION)
-    return address, _convert(number) if number else None
+    return _convert(number) if number else None, address
 
 
 @cache

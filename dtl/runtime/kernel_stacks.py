@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from array import array
 
-from dtl.binary.kallsyms import kernel_location, kernel_symbols
-from dtl.frames import RawStack
+from dtl.binary.kallsyms import kernel_image, kernel_symbols
+from dtl.binary.modules import Modules
+from dtl.errors import Warn
+from dtl.frames import Location, RawStack
 from dtl.kernel.maps import Maps
 from dtl.providers.kernel_builtins import KERNEL_STACK_DROPS, KERNEL_STACKS
 
@@ -17,8 +19,21 @@ _TRACING = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_")
 
 
 class KernelStacks:
-    def __init__(self, maps: Maps) -> None:
+    def __init__(self, maps: Maps, modules: Modules, warn: Warn) -> None:
         self._maps = maps
+        self._modules = modules
+        self._warn = warn
+
+    def location(self, address: int, exact: bool = True) -> Location | None:
+        """None for an address that is not the kernel's."""
+        if not address >> 63:
+            return None
+        symbols = kernel_symbols()
+        if symbols.hidden:
+            self._warn("the kernel's functions have no names: /proc/kallsyms needs CAP_SYSLOG")
+        image = kernel_image(symbols.module_at(address - (not exact)))
+        self._modules.set_names(image, symbols)
+        return Location(image, address, exact)
 
     def stack(self, number: int) -> RawStack:
         depth = number & _DEPTH
@@ -30,7 +45,7 @@ class KernelStacks:
         addresses = array("Q", stored)[:depth]
         while addresses and _is_tracing(addresses[0]):
             del addresses[0]
-        locations = (kernel_location(address, exact=not n) for n, address in enumerate(addresses))
+        locations = (self.location(address, exact=not n) for n, address in enumerate(addresses))
         return RawStack(tuple(filter(None, locations)))
 
     def drops(self) -> int:
