@@ -83,6 +83,14 @@ DTL_INLINE int tracee_maps_code(void)
 	       !(syscall_argument(regs, 3) & MAP_ANONYMOUS) && !in_32_bit_syscall();
 }
 
+/* Like dtl_task_tid, for a struct pid. */
+DTL_INLINE u64 number_of_pid(u64 pid)
+{
+	if (DTL_CONST(nested_pids))
+		return dtl_pid_number(pid);
+	return DTL_KERNEL(u32, pid + DTL_OFFSET(pid, numbers) + DTL_OFFSET(upid, nr));
+}
+
 DTL_INLINE int is_main_thread(u64 task)
 {
 	return DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, group_leader)) == task;

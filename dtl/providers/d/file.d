@@ -9,10 +9,19 @@ typedef struct fileinfo {
 	int fi_oflags;
 } fileinfo_t;
 
+/* Pipes and sockets are known by their file systems' magic numbers, and named as /proc does. */
+inline string dtl_kind_of[unsigned long magic] =
+    magic == 0x50495045 ? "pipe:[" : magic == 0x534f434b ? "socket:[" : "";
+
+inline string dtl_path_of[struct file *F] =
+    F == NULL ? "<none>" :
+    dtl_kind_of[F->f_inode->i_sb->s_magic] == "" ? d_path(&F->f_path) :
+    strjoin(dtl_kind_of[F->f_inode->i_sb->s_magic], strjoin(lltostr(F->f_inode->i_ino), "]"));
+
 translator fileinfo_t < struct file *F > {
-	fi_name = F == NULL ? "<none>" : basename(d_path(&F->f_path));
-	fi_dirname = F == NULL ? "<none>" : dirname(d_path(&F->f_path));
-	fi_pathname = F == NULL ? "<none>" : d_path(&F->f_path);
+	fi_name = basename(dtl_path_of[F]);
+	fi_dirname = F == NULL ? "<none>" : dirname(dtl_path_of[F]);
+	fi_pathname = dtl_path_of[F];
 	fi_offset = F == NULL ? 0 : F->f_pos;
 	fi_fs = F == NULL ? "<none>" : stringof(F->f_inode->i_sb->s_type->name);
 	fi_oflags = F == NULL ? 0 : F->f_flags;
