@@ -9,6 +9,7 @@ the stack where it should be. What stays unknown is left to the frame pointer, a
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -56,10 +57,13 @@ _UNKNOWN = _State(None, None, LOST, LOST, LOST)
 _OUTERMOST = _State(None, None, (Where.LOST, 1), LOST, LOST)
 
 
-class _Trial(NamedTuple):
-    states: dict[int, _State]
-    confirmed: bool
-    contradicted: bool
+class _Trial:
+    """What follows from one assumption, which is trusted if it is that of a known entry."""
+
+    def __init__(self, trusted: bool) -> None:
+        self.trusted = trusted
+        self.states: dict[int, _State] = {}
+        self.confirmed = self.contradicted = False
 
 
 def infer(
@@ -95,20 +99,19 @@ def _sweep(piece: Code, entries: Sequence[int], architecture: Architecture) -> I
     start, end = piece.address, piece.address + len(piece.data)
     inner = entries[bisect_right(entries, start) : bisect_right(entries, end - 1)]
     stack_effect, is_padding = architecture.stack_effect, architecture.is_padding
+    here, padded = start, False
     for first, last in pairwise((start, *inner, end)):
-        here, padded = first, False
         for each in architecture.decode(piece.data[first - start : last - start], first):
             if each.address == here:
                 padded = is_padding(each)
-            effect = stack_effect(each)
-            if each.flow or effect != _NO_EFFECT:
+            if (effect := stack_effect(each)) == _NO_EFFECT:
+                effect = _NO_EFFECT
+            if each.flow or effect is not _NO_EFFECT:
                 clears = bool(effect.clobbers) and each.text in _CLEARS_FP
                 after, by_got = min(each.end, last), each.slot is not None
                 yield _Step(here, after, each.flow, each.target, effect, by_got, clears, padded)
                 here = after
-        if here < last:
-            yield _Step(here, last, Flow.NEXT)
-    yield _Step(end, end, Flow.STOP)
+    yield _Step(here, end, Flow.STOP)
 
 
 def _stub_entries(steps: Sequence[_Step], architecture: Architecture) -> Iterator[int]:
@@ -131,6 +134,7 @@ class _Flow:
         self._targets = [self._index(step.target) for step in steps]
         self._states: dict[int, _State] = {}
         self._entries: set[int | None] = set()
+        self._never_return: set[int | None] = set()
         self._visits = _VISITS_PER_STEP * len(steps)
 
     def solve(self, entries: Iterable[int], program_entry: int) -> list[Rule]:
@@ -143,6 +147,12 @@ class _Flow:
         if (start := self._index(program_entry)) is not None:
             self._entries.add(start)
             self._states.update(self._start_of_program(start))
+        # A compiler ends a function with a call only if it knows that the call never returns.
+        self._never_return = {
+            step.target
+            for index, step in enumerate(self._steps)
+            if step.flow is Flow.CALL and step.target is not None and index + 1 in self._entries
+        }
         ordered = sorted(index for index in self._entries if index is not None)
         for entry in ordered:
             if entry not in self._states:
@@ -208,50 +218,66 @@ class _Flow:
 
     def _explore(self, first: int, initial: _State, trusted: bool) -> _Trial:
         """Follows every path. The way on from a call comes last, as the call may not return."""
-        found: dict[int, _State] = {}
+        trial = _Trial(trusted)
         jumps: list[tuple[int | None, _State]] = [(first, initial)]
-        returns: list[tuple[int | None, _State]] = []
-        confirmed = contradicted = False
-        while (jumps or returns) and (trusted or not contradicted):
+        returns: deque[tuple[int | None, _State]] = deque()
+        while (jumps or returns) and (trusted or not trial.contradicted):
             self._visits -= 1
             if self._visits < 0:
-                return _Trial(found, False, True)
+                trial.contradicted = True
+                break
             from_call = not jumps
-            index, state = (jumps or returns).pop()
-            if index is None or (index in self._entries and index != first):
-                confirmed |= not from_call and state.sp == self._at_entry.sp
+            index, state = jumps.pop() if jumps else returns.pop()
+            if index is None or index in self._states or (index in self._entries and index != first):
+                if not from_call:
+                    self._judge_exit(trial, index, state)
                 continue
-            if (settled := self._states.get(index)) is not None:
-                if not from_call and None not in (settled.sp, state.sp):
-                    confirmed |= settled.sp == state.sp
-                    contradicted |= not trusted and settled.sp != state.sp
-                continue
-            if (known := found.get(index)) is not None:
+            if (known := trial.states.get(index)) is not None:
                 state = _merge(known, state)
                 if from_call or state == known:
                     continue
-            found[index] = state
+            trial.states[index] = state
             step = self._steps[index]
-            if step.flow is Flow.RETURN:
-                confirmed |= state.sp == self._at_entry.sp
-                contradicted |= state is _OUTERMOST or state.sp not in (None, self._at_entry.sp)
-            confirmed |= step.flow is Flow.JUMP and step.through_got and state == self._at_entry
-            if step.clears_fp and state.saved_fp == SAME:
-                state = _OUTERMOST  # the ABI's mark of a thread's first frame
-            elif state is not _OUTERMOST:
-                state = self._after(state, step.effect)
+            state = self._judge_step(trial, step, state)
             if step.flow in (Flow.JUMP, Flow.BRANCH) and step.target is not None:
                 jumps.append((self._targets[index], state))
             if step.flow in (Flow.NEXT, Flow.BRANCH):
                 jumps.append((index + 1, state))
-            elif step.flow is Flow.CALL:
-                if index + 1 in found and known is not None:
-                    jumps.append((index + 1, state))
-                else:
-                    returns.insert(
-                        0 if self._steps[index + 1].padded else len(returns), (index + 1, state)
-                    )
-        return _Trial(found, confirmed, contradicted)
+            elif step.flow is not Flow.CALL or step.target in self._never_return:
+                continue
+            elif known is not None and index + 1 in trial.states:
+                jumps.append((index + 1, state))
+            elif self._steps[index + 1].padded:
+                returns.appendleft((index + 1, state))
+            else:
+                returns.append((index + 1, state))
+        return trial
+
+    def _judge_exit(self, trial: _Trial, index: int | None, state: _State) -> None:
+        """A path leads to another function, or to code whose state is settled."""
+        is_entry = index in self._entries
+        expected = self._at_entry if index is None or is_entry else self._states[index]
+        if state.sp is None or expected.sp is None:
+            return
+        trial.confirmed |= state.sp == expected.sp
+        if index is not None and (is_entry or not trial.trusted):
+            trial.contradicted |= state.sp != expected.sp
+
+    def _judge_step(self, trial: _Trial, step: _Step, state: _State) -> _State:
+        """Gives the state after the step."""
+        if step.flow is Flow.RETURN:
+            trial.confirmed |= state.sp == self._at_entry.sp
+            trial.contradicted |= state is _OUTERMOST or state.sp not in (None, self._at_entry.sp)
+        elif step.flow is Flow.JUMP:
+            trial.confirmed |= step.through_got and state == self._at_entry
+        if step.effect is _NO_EFFECT or state is _OUTERMOST:
+            return state
+        if state.saved_fp == SAME:
+            if step.clears_fp:
+                return _OUTERMOST  # the ABI's mark of a thread's first frame
+            # To leave a frame that it did not build, the code must have been jumped to.
+            trial.contradicted |= step.effect.sp_from_fp is not None
+        return self._after(state, step.effect)
 
     def _apply(self, state: _State, effect: StackEffect) -> _State:
         sp, fp, *saved = state

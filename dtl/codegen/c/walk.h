@@ -66,7 +66,7 @@ DTL_INLINE int choose_rule(struct dtl_frame *f, u64 word)
 	struct walk *w = walk_of(f);
 
 	if (w->range.kind == RANGE_MODULE)
-		return recall_rule(w, word) || dtl_find_rule(f, word);
+		return recall_rule(&w->rule, word) || dtl_find_rule(f, word);
 	w->rule.kind = KIND_GUESS;
 	w->rule.flags = 0;
 	return 1;
@@ -90,7 +90,8 @@ DTL_INLINE u64 walk_frame(struct dtl_frame *f)
 		word += 1 - (w->marks >> 63);
 		w->marks |= WORD_EXACT;
 	}
-	add_frame(w, next_slot(f), word);
+	add_word(f, (word + 1 - (w->marks >> 63)) | w->marks);
+	w->depth++;
 	if (!has_rule)
 		return END_NO_TABLE;
 	if (w->rule.kind == KIND_OUTERMOST)
@@ -104,8 +105,7 @@ DTL_STATIC(dtl_walk_step, u64 step, struct dtl_frame **frame)
 {
 	struct dtl_frame *f = *frame;
 
-	if (dtl_run_plain_rules(f))
-		return 0;
+	dtl_run_plain_rules(f);
 	walk_of(f)->end = walk_frame(f);
 	return walk_of(f)->end != 0;
 }

@@ -68,53 +68,58 @@ DTL_INLINE u64 unsigned_address(struct walk *w, u64 address)
 #endif
 }
 
-/* Adds the frame at regs[REG_PC], whose rule is that of `word`. There must be room. */
-DTL_INLINE void add_frame(struct walk *w, u64 slot, u64 word)
-{
-	w->chunk.words[slot] = (word + 1 - (w->marks >> 63)) | w->marks;
-	w->chunk.count = slot + 1;
-	w->depth++;
-}
-
 /*
  * The fast path, which nearly every frame takes: its range and its rule are cached, and the rule
  * is of the usual shape. It stops at a frame that needs anything more, and changes nothing of it.
  */
 DTL_FUNCTION(dtl_run_plain_rules, struct dtl_frame *f)
 {
+	u64 address, sp, first, slot, last;
 	struct walk *w;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	if (w->marks & WORD_GUESSED)
+	first = w->chunk.count;
+	if (w->marks & WORD_GUESSED || first >= CHUNK_WORDS)
 		return 0;
+	last = first + w->limit - w->depth - 1;
+	address = rule_address(w);
+	sp = w->regs[REG_SP];
+	slot = DTL_SHARED(w->chunk.count);
 #pragma nounroll
-	for (int step = 0; step < CHUNK_WORDS / 2; step++) {
-		u64 word = rule_address(w), cfa, ra, slot;
+	for (; slot < CHUNK_WORDS && slot != last; slot++) {
+		union rule rule;
+		u64 word, cfa, ra;
 
-		if (!recall_range(f, word) || w->range.kind != RANGE_MODULE)
-			return 0;
-		word += w->range.to_word;
-		if (!recall_rule(w, word) || w->rule.flags != PLAIN)
-			return 0;
-		cfa = w->regs[w->rule.base & (REG_SLOTS - 1)] + w->rule.offset;
-		if (cfa <= w->regs[REG_SP] || cfa & 7 || w->depth + 1 >= w->limit)
-			return 0;
-		ra = stack_word(f, cfa + w->rule.ra);
-		slot = DTL_SHARED(w->chunk.count);
-		if (!ra || slot >= CHUNK_WORDS)
-			return 0;
-		add_frame(w, slot, word);
-		w->marks = 0;
-		w->regs[REG_PC] = unsigned_address(w, ra);
-		w->regs[REG_SP] = cfa;
-		if (w->rule.spare_where)
-			w->regs[REG_SPARE] = stack_word(f, cfa + w->rule.spare);
-		if (w->rule.fp_where)
-			w->regs[REG_FP] = stack_word(f, cfa + w->rule.fp);
+		if (!recall_range(f, address) || w->range.kind != RANGE_MODULE)
+			break;
+		word = address + w->range.to_word;
+		if (!recall_rule(&rule, word) || rule.flags != PLAIN)
+			break;
+		cfa = sp;
+		if (rule.base != REG_SP)
+			cfa = w->regs[REG_FP];
+		cfa += rule.offset;
+		if (cfa <= sp || cfa & 7 || !(ra = stack_word(f, cfa + rule.ra)))
+			break;
+		if (rule.spare_where)
+			w->regs[REG_SPARE] = stack_word(f, cfa + rule.spare);
+		if (rule.fp_where)
+			w->regs[REG_FP] = stack_word(f, cfa + rule.fp);
+		w->chunk.words[slot] = word + 1;
+		address = unsigned_address(w, ra) - 1;
+		sp = cfa;
 	}
-	return 1;
+	if (slot == first)
+		return 0;
+	w->chunk.words[first] += w->marks - (w->marks >> 63);
+	w->chunk.count = slot;
+	w->depth += slot - first;
+	w->marks = 0;
+	w->regs[REG_PC] = address + 1;
+	w->regs[REG_SP] = sp;
+	return 0;
 }
 
 /* The value of a register in the frame last added; 0 if the frames below did not keep it. */

@@ -44,7 +44,7 @@ DTL_STATIC(dtl_sketch_step, u64 index, struct dtl_frame **frame)
 {
 	struct dtl_frame *f = *frame;
 	struct walk *w = walk_of(f);
-	u64 position = w->sketch_position++, value = dtl_sketch_word(f, position), word, slot;
+	u64 position = w->sketch_position++, value = dtl_sketch_word(f, position), word;
 
 	if (!value)
 		return 0;
@@ -59,9 +59,7 @@ DTL_STATIC(dtl_sketch_step, u64 index, struct dtl_frame **frame)
 			return 0;
 		word = value + w->range.to_word;
 	}
-	slot = next_slot(f);
-	w->chunk.words[slot] = position << WORD_BITS | word;
-	w->chunk.count = slot + 1;
+	add_word(f, position << WORD_BITS | word);
 	return ++w->sketch_words == SKETCH_WORDS;
 }
 

@@ -96,15 +96,18 @@ DTL_FUNCTION(dtl_close_chunk, struct dtl_frame *f)
 	return 0;
 }
 
-/* A slot of w->chunk for one more word. */
-DTL_INLINE u64 next_slot(struct dtl_frame *f)
+DTL_INLINE void add_word(struct dtl_frame *f, u64 word)
 {
-	u64 slot = DTL_SHARED(walk_of(f)->chunk.count);
+	union chunk *chunk = &walk_of(f)->chunk;
+	u64 slot = chunk->count;
 
-	if (slot < CHUNK_WORDS)
-		return slot;
-	dtl_close_chunk(f);
-	return 0;
+	DTL_OPAQUE(slot);
+	if (slot >= CHUNK_WORDS) {
+		dtl_close_chunk(f);
+		slot = 0;
+	}
+	chunk->words[slot] = word;
+	chunk->count = slot + 1;
 }
 
 #endif

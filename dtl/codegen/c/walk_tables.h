@@ -37,23 +37,20 @@ DTL_INLINE struct cached_rule *cache_entry(u64 word)
 	return (struct cached_rule *)DTL_DATA(rule_cache) + (word * MIX >> (64 - CACHE_BITS));
 }
 
-DTL_INLINE u64 check_of(u64 word, u64 a, u64 b, u64 c)
+DTL_INLINE u64 check_of(u64 word, union rule *rule)
 {
-	return word + ((a * MIX + b) * MIX + c) * MIX;
+	return word + ((rule->words[0] * MIX + rule->words[1]) * MIX + rule->words[2]) * MIX;
 }
 
-/* Sets w->rule, if the cache has the word's. */
-DTL_INLINE int recall_rule(struct walk *w, u64 word)
+/* Sets the rule, which is right only if the result is true. */
+DTL_INLINE int recall_rule(union rule *rule, u64 word)
 {
 	struct cached_rule *entry = cache_entry(word);
-	u64 a = DTL_SHARED(entry->rule.words[0]);
-	u64 b = DTL_SHARED(entry->rule.words[1]);
-	u64 c = DTL_SHARED(entry->rule.words[2]);
 
-	w->rule.words[0] = a;
-	w->rule.words[1] = b;
-	w->rule.words[2] = c;
-	return DTL_SHARED(entry->check) == check_of(word, a, b, c);
+	rule->words[0] = DTL_SHARED(entry->rule.words[0]);
+	rule->words[1] = DTL_SHARED(entry->rule.words[1]);
+	rule->words[2] = DTL_SHARED(entry->rule.words[2]);
+	return DTL_SHARED(entry->check) == check_of(word, rule);
 }
 
 DTL_INLINE union table_page *table_page(u64 module, u64 page)
@@ -106,7 +103,7 @@ DTL_FUNCTION(dtl_find_rule, struct dtl_frame *f, u64 word)
 	*rule = page->rules[found % PAGE_RULES];
 	entry = cache_entry(word);
 	entry->rule = *rule;
-	entry->check = check_of(word, rule->words[0], rule->words[1], rule->words[2]);
+	entry->check = check_of(word, rule);
 	return 1;
 }
 
