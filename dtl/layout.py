@@ -21,7 +21,17 @@ FAULT_RECORD = 0xFFFFFFFF  # in place of a layout
 COMMIT_RECORD = 0xFFFFFFFE
 MAX_RECORD_BYTES = 128 * 1024
 MOST_CPUS = 1024
+DROPS_OFFSET = 16 * WORD  # in struct dtl_output
+LOSSES_A_CPU = 8
+LAST_OFFSET = DROPS_OFFSET + MOST_CPUS * LOSSES_A_CPU * WORD
+OUTPUT_BYTES = LAST_OFFSET + MAX_RECORD_BYTES
 AGGREGATION_BITS = 16  # a key's first word has the aggregation's id, and above it the epoch
+ROW_WORDS = {
+    **dict.fromkeys(("count", "sum", "min", "max", "quantize", "lquantize", "llquantize"), 1),
+    "avg": 3,
+    "stddev": 5,
+}
+LOCATED = 1 << 63  # set in the word for a user address if that lay in mapped code
 
 
 class Kind(StrEnum):

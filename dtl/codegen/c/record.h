@@ -11,6 +11,7 @@
 #define DTL_COMMIT_RECORD 0xfffffffe
 #define DTL_MAX_RECORD (128 * 1024)
 #define DTL_MOST_CPUS 1024
+#define DTL_LOCATED (1ull << 63) /* set in every word that dtl_locate gives, but for 0 */
 
 #define BPF_RB_AVAIL_DATA 0
 #define BPF_RB_NO_WAKEUP 1
@@ -31,7 +32,7 @@ enum dtl_loss {
 	DTL_DROP_SPECULATION,
 };
 
-/* dtl/runtime/shared.py has the same layout. */
+/* dtl/layout.py and dtl/runtime/reader.py have the same offsets. */
 struct dtl_output {
 	u64 cuts; /* epochs that clauses have closed */
 	u64 snapshots; /* and that the session has */

@@ -1,0 +1,112 @@
+"""The C at each end of a clause, which starts its record and sends it; and the maps for that."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+
+from dtl.check import speculation
+from dtl.check.builtin import Emitter
+from dtl.check.records import Plan, at
+from dtl.check.tree import Clause
+from dtl.layout import OUTPUT_BYTES
+from dtl.linkage import Library, MapKind, MapSpec, data_map
+from dtl.options import MIB, Options, parse_period
+
+BUSY_RING_BYTES = 32 * MIB
+_CALM_RING_BYTES = 256 * 1024
+_SLOW_TICK = 1_000_000  # nanoseconds
+
+
+def output_library(clauses: Sequence[Clause], options: Options) -> Library:
+    """What record.h refers to."""
+    wanted = options.bufsize
+    if not wanted or options.bufpolicy != "switch":
+        # Under the other policies the session keeps `bufsize` bytes, and the ring only feeds it.
+        wanted = max(wanted, _suitable_size(clauses, options))
+    size = max(1 << (wanted - 1).bit_length(), mmap.PAGESIZE)
+    maps = (MapSpec("records", MapKind.RINGBUF, entries=size), data_map("output", OUTPUT_BYTES))
+    return Library(maps=maps, constants={"wake_bytes": size // 4})
+
+
+def _suitable_size(clauses: Sequence[Clause], options: Options) -> int:
+    """A large ring costs start-up time and memory, so only a script that can flood gets one."""
+    recording = [clause for clause in clauses if clause.detail]
+    names = {call.builtin.name for clause in clauses for call in clause.calls}
+    if "commit" in names or not all(map(_is_calm, recording)):
+        return max(BUSY_RING_BYTES, 2 * options.specsize)
+    return max(_CALM_RING_BYTES, 8 * sum(clause.detail.layout.size for clause in recording))
+
+
+def _is_calm(clause: Clause) -> bool:
+    names = [enabling.description.name for enabling in clause.enablings]
+    return all(name in ("BEGIN", "END") or _is_slow_tick(name) for name in names)
+
+
+def _is_slow_tick(name: str) -> bool:
+    try:
+        return name.startswith("tick-") and parse_period(name[5:]) >= _SLOW_TICK
+    except ValueError:
+        return False
+
+
+def begin_clause(gen: Emitter) -> None:
+    plan: Plan | None = gen.clause.detail
+    if plan is None:
+        return
+    for place in plan.places.values():
+        if place.guard:
+            gen.line(f"DTL_WORD({at(gen, place.guard)}) = 0;")
+    for offset in plan.notes.values():
+        gen.line(f"DTL_WORD({at(gen, offset)}) = {speculation.NO_SPECULATION};")
+
+
+def end_clause(gen: Emitter) -> None:
+    plan: Plan | None = gen.clause.detail
+    if plan is None:
+        return
+    noted = [call for call in gen.clause.calls if call.span in plan.notes]
+    notes = {call.span: f"DTL_WORD({at(gen, plan.notes[call.span])})" for call in noted}
+    speculated = next((notes[c.span] for c in noted if c.builtin.name == "speculate"), None)
+    guards = [place.guard for place in plan.places.values()]
+    if all(guards) and gen.clause.body:
+        # No action is sure to run, and if none did there is nothing to show.
+        reasons = [f"DTL_WORD({at(gen, guard)})" for guard in guards]
+        reasons += [f"({speculated} != {speculation.NO_SPECULATION})"] if speculated else []
+        with gen.block(f"if ({' | '.join(reasons)})"):
+            _send(gen, plan, speculated)
+    else:
+        _send(gen, plan, speculated)
+    for call in noted:
+        if call.builtin.name != "speculate":
+            speculation.emit_verdict(gen, call, notes[call.span])
+
+
+def _send(gen: Emitter, plan: Plan, speculated: str | None) -> None:
+    record, size, tail = f"DTL_AT({at(gen)})", str(plan.layout.size), plan.layout.tail
+    if tail:
+        text = f"dtl_text_bytes(DTL_AT({at(gen, tail.offset)}), {tail.field.slot_size})"
+        size = gen.local(f"{tail.offset} + {text}", "size")
+    gen.line(f"dtl_record_stamp(f, {record}, {plan.id});")
+    exits = [plan.places[c.span].guard for c in gen.clause.calls if c.builtin.name == "exit"]
+    routes = []
+    if speculated:
+        ran = f"{speculated} != {speculation.NO_SPECULATION}"
+        routes.append((ran, f"dtl_speculate({speculated}, {record}, {size});"))
+    if exits:
+        ran = " | ".join(f"DTL_WORD({at(gen, guard)})" for guard in exits) if all(exits) else ""
+        routes.append((ran, f"dtl_record_send_last({record}, {size});"))
+    routes.append(("", f"dtl_record_send({record}, {size});"))
+    _choose(gen, routes)
+
+
+def _choose(gen: Emitter, routes: Sequence[tuple[str, str]]) -> None:
+    """Runs the first statement whose condition holds. An empty one always does."""
+    (condition, statement), *rest = routes
+    if not condition:
+        gen.line(statement)
+        return
+    with gen.block(f"if ({condition})"):
+        gen.line(statement)
+    with gen.block("else"):
+        _choose(gen, rest)

@@ -1,0 +1,100 @@
+"""Single values as DTrace prints them: stacks, hex dumps, histograms, and what trace() shows."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from dtl.frames import Frame, Stack
+from dtl.layout import Field, Kind
+from dtl.options import Options
+from dtl.values import Histogram, Symbol, decode, encode, printable
+
+NAME_WIDTH = 50  # of a string or a symbol in a column
+
+_TRACE_WIDTHS = {1: 3, 2: 5, 4: 10, 8: 20}
+_TRACED_STRING_WIDTH = 33
+_BAR = 40
+_HISTOGRAM_HEADING = b"\n           value  ------------- Distribution ------------- count    \n"
+_DUMP_HEADING = b"\n%12s%s  0123456789abcdef\n" % (b"", b" ".join(b"%2x" % n for n in range(16)))
+_DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
+_NAMED_ESCAPES = dict(zip(b'\a\b\f\n\r\t\v"\\', b'abfnrtv"\\', strict=True))
+_LOOKS_LIKE_TEXT = re.compile(rb"([ -~\a\b\t-\r]+)\0*")
+
+frame_line = lru_cache(maxsize=1 << 17)(Frame.__str__)
+"""Many stacks share most of their frames, so each line is made once."""
+
+
+def safe(text: bytes) -> bytes:
+    """Text from the target, made harmless for a terminal."""
+    return encode(printable(decode(text)))
+
+
+def c_escaped(text: bytes) -> bytes:
+    def escape(found: re.Match[bytes]) -> bytes:
+        (byte,) = found[0]
+        return b"\\%c" % _NAMED_ESCAPES[byte] if byte in _NAMED_ESCAPES else b"\\%03o" % byte
+
+    return re.sub(rb'[^ -~]|["\\]', escape, text)
+
+
+def stack_text(stack: Stack, indent: int, terminal: bool) -> bytes:
+    text = encode(("\n" + " " * indent).join(["", *map(frame_line, stack)]) + "\n")
+    return safe(text) if terminal else text
+
+
+def column_text(text: bytes, width: int, terminal: bool) -> bytes:
+    return b"  " + (safe(text) if terminal else text).ljust(width)
+
+
+def dump_text(data: bytes) -> bytes:
+    lines = [_DUMP_HEADING]
+    for start in range(0, len(data), 16):
+        row = data[start : start + 16]
+        lines.append(b"%10x: %-47b  %b\n" % (start, row.hex(" ").encode(), row.translate(_DOTS)))
+    return b"".join(lines)
+
+
+def as_text(data: bytes) -> bytes | None:
+    """The string that an array holds, if it holds nothing else."""
+    found = _LOOKS_LIKE_TEXT.fullmatch(data)
+    return found[1] if found else None
+
+
+def trace_text(value: Any, field: Field, options: Options, terminal: bool) -> bytes:
+    if isinstance(value, Stack):
+        return stack_text(value, options.stackindent, terminal)
+    if isinstance(value, Symbol):
+        return column_text(encode(value.text), NAME_WIDTH, terminal)
+    if isinstance(value, float):
+        return b"%g" % value if options.quiet else b" %20g" % value
+    if isinstance(value, int):
+        if options.rawbytes:
+            return dump_text((value & ((1 << 64) - 1)).to_bytes(8, "little")[: field.size])
+        return (
+            b"%d" % value if options.quiet else b" %*d" % (_TRACE_WIDTHS.get(field.size, 20), value)
+        )
+    text = value if field.kind is Kind.STRING else None
+    if field.kind is Kind.CHARACTERS:
+        text = as_text(value)
+    if text is None or options.rawbytes:
+        return dump_text(value.ljust(field.size, b"\0"))
+    if terminal and not field.trusted:
+        text = safe(text)
+    return text if options.quiet else column_text(text, _TRACED_STRING_WIDTH, False)
+
+
+def histogram_text(histogram: Histogram) -> bytes:
+    """Bars grow right from the axis for positive counts, and left for negative ones."""
+    negative = any(bucket.share < 0 for bucket in histogram.buckets)
+    positive = any(bucket.share > 0 for bucket in histogram.buckets)
+    left = 0 if not negative else _BAR // 2 if positive else _BAR
+    room = left or _BAR
+    lines = [_HISTOGRAM_HEADING]
+    for bucket in histogram.buckets:
+        bar = b"@" * int(abs(bucket.share) * room + 0.5)
+        before, after = (bar, b"") if bucket.share < 0 else (b"", bar)
+        axis = before.rjust(left) + b"|" + after.ljust(_BAR - left)
+        lines.append(b"%16b %b %-9d\n" % (bucket.label.encode(), axis, bucket.hits))
+    return b"".join(lines)

@@ -1,0 +1,317 @@
+"""Raw events to the events that people read. It never touches the kernel, so it replays too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from dtl.errors import DtlError
+from dtl.layout import STACKS, SYMBOLS, Action, Kind, Shape
+from dtl.options import IGNORED, Options
+from dtl.output.printf import Printer
+from dtl.output.text import Margin, TextWriter
+from dtl.output.text_values import safe
+from dtl.runtime import shell
+from dtl.runtime.events import (
+    CLAUSE,
+    CPU,
+    PROBE,
+    THREAD,
+    VALUES,
+    Batch,
+    Delta,
+    RawEvent,
+    RawRow,
+    Stopped,
+)
+from dtl.runtime.naming import Namer, Names
+from dtl.runtime.rendering import ACTIVE, action_printer, command_pieces, printa_text, shown_bytes
+from dtl.runtime.totals import Totals, snapshot
+from dtl.values import Aggregation, Event, Item, Notice, ProbeName, Record, Value, decode
+
+OUTPUT_OPTIONS = (
+    "aggskipzero",
+    "aggsortkey",
+    "aggsortkeypos",
+    "aggsortpos",
+    "aggsortrev",
+    "flowindent",
+    "quiet",
+    "rawbytes",
+    "stackindent",
+    "switchrate",
+)
+"""What setopt() can change. The other options are built into the programs."""
+
+
+class _Step(NamedTuple):
+    action: Action
+    first: int  # the index in the row of its first field
+    printer: Printer
+
+
+class _Clause(NamedTuple):
+    steps: tuple[_Step, ...]
+    unnamed: tuple[int, ...]  # the indices of stacks and addresses
+    printer: Printer | None  # of all its text, if printing is all that it does
+
+
+class Consumer:
+    """With `text`, records are written there, and not yielded: that is many times faster.
+
+    Only a `live` consumer runs system() and freopen().
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        names: Names,
+        *,
+        terminal: bool = False,
+        live: bool = False,
+        text: TextWriter | None = None,
+    ) -> None:
+        self._options = options
+        self._namer = Namer(names)
+        self._terminal = text.terminal if text else terminal
+        self._live = live
+        self._text = text
+        self._margin = Margin()
+        self._clauses: dict[int, _Clause] = {}
+        self._totals: dict[Shape, Totals] = {}
+
+    @property
+    def options(self) -> Options:
+        """As setopt() has left them."""
+        return self._options
+
+    @options.setter
+    def options(self, options: Options) -> None:
+        self._options = options
+        self._clauses.clear()
+        if self._text:
+            self._text.options = options
+
+    def feed(self, events: Iterable[RawEvent]) -> Iterator[Event]:
+        for event in events:
+            if isinstance(event, Batch):
+                yield from self._batch(event)
+            elif isinstance(event, Delta):
+                self._totals_of(event.shape).receive(event)
+            elif not isinstance(event, Stopped):
+                yield event
+
+    def aggregations(self) -> dict[str, Aggregation]:
+        """All that has been fed, by name."""
+        return {t.shape.name: snapshot([t], self._options)[0] for t in self._current()}
+
+    def clear(self, name: str) -> None:
+        for totals in self._current():
+            if totals.shape.name == name:
+                totals.clear()
+
+    def forget(self, name: str) -> None:
+        self._totals = {shape: t for shape, t in self._totals.items() if shape.name != name}
+
+    def absorb(self, other: Consumer) -> list[str]:
+        """Adds another's aggregations, as not yet printed. Gives the names whose shapes clash."""
+        names = {shape.name for shape in self._totals}
+        clashes = [s.name for s in other._totals if s not in self._totals and s.name in names]
+        for totals in other._current():
+            self._totals_of(totals.shape).absorb(totals)
+        return clashes
+
+    def finish(self) -> Iterator[Aggregation]:
+        """The aggregations that the script never printed."""
+        waiting = [totals for totals in self._totals.values() if not totals.printed]
+        for totals in reversed(waiting) if self._options.aggsortrev else waiting:
+            totals.advance(self._namer)
+            (aggregation,) = snapshot([totals], self._options)
+            if aggregation.rows:
+                yield aggregation
+
+    def _current(self) -> Iterable[Totals]:
+        for totals in self._totals.values():
+            totals.advance(self._namer)
+        return self._totals.values()
+
+    def _totals_of(self, shape: Shape) -> Totals:
+        if shape not in self._totals:
+            self._totals[shape] = Totals(shape)
+        return self._totals[shape]
+
+    def _batch(self, batch: Batch) -> Iterator[Event]:
+        if self._text and (lines := self._plain_lines(batch)) is not None:
+            self._text.write_bytes(b"".join(lines))
+            return
+        for row in batch.rows:
+            yield from self._record(self._clause(batch, row[CLAUSE]), row, batch.probes[row[PROBE]])
+
+    def _plain_lines(self, batch: Batch) -> list[bytes] | None:
+        """The fast lane, for a batch that only prints."""
+        printers = {}
+        for id in set(map(itemgetter(CLAUSE), batch.rows)):
+            if (printer := self._clause(batch, id).printer) is None:
+                return None
+            printers[id] = printer
+        if self._options.quiet and not self._options.flowindent:
+            return [printers[row[CLAUSE]](row) for row in batch.rows]
+        before, probes, end = self._before, batch.probes, self._line_end(True)
+        return [
+            before(row, probes[row[PROBE]]) + printers[row[CLAUSE]](row) + end for row in batch.rows
+        ]
+
+    def _clause(self, batch: Batch, id: int) -> _Clause:
+        if id not in self._clauses:
+            self._clauses[id] = _compile(batch.clauses[id], self._options, self._terminal)
+        return self._clauses[id]
+
+    def _before(self, row: RawRow, probe: ProbeName) -> bytes:
+        if self._options.flowindent:
+            place = (row[CPU], row[PROBE], probe, self._terminal)
+            return self._margin.flow(*place, row[THREAD], row[CLAUSE])
+        if self._options.quiet:
+            return b""
+        return self._margin.columns(row[CPU], row[PROBE], probe, self._terminal)
+
+    def _line_end(self, has_text: bool) -> bytes:
+        options = self._options
+        return b"" if options.quiet and (has_text or not options.flowindent) else b"\n"
+
+    def _record(self, clause: _Clause, raw: RawRow, probe: ProbeName) -> Iterator[Event]:
+        row = list(raw)
+        for index in clause.unnamed:
+            row[index] = self._namer.name(row[index])
+        line: list[bytes] = []
+        emit: Callable[[bytes], None] = self._text.write_bytes if self._text else line.append
+        emit(self._before(row, probe))
+        items, notices = [], []
+        for step in clause.steps:
+            action, first, printer = step
+            if action.conditional and not row[first - len(action.aggregations) - 1]:
+                continue
+            values = _public(action, row[first : first + len(action.fields)])
+            try:
+                values, text = (
+                    self._act(step, row, values)
+                    if action.name in ACTIVE
+                    else (values, printer(row))
+                )
+            except DtlError as error:
+                notices.append(Notice(str(error)))
+                continue
+            emit(text)
+            if not self._text:
+                items.append(Item(action.name, values, decode(text)))
+        emit(self._line_end(bool(clause.steps)))
+        if not self._text:
+            yield Record(row[CPU], row[PROBE], probe, tuple(items), decode(b"".join(line)))
+        yield from notices
+
+    def _act(
+        self, step: _Step, row: RawRow, values: tuple[Any, ...]
+    ) -> tuple[tuple[Value, ...], bytes]:
+        """Carries out an action, and gives its values and its text."""
+        action, first, printer = step
+        if action.aggregations:
+            group = [self._totals_of(shape) for shape in action.aggregations]
+            for totals, epoch in zip(group, row[first - len(group) : first], strict=True):
+                totals.advance(self._namer, epoch)
+            if action.name == "printa":
+                return self._printa(action, group)
+            _change(action.name, group[0], *values)
+            return (group[0].shape.name, *values), b""
+        if action.name == "setopt":
+            self._setopt(*values)
+        elif action.name == "system" and self._live:
+            return values, self._system(command_pieces(action, row[first:]))
+        elif action.name == "freopen" and self._live:
+            self._freopen(printer(row))
+        return values, b""
+
+    def _printa(self, action: Action, group: Sequence[Totals]) -> tuple[tuple[Value, ...], bytes]:
+        def address(letter: str, key: int) -> Any:
+            known = (totals.addresses[letter].get(key % (1 << 64)) for totals in group)
+            return self._namer.name(next(filter(None, known), key))
+
+        aggregations = snapshot(group, self._options)
+        for totals in group:
+            totals.printed = totals.printed or bool(aggregations[0].rows)
+        return aggregations, printa_text(
+            action, aggregations, address, self._options, self._terminal
+        )
+
+    def _setopt(self, name: str, value: str | None = None) -> None:
+        try:
+            changed = self._options.set(name, value)
+        except DtlError as error:
+            raise DtlError(f"setopt() error: {error}") from None
+        if name not in OUTPUT_OPTIONS and name not in IGNORED:
+            raise DtlError(f"setopt() error: option '{name}' cannot change while tracing")
+        self.options = changed
+
+    def _system(self, pieces: Iterable[tuple[bytes, bool]]) -> bytes:
+        command = shell.command_line(pieces)
+        if self._text is None:
+            output = shell.capture(command)
+            return safe(output) if self._terminal else output
+        self._text.flush()
+        shell.run(command, self._text.diverted)
+        return b""
+
+    def _freopen(self, path: bytes) -> None:
+        if self._text is None:
+            raise DtlError("freopen() has no effect here: it moves only the text format's output")
+        self._text.flush()
+        try:
+            self._text.divert(b"" if path == b"." else path)
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise DtlError(f"freopen() error: cannot open {decode(safe(path))}: {reason}") from None
+        self._terminal = self._text.terminal
+        self._clauses.clear()
+
+
+def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> _Clause:
+    steps, unnamed, position = [], [], VALUES
+    for action in actions:
+        position += len(action.all_fields)
+        first = position - len(action.fields)
+        unnamed += [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
+        if action.name in ACTIVE and action.name != "freopen":
+            steps.append(_Step(action, first, lambda row: b""))
+        else:
+            escape = terminal and action.name != "freopen"
+            steps.append(_Step(action, first, action_printer(action, first, options, escape)))
+    plain = not unnamed and not any(a.conditional or a.name in ACTIVE for a in actions)
+    whole = _joined([step.printer for step in steps]) if plain and actions else None
+    return _Clause(tuple(steps), tuple(unnamed), whole)
+
+
+def _joined(printers: Sequence[Printer]) -> Printer:
+    if len(printers) == 1:
+        return printers[0]
+    return lambda row: b"".join([printer(row) for printer in printers])
+
+
+def _public(action: Action, values: Sequence[Any]) -> tuple[Any, ...]:
+    if action.name == "tracemem":
+        return (shown_bytes(*values),)
+    return tuple(
+        decode(value) if kind is Kind.STRING else value.value if kind is Kind.TYPED else value
+        for (kind, *_), value in zip(action.fields, values, strict=True)
+    )
+
+
+def _change(name: str, totals: Totals, amount: int = 0) -> None:
+    if name == "clear":
+        totals.clear()
+    elif name == "trunc":
+        totals.truncate(amount)
+    elif name == "denormalize":
+        totals.normal = 1
+    elif amount:
+        totals.normal = amount
+    else:
+        raise DtlError(f"normalize() error: {totals.shape.name} cannot be divided by 0")

@@ -1,0 +1,52 @@
+"""Reports each thing that was lost, once, with the option that would have kept it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dtl.layout import LOSSES_A_CPU, Loss
+from dtl.values import Drop
+
+
+class _Wording(NamedTuple):
+    kind: str
+    noun: str  # DTrace's, where it has one
+    rest: str
+
+
+_WORDING: dict[Loss, _Wording] = {
+    Loss.RECORD: _Wording("record", "drop", " on CPU {cpu}; raise -x bufsize"),
+    Loss.AGGREGATION: _Wording(
+        "aggregation", "aggregation drop", " on CPU {cpu}; raise -x aggsize"
+    ),
+    Loss.DYNAMIC: _Wording("dynamic variable", "dynamic variable drop", "; raise -x dynvarsize"),
+    Loss.SPECULATIVE: _Wording("speculative", "speculative drop", "; raise -x specsize"),
+    Loss.SPECULATION: _Wording(
+        "speculation", "failed speculation", " (no speculative buffer available); raise -x nspec"
+    ),
+}
+
+
+class Losses:
+    def __init__(self, table: memoryview) -> None:
+        """`table` has a row of counters for each CPU."""
+        self._table = table
+        self._reported: Counter[tuple[Loss, int]] = Counter()
+
+    def news(self) -> Iterator[Drop]:
+        counts = self._counts()
+        fresh, self._reported = counts - self._reported, counts
+        for (loss, cpu), lost in fresh.items():
+            kind, noun, rest = _WORDING[loss]
+            yield Drop(kind, lost, f"{lost} {noun}{'s' * (lost != 1)}{rest.format(cpu=cpu)}")
+
+    def _counts(self) -> Counter[tuple[Loss, int]]:
+        counts: Counter[tuple[Loss, int]] = Counter()
+        for loss in Loss:
+            column = self._table[loss::LOSSES_A_CPU].tolist()
+            by_cpu = "{cpu}" in _WORDING[loss].rest
+            for cpu, count in enumerate(column if any(column) else ()):
+                counts[loss, cpu * by_cpu] += count
+        return +counts
