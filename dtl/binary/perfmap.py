@@ -20,11 +20,9 @@ _LINE = rb"\s*(?:0x)?([0-9a-fA-F]{1,16})\s+(?:0x)?([0-9a-fA-F]{1,16})\s+([^\0]*[
 class PerfMap:
     """Named ranges of anonymous code. Where they overlap, the one added last counts."""
 
-    def __init__(self, functions: Iterable[Function] = ()) -> None:
+    def __init__(self) -> None:
         self._starts: list[int] = []
         self._pieces: list[tuple[int, Function]] = []  # where each ends, and whose it is
-        for function in functions:
-            self.add(function)
 
     def add(self, function: Function) -> None:
         start, end = function.address, function.end

@@ -13,7 +13,7 @@ _REFERENCE = r"[ST](?:L\d+_)?[0-9A-Z]*_|Dp"
 _RUST_REFERENCE = r"B[0-9a-zA-Z]*_"
 _RUST_LEGACY = r"_ZN(.+)17h[0-9a-f]{16}E(\..*)?"
 _RUST_ESCAPES = dict(zip("SP BP RF LT GT LP RP C".split(), "@*&<>(),", strict=True))  # noqa: SIM905
-_OPERATOR = r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)"
+_OPERATOR = r"\boperator(?:\(\)|\[\]|<=>|<<=?(?=[(<])|>>=?|->\*?|[<>]=?)"
 
 
 @lru_cache(maxsize=1 << 16)
@@ -65,6 +65,9 @@ def _unescape(match: re.Match[str]) -> str:
 
 def qualified_name(name: str) -> str:
     """What all overloads share: `ns::Widget::draw`, with no return type, parameters or ABI tag."""
+    if "@" in name:
+        mangled, _, suffix = name.partition("@")
+        return f"{qualified_name(mangled)}@{suffix}"
     text = demangle(name)
     if text == name:
         return name

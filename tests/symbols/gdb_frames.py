@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import gdb
 
@@ -22,15 +23,13 @@ def frames():
         frame = frame.older()
 
 
-for command in (
-    "set backtrace past-main on",
-    "set debuginfod enabled off",
-    "handle SIGUSR1 nostop noprint pass",
-    "starti",
-    f"break *{os.environ['BREAK_AT']}",
-    "continue",
-):
-    gdb.execute(command)
+gdb.execute("set backtrace past-main on")
+gdb.execute("set debuginfod enabled off")
+gdb.execute("handle SIGUSR1 nostop noprint pass")
+gdb.execute("starti")
+entry = re.search(r"AT_ENTRY .* (0x\w+)", gdb.execute("info auxv", to_string=True))[1]
+gdb.execute(f"break *{int(entry, 16) + int(os.environ['FROM_ENTRY']):#x}")
+gdb.execute("continue")
 hits, mappings = [], ""
 while gdb.selected_inferior().pid:
     hits.append(list(frames()))

@@ -1,5 +1,6 @@
 """Real frames from gdb or from a program itself, so that naming is tested without the kernel."""
 
+import functools
 import json
 import os
 import subprocess
@@ -20,6 +21,9 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+LIBC = os.path.realpath(run("gcc", "-print-file-name=libc.so.6").strip())
 
 
 class Naming:
@@ -55,18 +59,24 @@ class Naming:
 
     def name_hit(self, mappings, frames, swap=None):
         """dtl's stack for the real frames among gdb's."""
+        return self.symbolizer.stack(self.raw_stack(mappings, frames, swap))
+
+    def raw_stack(self, mappings, frames, swap=None):
         real = [frame for frame in frames if frame["kind"] in ("real", "signal")]
         locations = [
             self.locate(mappings, frame["pc"], not n or real[n - 1]["kind"] == "signal", swap)
             for n, frame in enumerate(real)
         ]
-        return self.symbolizer.stack(RawStack(tuple(locations)))
+        return RawStack(tuple(locations))
 
 
+@functools.cache
 def gdb_hits(program, function="leaf"):
     """The program's mappings, and gdb's frames at each call of a function."""
     with tempfile.NamedTemporaryFile() as report:
-        variables = os.environ | {"BREAK_AT": function, "REPORT": report.name}
+        addresses = symbols(program)
+        distance = addresses[function] - addresses["_start"]
+        variables = os.environ | {"FROM_ENTRY": str(distance), "REPORT": report.name}
         run("gdb", "-batch", "-nx", "-x", HERE / "gdb_frames.py", program, env=variables)
         found = json.load(report)
     return parse_mappings(found["mappings"]), found["hits"]
