@@ -1,0 +1,59 @@
+"""DTrace for Linux user space. docs/api.md describes these names; all else is private.
+
+with dtl.Session("pid$target:libc:malloc:entry { @[ustack()] = count(); }", pid=pid) as trace:
+    trace.wait(timeout=5)
+    rows = trace.aggregations()["@"].rows
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from dtl.version import VERSION as __version__  # noqa: F401
+
+if TYPE_CHECKING:
+    from dtl.errors import DtlError
+    from dtl.frames import Frame, FrameKind, Stack
+    from dtl.scripts import Script
+    from dtl.session import Session
+    from dtl.values import (
+        Aggregation,
+        Bucket,
+        Drop,
+        Fault,
+        Histogram,
+        Item,
+        Notice,
+        ProbeName,
+        Record,
+        Row,
+        Symbol,
+    )
+
+__all__ = [
+    "Aggregation",
+    "Bucket",
+    "Drop",
+    "DtlError",
+    "Fault",
+    "Frame",
+    "FrameKind",
+    "Histogram",
+    "Item",
+    "Notice",
+    "ProbeName",
+    "Record",
+    "Row",
+    "Script",
+    "Session",
+    "Stack",
+    "Symbol",
+]
+
+
+def __getattr__(name: str) -> object:
+    """A name is imported when first used, so that `dtl --help` does not load the tracer."""
+    if name in __all__:
+        for home in ("errors", "frames", "values", "scripts", "session"):
+            if hasattr(module := import_module(f"dtl.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'dtl' has no attribute '{name}'")

@@ -93,7 +93,9 @@ def compile_units(units: Iterable[Unit]) -> dict[str, Function]:
             objects[unit] = stored = json.dumps(scan.describe(code)).encode()
             cache.store("bpf", keys[unit], stored)
     return {
-        name: Function(name, bytes.fromhex(code), *signature[:3], tuple(map(Reference._make, used)))
+        name: Function._make(
+            [name, bytes.fromhex(code), *signature, (*map(Reference._make, used),)]
+        )
         for stored in filter(None, objects.values())
         for name, code, signature, used in json.loads(stored)
     }

@@ -158,12 +158,23 @@ class Maps:
         """The map, if anything has used it yet."""
         return self._made.get(name)
 
-    def renew_transient(self) -> None:
-        """Forget the transient maps. Programs that are loaded keep theirs."""
-        with self._lock:
-            for name in [name for name, made in self._made.items() if made.spec.transient]:
-                self._made.pop(name).close()
-                self._primed.discard(name)
+    @contextlib.contextmanager
+    def renewing(self) -> Iterator[None]:
+        """Transient maps are made anew from here on, unless the block fails.
+
+        Programs that are already loaded keep the ones that they have.
+        """
+        retired = self._take_transient()
+        try:
+            yield
+        except BaseException:
+            failed = self._take_transient()
+            self._made |= retired
+            retired = failed
+            raise
+        finally:
+            for made in retired.values():
+                made.close()
 
     def prime(self) -> None:
         """Stock each CPU's reserve of elements for every hash that is not preallocated.
@@ -194,6 +205,12 @@ class Maps:
         with self._lock:
             while self._made:
                 self._made.popitem()[1].close()
+
+    def _take_transient(self) -> dict[str, Map]:
+        with self._lock:
+            names = [name for name, made in self._made.items() if made.spec.transient]
+            self._primed.difference_update(names)
+            return {name: self._made.pop(name) for name in names}
 
 
 def _grows(spec: MapSpec) -> bool:

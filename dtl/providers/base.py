@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from enum import IntFlag
+from enum import Enum, IntFlag, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.errors import Warn
@@ -83,6 +83,14 @@ class Enabled(NamedTuple):
     needs: Needs  # of those clauses
 
 
+class Trap(Enum):
+    """How the kernel gets to a probe's clauses and back, which is most of what a hit costs."""
+
+    NONE = auto()  # the thread is in the kernel anyway
+    EMULATED = auto()  # a breakpoint on an instruction that the kernel carries out itself
+    STEPPED = auto()  # a breakpoint, and then a single step
+
+
 class Context(NamedTuple):
     """What a provider may know of the session."""
 
@@ -121,6 +129,10 @@ class Provider(ABC):
     def refuse(self, probe: Probe, needs: Needs) -> str:
         """Why a clause with these needs would get wrong values at this probe, or ""."""
         return ""
+
+    def trap(self, probe: Probe) -> Trap:
+        """Of a probe as it was planned. It serves only the estimates of -x stats."""
+        return Trap.NONE
 
     @abstractmethod
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:

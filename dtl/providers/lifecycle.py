@@ -31,15 +31,13 @@ class LifecycleProvider(Provider):
     def match(self, description: Description) -> Sequence[Probe]:
         ticks = [description.name] if _period(description.name) else _LISTED_TICKS
         candidates = [BEGIN, END, ERROR, *(Probe("profile", "", "", name) for name in ticks)]
-        return [
-            probe
-            for probe in candidates
-            if all(map(_fits, probe[:4], description[:4]))  # type: ignore[arg-type]
-        ]
+        return [probe for probe in candidates if all(map(_fits, probe[:4], description[:4]))]
 
     def explain(self, description: Description) -> str:
         if description.name.startswith(_TICK) and not _period(description.name):
-            return "a tick takes a rate or an interval, as in tick-10hz or tick-5s, of 200us or more"
+            return (
+                "a tick takes a rate or an interval, as in tick-10hz or tick-5s, of 200us or more"
+            )
         if description.name.upper() in (BEGIN.name, END.name, ERROR.name):
             return f"did you mean {description.name.upper()}?"
         return ""

@@ -26,9 +26,6 @@ _SESSION_MAPS = (
     data_map("control", 40),
     data_map("claims", _SLOTS * _CLAIM_WORDS * 8),
     MapSpec("handovers", MapKind.TASK_STORAGE, 4, 8),
-    MapSpec("hits", MapKind.HASH, 4, 16, MOST_PROBES),
-    MapSpec("probe_names", MapKind.HASH, 4, 16, MOST_PROBES),
-    MapSpec("name_texts", MapKind.HASH, 4, NAME_BYTES, MOST_PROBES),
 )
 
 
@@ -36,22 +33,38 @@ def in_nested_pid_namespace() -> bool:
     return os.stat("/proc/self/ns/pid").st_ino != _FIRST_PID_NAMESPACE
 
 
-def firing_library(memory_bytes: int, generation: int, editable: bool, counting: bool) -> Library:
-    """What fire.h refers to, for one set of clauses."""
+def base_library() -> Library:
+    """Enough of fire.h for a program that fires no probe."""
+    constants = {"nested_pids": in_nested_pid_namespace()}
+    return Library((header_unit("fire_support.h"),), _SESSION_MAPS, constants)
+
+
+def firing_library(
+    memory_bytes: int,
+    generation: int,
+    editable: bool,
+    counting: bool,
+    most_probes: int = MOST_PROBES,
+) -> Library:
+    """What fire.h refers to, for one set of clauses. A table's room costs time to set up."""
     frame_bytes = FRAME_HEADER_BYTES + -(-memory_bytes // 8) * 8
     # Every thread that is preempted in mid-firing keeps a frame, so there are many.
     wanted = max(_FRAMES_BUDGET // frame_bytes, 8 * (os.cpu_count() or 1), 64)
     slots = min(1 << wanted.bit_length() - 1, _SLOTS)
     frames = MapSpec("frames", MapKind.ARRAY, 4, frame_bytes, slots, transient=True)
+    by_probe = (
+        MapSpec("hits", MapKind.HASH, 4, 16, most_probes if counting else 1),
+        MapSpec("probe_names", MapKind.HASH, 4, 16, most_probes),
+        MapSpec("name_texts", MapKind.HASH, 4, NAME_BYTES, min(4 * most_probes, MOST_PROBES)),
+    )
     constants = {
         "frame_bytes": frame_bytes,
         "frame_slots": slots,
         "generation": generation,
         "editable": editable,
         "counting": counting,
-        "nested_pids": in_nested_pid_namespace(),
     }
-    return Library((header_unit("fire_support.h"),), (*_SESSION_MAPS, frames), constants)
+    return base_library().join(Library((), (frames, *by_probe), constants))
 
 
 class Control:
@@ -72,6 +85,9 @@ class Control:
 
     def start(self) -> None:
         self._words[_RUNNING] = not self.exited
+
+    def forgive_exit(self) -> None:
+        self._words[_EXITED] = False
 
     def stop(self) -> None:
         self._words[_RUNNING] = False

@@ -146,7 +146,7 @@ DTL_INLINE int dtl_visible(u64 task)
 /* Field 0 to 3 of the firing probe's name: DTL_NAME_BYTES, padded with zeros. Or NULL. */
 DTL_INLINE const char *dtl_probe_name(struct dtl_frame *f, u32 field)
 {
-	u32 *names = bpf_map_lookup_elem(DTL_MAP(probe_names), &f->probe);
+	u32 probe = f->probe, *names = bpf_map_lookup_elem(DTL_MAP(probe_names), &probe);
 
 	return names ? bpf_map_lookup_elem(DTL_MAP(name_texts), &names[field & 3]) : NULL;
 }

@@ -73,10 +73,12 @@ DTL_FUNCTION(dtl_dispatch_counted, struct dtl_frame *f)
 {
 	struct hits *hits;
 	u64 started;
+	u32 probe;
 
 	if (!f)
 		return 0;
-	hits = bpf_map_lookup_elem(DTL_MAP(hits), &f->probe);
+	probe = f->probe;
+	hits = bpf_map_lookup_elem(DTL_MAP(hits), &probe);
 	started = bpf_ktime_get_ns();
 	dtl_dispatch(f);
 	if (hits) {

@@ -73,6 +73,17 @@ struct dtl_control {
 /* Runs the clauses of f->group in order. The script's unit defines it. */
 DTL_IMPORT(dtl_dispatch, struct dtl_frame *f);
 
+/*
+ * The same frame, or NULL, as a map's value. A DTL_FUNCTION gets its frame as plain memory, which
+ * Linux 6.1 refuses as a key or a value for a map helper.
+ */
+DTL_INLINE struct dtl_frame *dtl_as_map_value(struct dtl_frame *f)
+{
+	u32 slot = f->slot;
+
+	return bpf_map_lookup_elem(DTL_MAP(frames), &slot);
+}
+
 /* Fills f->regs with the thread's user registers, unless a provider already has. */
 DTL_INLINE void dtl_load_regs(struct dtl_frame *f)
 {

@@ -1,0 +1,117 @@
+"""The `dtl` command: picks what to do, and turns every failure into a message and a status."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from dtl.commands.arguments import Arguments, help_text, read_arguments
+from dtl.commands.messages import show_error
+from dtl.errors import DtlError, UsageError
+from dtl.options import Options
+from dtl.version import VERSION
+
+SUCCESS, FAILURE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
+
+
+def main() -> NoReturn:
+    status = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)  # all is released, and taking the interpreter apart is slow
+
+
+def run(words: Sequence[str]) -> int:
+    try:
+        status = _dispatch(read_arguments(words))
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return SUCCESS  # the reader has all that it wanted
+    except DtlError as error:
+        show_error(error)
+        return BAD_USAGE if isinstance(error, UsageError) else FAILURE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        show_error(DtlError(f"{place}{error.strerror or error}"), error)
+        return FAILURE
+    except Exception as error:
+        advice = "this is a bug in dtl, and DTL_DEBUG=1 shows the details to report"
+        show_error(DtlError(f"internal error ({error!r}); {advice}"), error)
+        return os.EX_SOFTWARE
+
+
+def _dispatch(arguments: Arguments) -> int:
+    if arguments.has("help"):
+        print(help_text(arguments.command))
+        return SUCCESS
+    if arguments.has("version"):
+        print(f"dtl {VERSION}")
+        return SUCCESS
+    commands = {"report": _report, "annotate": _annotate, "doctor": _doctor, "completion": _shell}
+    return commands.get(arguments.command.name, _trace)(arguments)
+
+
+def _trace(arguments: Arguments) -> int:
+    from dtl.commands import trace
+
+    return trace.run(arguments)
+
+
+def _report(arguments: Arguments) -> int:
+    from dtl.commands import report
+
+    return report.run(arguments)
+
+
+def _annotate(arguments: Arguments) -> int:
+    from dtl.tools import annotate
+
+    if len(arguments.operands) != 1:
+        raise UsageError("annotate takes one function, as in 'dtl annotate libc:malloc -p PID'")
+    if not (arguments.has("p") or arguments.has("c")):
+        raise UsageError("annotate needs a process; give -p PID or -c COMMAND")
+    duration, path = _seconds(arguments.last("duration")), arguments.last("o")
+    with open(path, "w", encoding="utf-8") if path else contextlib.nullcontext(sys.stdout) as out:
+        return annotate.run(
+            arguments.operands[0],
+            pids=arguments.pids(),
+            command=arguments.last("c"),
+            options=arguments.options(Options()),
+            sample=arguments.has("sample"),
+            duration=duration,
+            out=out,
+        )
+
+
+def _doctor(arguments: Arguments) -> int:
+    from dtl.tools import doctor
+
+    if arguments.operands:
+        raise UsageError("doctor takes no arguments")
+    return doctor.run(sys.stdout)
+
+
+def _shell(arguments: Arguments) -> int:
+    from dtl.tools import completion
+
+    if len(arguments.operands) != 1:
+        raise UsageError("name one shell, as in 'dtl completion bash' or 'dtl completion zsh'")
+    sys.stdout.write(completion.script(arguments.operands[0]))
+    return SUCCESS
+
+
+def _seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise UsageError(f"--duration takes a number of seconds, not '{text}'")

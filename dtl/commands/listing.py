@@ -1,0 +1,38 @@
+"""`dtl -l`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from dtl.errors import DtlError
+from dtl.providers.base import Probe
+from dtl.session import Session
+from dtl.values import encode, printable
+
+_ROW = "%5s %10s %17s %33s %s"
+
+
+def list_probes(session: Session, stream: BinaryIO, *, verbose: bool) -> None:
+    """The probes of the session's clauses; with no clause, all but the pid provider's."""
+    probes = session.probes_of(session.clauses) if session.clauses else session.probes()
+    if session.targets and not session.clauses:
+        probes += session.probes("*$target:::")
+    lines = [_ROW % ("ID", "PROVIDER", "MODULE", "FUNCTION", "NAME")]
+    for number, probe in probes:
+        lines.append(_ROW % (number, probe.provider, probe.module, probe.function, probe.name))
+        if verbose:
+            lines += ["", "\tArgument Types", *_argument_types(session, probe), ""]
+    stream.writelines(encode(f"{printable(line)}\n") for line in lines)
+
+
+def _argument_types(session: Session, probe: Probe) -> Iterator[str]:
+    try:
+        arguments = session.arguments(probe)
+    except DtlError as error:
+        yield f"\t\tNone ({error})"
+        return
+    for number, (native, translated, unavailable) in enumerate(arguments):
+        yield f"\t\targs[{number}]: {translated or native}" + (unavailable and f" ({unavailable})")
+    if not arguments:
+        yield "\t\tNone"

@@ -1,0 +1,152 @@
+"""dtrace's command line: run scripts, list their probes, or start the REPL."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+
+from dtl.commands.arguments import Arguments, interpreter_options, usage
+from dtl.commands.destination import Destination, open_output, report
+from dtl.commands.messages import say
+from dtl.errors import DtlError, UsageError
+from dtl.options import Options
+from dtl.output.progress import working
+from dtl.process.spawn import inheritance
+from dtl.scripts import Script
+from dtl.session import Session
+
+_LAST_FIELDS = {"n": "name", "P": "provider", "m": "module", "f": "function", "i": "name"}
+
+
+def run(arguments: Arguments) -> int:
+    inheritance()  # what a command inherits is noted before any signal is handled
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    destination = Destination(arguments)
+    titled = list(_scripts(arguments))
+    scripts = [script for _, script in titled]
+    options = Options()
+    for script in scripts:
+        options = interpreter_options(script.text, options)
+    options = destination.implied(arguments.options(options))
+    if not scripts and not arguments.has("l"):
+        return _repl(arguments, options)
+    pids = arguments.pids()
+    with closing(Session(scripts, args=arguments.operands, options=options, warn=say)) as session:
+        session.context.modules.progress = working
+        _take_targets(session, pids, arguments)
+        session.check()
+        if arguments.has("S"):
+            print(session.c_source(), file=sys.stderr)
+        if arguments.has("l"):
+            from dtl.commands.listing import list_probes
+
+            with destination.stream() as stream:
+                list_probes(session, stream, verbose=arguments.has("v"))
+        elif not arguments.has("e"):
+            return _trace(session, [title for title, _ in titled], arguments, destination)
+    return 0
+
+
+def _take_targets(session: Session, pids: Sequence[int], arguments: Arguments) -> None:
+    for pid in pids:
+        session.attach(pid)
+    for command in arguments.every("c"):
+        session.run(command)
+
+
+def _trace(
+    session: Session,
+    titles: Sequence[str],
+    arguments: Arguments,
+    destination: Destination,
+) -> int:
+    with ExitStack() as files:
+        if path := arguments.last("record"):
+            if arguments.has("o") or arguments.has("format"):
+                raise UsageError("--record prints nothing; give -o and --format to 'dtl report'")
+            writer, record = None, files.enter_context(open_output(path))
+        else:
+            stream = files.enter_context(destination.stream())
+            writer, record = destination.writer(stream, session.options), None
+        with working("starting to trace"):
+            session.start(writer=writer, record=record)
+        _stop_on_signals(session)
+        if not session.options.quiet:
+            for title, count in zip(titles, session.matches(), strict=True):
+                say(f"{title} matched {count} probe{'s' * (count != 1)}")
+        if arguments.has("v"):
+            for number, probe in session.probes_of(session.clauses):
+                say(f"enabled probe {number}, {probe}")
+        session.resume()
+        report(session)
+    if session.options.stats:
+        from dtl.commands.statistics import describe
+
+        print(describe(session), file=sys.stderr)
+    return (session.exit_status or 0) & 0xFF
+
+
+def _stop_on_signals(session: Session) -> None:
+    """The first signal ends the trace in order. The second quits, even in mid-write."""
+    caught = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        caught.append(signal.SIGHUP)
+
+    def quit_now(number: int, _: object) -> None:
+        session.kill_commands()
+        os._exit(128 + number)
+
+    def stop(*_: object) -> None:
+        for number in caught:
+            signal.signal(number, quit_now)
+        session.stop()
+
+    for number in caught:
+        signal.signal(number, stop)
+
+
+def _repl(arguments: Arguments, options: Options) -> int:
+    if arguments.operands:
+        word = arguments.operands[0]
+        flag = "-s" if os.path.isfile(word) else "-n"
+        raise UsageError(f"no script given; did you mean dtl {flag} '{word}'?")
+    if not (os.isatty(0) and os.isatty(1)):
+        raise UsageError(
+            f"no script given, and no terminal for the REPL; give -n or -s\n"
+            f"{usage(arguments.command)} (see dtl --help)"
+        )
+    from dtl.repl import app
+
+    with Session(pid=arguments.pids(), options=options, editable=True) as session:
+        return app.run(session, commands=arguments.every("c"))
+
+
+def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:
+    """Each with what the `matched` line calls it."""
+    texts = 0
+    for flag, value in arguments.flags:
+        if flag.key == "s":
+            yield f"script '{value}'", Script.read("/dev/stdin" if value == "-" else value)
+        elif flag.key in _LAST_FIELDS:
+            texts += 1
+            name = f"<-{flag.key} {texts}>" if texts > 1 else f"<-{flag.key}>"
+            text = _by_id(value) if flag.key == "i" else value
+            title = f"description '{re.split('[{/;]', value)[0]}'"
+            yield title, Script(text, name, _LAST_FIELDS[flag.key])
+
+
+def _by_id(text: str) -> str:
+    """The clause, with a description in place of each id that it starts with."""
+    ids = re.match(r"\s*\d{1,9}(\s*,\s*\d{1,9})*(?![\w:])", text)
+    if not ids:
+        raise UsageError(f"-i takes a probe's id, as 'dtl -l' shows it, not '{text}'")
+    with closing(Session()) as session:
+        listed = dict(session.probes())
+    numbers = [int(number) for number in ids[0].split(",")]
+    if unknown := [number for number in numbers if number not in listed]:
+        raise DtlError(f"no probe has the id {unknown[0]}; 'dtl -l' lists those that -i can name")
+    return ", ".join(str(listed[number]) for number in numbers) + text[ids.end() :]

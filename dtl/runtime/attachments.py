@@ -1,0 +1,99 @@
+"""Hooks that are loaded and attached, and that go away together."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+
+from dtl.errors import Warn
+from dtl.kernel import links
+from dtl.kernel.compiler import Function, compile_units
+from dtl.kernel.linker import Linker
+from dtl.kernel.maps import Maps
+from dtl.kernel.program import Program, load
+from dtl.linkage import Hook, Library, Once, ProgramKind, Timer, Uprobes
+from dtl.runtime.ticker import Tick
+
+
+class Attachments:
+    """`shared` is the library that every hook here is linked against, besides its own."""
+
+    def __init__(self, shared: Library, maps: Maps, warn: Warn, *, multi: bool = True) -> None:
+        self.ticks: list[Tick] = []
+        self.uprobes: dict[int, list[Uprobes]] = {}  # by pid
+        self._library = shared
+        self._maps = maps
+        self._warn = warn
+        self._multi = multi
+        self._functions: dict[str, Function] = {}
+        self._compiled = Library()
+        self._programs: dict[str, Program] = {}
+        self._once: list[tuple[Once, Program]] = []
+        self._links: dict[int, list[int]] = {}  # by pid, or 0
+        self._closing: list[threading.Thread] = []
+
+    def __contains__(self, entry: str) -> bool:
+        return entry in self._programs
+
+    def add(
+        self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]] = MappingProxyType({})
+    ) -> None:
+        """`omit` gives, by entry, the functions that a program can do without."""
+        self._load([hook for hook in hooks if hook.entry not in self], omit)
+        for hook in hooks:
+            for name, rows in hook.rows.items():
+                self._maps[name].update_many(rows)
+        for hook in hooks:
+            self._attach(hook, self._programs[hook.entry])
+
+    def run_once(self, *, at_end: bool) -> None:
+        """Fire BEGIN, or END."""
+        for once, program in self._once:
+            if once.at_end == at_end:
+                program.run(once.arguments)
+
+    def detach(self, pid: int | None = None) -> None:
+        """Start to take down one process's links, or all. `close` waits until that is done."""
+        doomed = []
+        for owner in list(self._links) if pid is None else [pid]:
+            doomed += self._links.pop(owner, [])
+            self.uprobes.pop(owner, None)
+        if doomed:
+            thread = threading.Thread(target=links.detach, args=(doomed,), name="dtl detach")
+            thread.start()
+            self._closing = [*filter(threading.Thread.is_alive, self._closing), thread]
+
+    def close(self) -> None:
+        self.detach()
+        for thread in self._closing:
+            thread.join()
+        while self._programs:
+            self._programs.popitem()[1].close()
+
+    def _load(self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]]) -> None:
+        if not hooks:
+            return
+        self._library = library = self._library.join(*(hook.library for hook in hooks))
+        self._functions |= compile_units(u for u in library.units if u not in self._compiled.units)
+        self._compiled = library
+        self._maps.declare(library.maps)
+        linker = Linker(self._functions, self._maps, library.constants)
+        for entry, kind in {hook.entry: hook.kind for hook in hooks}.items():
+            multi = kind is ProgramKind.UPROBE and self._multi and links.has_uprobe_multi()
+            self._programs[entry] = load(linker, entry, kind, multi=multi, omit=omit.get(entry, ()))
+        if any(hook.kind in (ProgramKind.TRACEPOINT, ProgramKind.SAMPLE) for hook in hooks):
+            self._maps.prime()
+
+    def _attach(self, hook: Hook, program: Program) -> None:
+        for point in hook.points:
+            if isinstance(point, Timer):
+                self.ticks.append(Tick(point, program))
+            elif isinstance(point, Once):
+                self._once.append((point, program))
+            else:
+                pid = point.pid if isinstance(point, Uprobes) else 0
+                made = links.attach(program, point, self._warn)
+                self._links.setdefault(pid, []).extend(made)
+                if isinstance(point, Uprobes):
+                    self.uprobes.setdefault(pid, []).append(point)

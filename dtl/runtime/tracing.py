@@ -1,0 +1,224 @@
+"""All that a session has in the kernel: its maps, its live generation, and their readers."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtl.check.namespace import Namespace
+from dtl.check.tree import Clause
+from dtl.codegen.generate import Generated
+from dtl.kernel.maps import Maps
+from dtl.kernel.requirements import require_tracing
+from dtl.linkage import Hook, Library, Once, ProgramKind
+from dtl.providers.base import Needs, Probe, Trap
+from dtl.providers.registry import Providers
+from dtl.runtime.attachments import Attachments
+from dtl.runtime.control import (
+    MOST_PROBES,
+    Control,
+    base_library,
+    firing_library,
+    in_nested_pid_namespace,
+)
+from dtl.runtime.decoding import Places
+from dtl.runtime.forks import ForkRelief
+from dtl.runtime.generation import Generation, Surroundings, needs_of
+from dtl.runtime.probes import ProbeIds, ProbeNames
+from dtl.runtime.reader import Reader
+from dtl.runtime.ticker import Ticker
+
+if TYPE_CHECKING:
+    from dtl.runtime.kernel_stacks import KernelStacks
+    from dtl.runtime.stacks import StackStore
+
+FIXED_OPTIONS = (
+    *("aggsize", "bufpolicy", "bufsize", "debugdir", "dynvarsize", "maxstacks", "nomulti"),
+    *("nspec", "specsize", "strsize"),
+)
+"""These shape maps and other things that last for the whole session."""
+
+_HANDOVER = 0.05  # seconds for a thread that was preempted between two generations' programs
+_FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
+
+
+class Hits(NamedTuple):
+    total: int
+    nanoseconds: int  # spent in the probe's clauses
+    trap: Trap
+
+
+class Tracing:
+    """Only `halt` may be called while another method runs."""
+
+    def __init__(self, providers: Providers, ids: ProbeIds, namespace: Namespace) -> None:
+        require_tracing()
+        self._context = context = providers.context
+        self._namespace = namespace
+        self.maps = Maps()
+        self.control = Control(self.maps)
+        counting = context.editable or context.options.stats
+        self._around = Surroundings(self.maps, providers, ids, ProbeNames(self.maps), counting)
+        self._ticker = Ticker()
+        self._generations = 0
+        self._begun: set[int] = set()
+        self.generation: Generation | None = None
+        self.stacks: StackStore | None = None
+        self._watches = Attachments(base_library(), self.maps, context.warn)
+        self._forks = ForkRelief(self.maps, self._watches, not context.options.nomulti)
+        if in_nested_pid_namespace():
+            self.watch([_FIND_NAMESPACE])
+            self._watches.run_once(at_end=False)
+
+    @cached_property
+    def reader(self) -> Reader:
+        """Made once the first clauses are installed, as they decide the size of the buffer."""
+        places = Places(
+            lambda number: self._user_stacks().stack(number),
+            lambda word: self._user_stacks().location(word),
+            lambda number: self._kernel_stacks.stack(number),
+        )
+        return Reader(
+            self.maps,
+            self.control,
+            self._namespace.layouts,
+            self._context.options,
+            probe=self._around.ids.probe,
+            places=places,
+            stack_drops=self._stack_drops,
+        )
+
+    def descriptors(self) -> list[int]:
+        """One of these is readable when there is work that should not wait."""
+        return [self.reader.fileno(), *([self.stacks.fileno()] if self.stacks else [])]
+
+    def watch(self, hooks: Sequence[Hook]) -> None:
+        """Attach hooks that fire no probe, for the rest of the session."""
+        self._watches.add(hooks)
+
+    def install(self, clauses: Sequence[Clause], generated: Generated) -> None:
+        """Attach these clauses, run their BEGIN, and let them take over from the live ones."""
+        self._generations += 1
+        needs = needs_of(clauses)
+        with self.maps.renewing():
+            new = Generation(clauses, generated, self._support(clauses, generated), self._around)
+            try:
+                if needs & Needs.USER_STACK:
+                    for pid in self._context.targets():
+                        self._user_stacks().prepare(pid)
+                if needs & Needs.VTIMESTAMP:
+                    self._keep_cpu_time()
+                new.enable_checked(self._begun)
+            except BaseException:
+                new.attachments.close()
+                raise
+        old, self.generation = self.generation, new
+        self.control.forgive_exit()
+        self._begun = {clause.id for clause in clauses}
+        new.attachments.run_once(at_end=False)
+        if old:
+            self.control.announce(self._generations)
+            time.sleep(_HANDOVER)
+        self.control.switch_to(self._generations)
+        self._ticker.schedule(new.attachments.ticks)
+        if old:
+            time.sleep(_HANDOVER)
+            old.attachments.close()
+            self.control.announce(0)
+
+    def follow(self, pid: int) -> None:
+        """Catch up with a process that is new, or has new code."""
+        if self.stacks:
+            self.stacks.prepare(pid)
+        if self.generation:
+            self.generation.enable_new()
+
+    def forget(self, pid: int) -> None:
+        if self.generation:
+            self.generation.forget(pid)
+
+    def tend(self) -> None:
+        """The chores that are due every few milliseconds."""
+        if self.stacks:
+            self.stacks.poll()
+        if self.generation:
+            self._forks.poll(self.generation.attachments.uprobes)
+
+    def hits(self) -> dict[Probe, Hits]:
+        table, providers = self.maps.get("hits"), self._around.providers
+        found = {}
+        for key, value in table.items() if table else ():
+            probe = self._around.ids.probe(*struct.unpack("I", key))
+            total, nanoseconds = struct.unpack("QQ", value)
+            found[probe] = Hits(total, nanoseconds, providers.of(probe).trap(probe))
+        return found
+
+    def halt(self) -> None:
+        """No probe fires from now on. It takes no lock, so a signal handler can call it."""
+        self.control.stop()
+        self._watches.detach()
+        if self.generation:
+            self.generation.attachments.detach()
+
+    def settle(self) -> None:
+        """Halt, and wait for the firings that were under way."""
+        self.halt()
+        self._ticker.schedule(())
+        self.control.quiesce()
+
+    def run_end(self) -> None:
+        if self.generation:
+            self.generation.attachments.run_once(at_end=True)
+
+    def close(self) -> None:
+        self.halt()
+        self._ticker.schedule(())
+        self._forks.close()
+        self._watches.close()
+        if self.generation:
+            self.generation.attachments.close()
+        if self.stacks:
+            self.stacks.close()
+        if "reader" in vars(self):
+            self.reader.close()
+        self.control.close()
+        self.maps.close()
+
+    def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
+        options, editable = self._context.options, self._context.editable
+        matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
+        can_grow = editable or options.zdefs or options.follow
+        return firing_library(
+            generated.library.constants["memory_bytes"],
+            self._generations,
+            editable,
+            self._around.counting,
+            MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
+        )
+
+    def _keep_cpu_time(self) -> None:
+        from dtl.providers.kernel_builtins import VTIMESTAMP_HOOK
+
+        if VTIMESTAMP_HOOK.entry not in self._watches:
+            self.watch([VTIMESTAMP_HOOK])
+
+    def _stack_drops(self) -> int:
+        kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0
+        return kernel + (self.stacks.drops() if self.stacks else 0)
+
+    def _user_stacks(self) -> StackStore:
+        if self.stacks is None:
+            from dtl.runtime.stacks import StackStore
+
+            context = self._context
+            self.stacks = StackStore(self.maps, context.modules, context.options, context.warn)
+        return self.stacks
+
+    @cached_property
+    def _kernel_stacks(self) -> KernelStacks:
+        from dtl.runtime.kernel_stacks import KernelStacks
+
+        return KernelStacks(self.maps, self._context.modules, self._context.warn)

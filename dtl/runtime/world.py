@@ -1,0 +1,71 @@
+"""Answers the checker's questions about probes, the target and the kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from dtl.check.world import Symbol
+from dtl.errors import DtlError
+from dtl.lang.types import Type
+from dtl.providers.base import Argument, Description, Needs, Probe
+from dtl.providers.registry import Providers
+
+
+class LiveWorld:
+    """A check.world.World."""
+
+    def __init__(self, providers: Providers, target: Callable[[], int | None]) -> None:
+        self._providers = providers
+        self._target = target
+        self._symbols: dict[tuple[str, str], str] = {}
+
+    def target(self) -> int | None:
+        return self._target()
+
+    def match(self, description: Description) -> Sequence[Probe]:
+        return self._providers.match(description)
+
+    def explain(self, description: Description) -> str:
+        return self._providers.explain(description)
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        return self._providers.of(probe).arguments(probe)
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        return self._providers.of(probe).refuse(probe, needs)
+
+    def kernel_type(self, name: str) -> Type | None:
+        from dtl.providers.kernel_types import kernel_type
+
+        return kernel_type(name)
+
+    def symbol(self, module: str, name: str) -> Symbol | None:
+        found = self._find(module, name)
+        if found is None:
+            return None
+        constant = self._symbols.setdefault((module, name), f"symbol_{len(self._symbols)}")
+        return Symbol(found[1], constant)
+
+    def library(self) -> str:
+        from dtl.providers.d_library import library_text
+
+        return library_text()
+
+    def constants(self) -> dict[str, int]:
+        """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
+        values = {"target": self.target() or 0}
+        for (module, name), constant in self._symbols.items():
+            values[constant] = 0
+            with contextlib.suppress(DtlError):
+                values[constant], _ = self._find(module, name) or (0, None)
+        return values
+
+    def _find(self, module: str, name: str) -> tuple[int, Type | None] | None:
+        if module in ("", "vmlinux"):
+            from dtl.providers.kernel_types import kernel_symbol
+
+            return kernel_symbol(name)
+        from dtl.providers.pid.variables import target_variable
+
+        return target_variable(self._providers.context, module, name)
