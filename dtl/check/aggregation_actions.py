@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from dtl.check.aggregating import Declared, cut_of
 from dtl.check.builtin import Builtin, Checking, Emitter, Kind
-from dtl.check.conversions import Operand, check_conversions, format_text, parse_format
+from dtl.check.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.check.records import at, begin_entry, entry, store_values
 from dtl.check.tree import AggregationRef, Call, Expression, Text
 from dtl.errors import did_you_mean

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dtl import layout
 from dtl.check.builtin import Builtin, Checking, Emitter, Kind
-from dtl.check.conversions import Operand, check_conversions, format_text, parse_format
+from dtl.check.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.check.records import Entry, at, begin_entry, emit_entry, entry
 from dtl.check.stack_actions import user_address
 from dtl.check.tree import Call, Constant, Dereference, Expression

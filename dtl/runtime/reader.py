@@ -56,6 +56,7 @@ class Reader:
         *,
         probe: Callable[[int], Probe],
         places: Places,
+        stack_drops: Callable[[], int],
     ) -> None:
         self._maps, self._control, self._layouts = maps, control, layouts
         self._probe, self._places = probe, places
@@ -66,7 +67,8 @@ class Reader:
         self._output = maps["output"].memory
         self._words = memoryview(self._output)[:LAST_OFFSET].cast("q")
         self._drops = self._words[DROPS_OFFSET // WORD :]
-        self._losses = Losses(self._drops)
+        others = {"stack": stack_drops, "firing": lambda: control.busy_drops}
+        self.losses = Losses(self._drops, others)
         self._drops_due = 0.0
         self._policy, self._room = options.bufpolicy, options.bufsize or _KEPT_BYTES
         self._kept: deque[bytes] = deque()
@@ -97,7 +99,7 @@ class Reader:
         events = list(self._admit(records))
         if time.monotonic() >= self._drops_due:
             self._drops_due = time.monotonic() + _DROP_INTERVAL
-            events += self._losses.news()
+            events += self.losses.news()
         return events
 
     def sync(self) -> Iterator[RawEvent]:
@@ -126,7 +128,7 @@ class Reader:
 
     def finish(self) -> Iterator[RawEvent]:
         yield from self.sync()
-        yield from self._losses.news()
+        yield from self.losses.news()
 
     def close(self) -> None:
         self._wakeups.close()

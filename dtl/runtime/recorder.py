@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
+from dtl import version
 from dtl.binary.modules import Modules
 from dtl.errors import DtlError
 from dtl.frames import Image, ImageKind, Location, RawStack, RawSymbol
@@ -24,7 +25,6 @@ from dtl.runtime.naming import Namer, Names
 from dtl.runtime.rendering import command_pieces
 from dtl.symbols.portable import export_image
 from dtl.values import Drop, Event, Fault, Notice, decode
-from dtl.version import __version__
 
 FORMAT = "dtl recording"
 VERSION = 1
@@ -48,7 +48,7 @@ class Recorder:
         self._unexported: dict[Image, list[int]] = defaultdict(list)
         self._exported: dict[Image, bytes] = {}
         kept = {name: getattr(options, name) for name in RECORDED_OPTIONS}
-        header = {"format": FORMAT, "version": VERSION, "dtl": __version__, "options": kept}
+        header = {"format": FORMAT, "version": VERSION, "dtl": version.VERSION, "options": kept}
         self._write([_json(header)])
 
     def feed(self, events: Iterable[RawEvent]) -> Iterator[Event]:

@@ -50,7 +50,7 @@ class Recording:
 
     def events(self, modules: Modules, terminal: bool) -> Iterator[RawEvent]:
         """What has no file is given to `modules`. On a terminal, even formats are only text."""
-        parser, rows, damaged = _Parser(modules, terminal), [], []
+        parser, rows, damaged = _Parser(modules, terminal), [], 0
         for number, line in enumerate(iter(self._line, b""), 2):
             try:
                 tag, *parts = json.loads(line)
@@ -58,7 +58,7 @@ class Recording:
                     rows.append(parser.record(*parts))
                 event = None if tag == "record" else parser.other(tag, parts)
             except (*MALFORMED, DtlError):
-                damaged += [number] * (line.endswith(b"\n") and not damaged)
+                damaged = damaged or number * line.endswith(b"\n")
                 continue
             if rows and (event is not None or len(rows) >= _BATCH_ROWS):
                 yield Batch(rows, parser.clauses, parser.probes)
@@ -68,7 +68,7 @@ class Recording:
         if rows:
             yield Batch(rows, parser.clauses, parser.probes)
         if damaged:
-            self._warn(f"{self.path} is corrupt at line {damaged[0]}; damaged lines were left out")
+            self._warn(f"{self.path} is corrupt at line {damaged}; damaged lines were left out")
         if not parser.ended:
             self._warn(f"{self.path} was cut short (truncated); this is all that it holds")
 

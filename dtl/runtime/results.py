@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from dtl.options import Options
 from dtl.output.text import TextWriter
@@ -13,6 +14,11 @@ from dtl.runtime.consumer import Consumer
 from dtl.runtime.events import RawEvent
 from dtl.symbols.symbolizer import Symbolizer
 from dtl.values import Aggregation, Event, Record
+
+if TYPE_CHECKING:
+    from dtl.runtime.recorder import Recorder
+
+_CHECKPOINT_INTERVAL = 2.0  # seconds of aggregated data that a killed recording can lack
 
 
 class Results:
@@ -25,29 +31,49 @@ class Results:
         self._symbolizer = Symbolizer(context.modules, options, context.warn)
         text = writer if isinstance(writer, TextWriter) else None
         self.consumer = Consumer(options, self._symbolizer, live=True, text=text)
+        self._recorder: Recorder | None = None
+        self._checkpoint = time.monotonic()
+        if record is not None:
+            from dtl.runtime import recorder
+
+            self._recorder = recorder.Recorder(record, context.modules, options, self._symbolizer)
 
     def set_options(self, options: Options) -> None:
         self.consumer.options = self._symbolizer.options = options
 
+    def checkpoint_is_due(self) -> bool:
+        """Whether a recording should now be fed what the aggregations have gained."""
+        if self._recorder is None or time.monotonic() < self._checkpoint + _CHECKPOINT_INTERVAL:
+            return False
+        self._checkpoint = time.monotonic()
+        return True
+
     def feed(self, raw: Iterable[RawEvent]) -> list[Event]:
-        return self._deliver(self.consumer.feed(raw))
+        if self._recorder is None:
+            return _deliver(self.consumer.feed(raw), self._writer)
+        left = list(self._recorder.feed(raw))
+        self._recorder.flush()
+        return left
 
     def finish(self) -> list[Event]:
-        left = self._deliver(self.consumer.finish())
-        if self._writer:
-            self._writer.finish()
+        left = _deliver(self.consumer.finish(), self._writer)
+        for output in (self._writer, self._recorder):
+            if output:
+                output.finish()
         return left
 
     def close(self) -> None:
         self._symbolizer.close()
 
-    def _deliver(self, events: Iterable[Event]) -> list[Event]:
-        if self._writer is None:
-            return list(events)
-        left: list[Event] = []
-        for event in events:
-            self._writer.write(event)
-            if not isinstance(event, Record | Aggregation):
-                left.append(event)
-        self._writer.flush()
-        return left
+
+def _deliver(events: Iterable[Event], writer: Writer | None) -> list[Event]:
+    """Writes them all, and gives back those that belong on standard error too."""
+    if writer is None:
+        return list(events)
+    left: list[Event] = []
+    for event in events:
+        writer.write(event)
+        if not isinstance(event, Record | Aggregation):
+            left.append(event)
+    writer.flush()
+    return left
