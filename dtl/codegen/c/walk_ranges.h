@@ -120,10 +120,10 @@ DTL_INLINE u64 visible_path(u64 file)
 }
 
 /*
- * Gives w->key an id. The path goes along since the mapping, or its process, may be gone when
+ * Gives the key an id. The path goes along since the mapping, or its process, may be gone when
  * Python looks. The announcement is in the ring before any stack can hold the id.
  */
-DTL_INLINE u64 announce(struct walk *w, u64 file)
+DTL_INLINE u64 announce(struct walk *w, struct module_key *key, u64 file)
 {
 	struct announcement *a = &w->announcement;
 	u64 size;
@@ -135,8 +135,8 @@ DTL_INLINE u64 announce(struct walk *w, u64 file)
 		w->dentry = DTL_KERNEL(u64, path + DTL_OFFSET(path, dentry));
 		w->mount = DTL_KERNEL(u64, path + DTL_OFFSET(path, mnt)) - DTL_OFFSET(mount, mnt);
 		bpf_loop(PATH_STEPS, DTL_CALLBACK(dtl_path_step), &w, 0);
-		a->device = w->key.device;
-		a->inode = w->key.inode;
+		a->device = key->device;
+		a->inode = key->inode;
 	}
 	a->pid = dtl_task_pid(bpf_get_current_task());
 	a->start = w->search.first;
@@ -150,7 +150,7 @@ DTL_INLINE u64 announce(struct walk *w, u64 file)
 	a->module = new_module();
 	if (bpf_ringbuf_output(DTL_MAP(announcements), a, sizeof(*a) - sizeof(a->path) + size, 0))
 		return MODULE_UNKNOWN;
-	return register_module(&w->key, a->module);
+	return register_module(key, a->module);
 }
 
 DTL_INLINE u64 vdso_address(u64 mm)
@@ -168,15 +168,15 @@ DTL_INLINE u64 uprobes_address(u64 mm)
 }
 
 /* Keys anonymous code by its process, and cuts the range down to what one module can span. */
-DTL_INLINE void describe_anonymous(struct walk *w)
+DTL_INLINE void describe_anonymous(struct walk *w, struct module_key *key)
 {
 	u64 base = w->search.address >> 32 << 32, end = w->search.last + 1;
 
-	w->key.device = 0;
-	w->key.generation = bpf_get_current_pid_tgid() >> 32;
-	w->key.inode = w->stamp.process_start;
-	w->key.size = w->stamp.exec_count;
-	w->key.modified = w->announcement.offset = base;
+	key->device = 0;
+	key->generation = bpf_get_current_pid_tgid() >> 32;
+	key->inode = w->stamp.process_start;
+	key->size = w->stamp.exec_count;
+	key->modified = w->announcement.offset = base;
 	if (w->range.start < base)
 		w->range.start = base;
 	if (end > base + (1ull << 32))
@@ -192,6 +192,7 @@ DTL_INLINE void describe_code(struct walk *w, u64 flags)
 	u64 vma = w->search.vma, module;
 	u64 file = DTL_KERNEL(u64, vma + DTL_OFFSET(vm_area_struct, vm_file));
 	u64 offset = DTL_KERNEL(u64, vma + DTL_OFFSET(vm_area_struct, vm_pgoff)) * DTL_CONST(page_bytes);
+	struct module_key key;
 
 	w->range.kind = RANGE_MODULE;
 	if (!file && w->range.start == vdso_address(w->stamp.mm)) {
@@ -202,13 +203,13 @@ DTL_INLINE void describe_code(struct walk *w, u64 flags)
 	if (flags & VM_MAYSHARE || (offset + w->range.size) >> 32)
 		file = 0;
 	if (file) {
-		key_of_file(&w->key, file);
+		key_of_file(&key, file);
 		w->announcement.offset = offset;
 		w->range.to_word = offset - w->range.start;
 	} else {
-		describe_anonymous(w);
+		describe_anonymous(w, &key);
 	}
-	module = module_of(&w->key) ?: announce(w, file);
+	module = module_of(&key) ?: announce(w, &key, file);
 	w->range.to_word += module << 32;
 }
 

@@ -81,17 +81,19 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_frame *f)
 		return 0;
 	w = walk_of(f);
 	first = w->chunk.count;
-	if (w->marks & WORD_GUESSED || first >= CHUNK_WORDS)
+	if (w->marks & WORD_GUESSED)
 		return 0;
 	last = first + w->limit - w->depth - 1;
 	address = rule_address(w);
 	sp = w->regs[REG_SP];
-	slot = DTL_SHARED(w->chunk.count);
 #pragma nounroll
-	for (; slot < CHUNK_WORDS && slot != last; slot++) {
+	for (slot = first; slot != last; slot++) {
 		union rule rule;
 		u64 word, cfa, ra;
 
+		DTL_OPAQUE(slot);
+		if (slot >= CHUNK_WORDS)
+			break;
 		if (!recall_range(f, address) || w->range.kind != RANGE_MODULE)
 			break;
 		word = address + w->range.to_word;
@@ -111,7 +113,8 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_frame *f)
 		address = unsigned_address(w, ra) - 1;
 		sp = cfa;
 	}
-	if (slot == first)
+	DTL_OPAQUE(first);
+	if (first >= CHUNK_WORDS || slot == first)
 		return 0;
 	w->chunk.words[first] += w->marks - (w->marks >> 63);
 	w->chunk.count = slot;

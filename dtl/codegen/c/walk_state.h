@@ -120,7 +120,6 @@ struct walk {
 	u64 sketch_base, sketch_bytes, sketch_position, sketch_words;
 	u64 context[REG_PC + 1];
 	struct vma_search search;
-	struct module_key key;
 	u64 dentry, mount, path_size;
 	struct announcement announcement;
 };

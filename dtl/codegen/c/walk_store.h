@@ -25,13 +25,18 @@ DTL_INLINE void clear_chunk(union chunk *chunk, u64 previous)
 }
 
 /* Only a stack's last chunk counts toward the limit, but no chunk is added once that is reached. */
-DTL_INLINE void insert_chunk(struct walk *w, u64 *id)
+DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 {
+	/* Before Linux 6.2, a value cannot come from the frame as a subprogram's argument. */
+	struct dtl_frame *f = bpf_map_lookup_elem(DTL_MAP(frames), &slot);
 	struct walk_totals *totals = WALK_TOTALS;
-	u64 last = w->chunk.end != 0;
+	struct walk *w;
+	u64 last;
 
-	if (DTL_SHARED(totals->stacks) >= DTL_CONST(most_stacks))
+	if (!f || DTL_SHARED(totals->stacks) >= DTL_CONST(most_stacks))
 		return;
+	w = walk_of(f);
+	last = w->chunk.end != 0;
 	if (__sync_fetch_and_add(&totals->stacks, last) >= DTL_CONST(most_stacks) ||
 	    bpf_map_update_elem(DTL_MAP(stack_chunks), id, &w->chunk, BPF_NOEXIST))
 		__sync_fetch_and_add(&totals->stacks, -last);
@@ -50,7 +55,7 @@ DTL_FUNCTION(dtl_place_chunk, struct dtl_frame *f, u64 id)
 	w = walk_of(f);
 	stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &key);
 	if (!stored) {
-		insert_chunk(w, &key);
+		insert_chunk(f->slot, &key);
 		stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &key);
 		if (!stored)
 			return CHUNK_REFUSED;

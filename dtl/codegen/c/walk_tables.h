@@ -76,7 +76,9 @@ DTL_FUNCTION(dtl_table_row, u64 module, u64 page, u64 offset)
 		DTL_OPAQUE(beyond);
 		beyond >>= 63;
 		DTL_OPAQUE(beyond);
-		row += beyond & step;
+		beyond &= step;
+		DTL_OPAQUE(beyond); /* else the sum becomes an OR, whose bounds Linux 6.1 loses */
+		row += beyond;
 	}
 	return rows->values[row];
 }
