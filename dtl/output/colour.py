@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import IO, Any, Literal
 
 Style = Literal["error", "warning", "hint", "strong", "faint", "code", "name"]
 
+RESET = "\x1b[0m"
 _CODES: dict[Style, str] = {
     "error": "1;31",
     "warning": "33",
@@ -28,4 +30,10 @@ def wanted(stream: IO[Any] | None) -> bool:
 
 
 def paint(text: str, style: Style, enabled: bool = True) -> str:
-    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if enabled and text else text
+    return f"\x1b[{_CODES[style]}m{text}{RESET}" if enabled and text else text
+
+
+def paint_error(message: str, enabled: bool = True) -> str:
+    """An error's text, with its labels and its carets picked out."""
+    message = re.sub(r"(?m)\berror:|(?<= )\^~*$", lambda m: paint(m[0], "error", enabled), message)
+    return re.sub(r"(?m)^ +hint:.*", lambda m: paint(m[0], "hint", enabled), message)

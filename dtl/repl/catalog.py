@@ -1,0 +1,178 @@
+"""The names that completion draws on: the target's, the providers' and the script's."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from dtl.binary import columns
+from dtl.binary.module import Module
+from dtl.binary.usdt import read_notes
+from dtl.check.tree import Variable
+from dtl.errors import DtlError
+from dtl.lang.types import Array, Pointer, Struct, Type
+from dtl.providers.base import Probe
+from dtl.providers.pid.names import function_names, is_glob
+from dtl.providers.pid.process import Process, split_provider
+from dtl.providers.registry import NAMES
+from dtl.repl.fuzzy import LIMIT, Names
+from dtl.repl.worksheet import Worksheet
+from dtl.session import Session
+from dtl.tools.lookup import Spec, find_bodies
+
+_PLAIN_NAME = re.compile(r"[\w.]+", re.ASCII)
+
+
+class Choice(NamedTuple):
+    name: str
+    note: str = ""
+
+
+_WHOLE_DESCRIPTIONS = (
+    Choice("BEGIN", "once, when the clause is entered"),
+    Choice("END", "once, when the session ends"),
+    Choice("ERROR", "after a run-time fault"),
+    Choice("tick-1s", "a timer, on one CPU"),
+    Choice("profile-997", "a sample of every CPU, 997 times a second"),
+)
+_PID_NAMES = (
+    Choice("entry", "arg0... are the arguments"),
+    Choice("return", "arg1 is the value"),
+    Choice("inline", "at each inlined copy"),
+)
+
+
+def _struct_in(type: Type | None) -> Struct | None:
+    while isinstance(type, Pointer | Array):
+        type = type.target if isinstance(type, Pointer) else type.element
+    return type if isinstance(type, Struct) else None
+
+
+class Catalog:
+    """Safe to use beside the thread that `preload` starts."""
+
+    def __init__(self, session: Session, worksheet: Worksheet) -> None:
+        self._session, self._worksheet = session, worksheet
+        self._indexes: dict[Module, Names] = {}
+        self._locks: dict[Module, threading.Lock] = {}
+        self._listed: dict[tuple[str, tuple[int, ...]], list[Probe]] = {}
+
+    def preload(self) -> None:
+        """Index the target's functions in the background, so that no keystroke waits for that."""
+
+        def load() -> None:
+            with suppress(DtlError, OSError, ValueError):  # the session closed meanwhile
+                for module in self._modules("pid$target", ""):
+                    self._index(module)
+
+        threading.Thread(target=load, daemon=True).start()
+
+    def _index(self, module: Module) -> Names:
+        with self._locks.setdefault(module, threading.Lock()):
+            if module not in self._indexes:
+                packed = module.cached(
+                    "completions",
+                    module.debug_key,
+                    lambda: columns.pack_strings(function_names(module)),
+                )
+                self._indexes[module] = Names(columns.strings(packed))
+            return self._indexes[module]
+
+    def _modules(self, provider: str, pattern: str) -> list[Module]:
+        context = self._session.context
+        pids = split_provider(provider, context)[1][:1]
+        return [m for pid in pids for m in Process(pid, context).modules(pattern) if m.open_path]
+
+    # Probe descriptions
+
+    @staticmethod
+    def is_pid(provider: str) -> bool:
+        return bool(re.fullmatch(r"pid(\$target|\d+)", provider))
+
+    def functions(self, provider: str, pattern: str, word: str) -> list[Choice]:
+        """The pid provider's functions that best fit a word."""
+        modules = self._modules(provider, pattern)
+        found = [
+            (*match, m.name) for m in modules for match in self._index(m).search(word.strip('"'))
+        ]
+        found.sort(key=lambda match: (match[0], len(match[1])))
+        homes: dict[str, str] = {}
+        for _, name, module in found:
+            homes.setdefault(name if _PLAIN_NAME.fullmatch(name) else f'"{name}"', module)
+        return [Choice(*each) for each in homes.items()][:LIMIT]
+
+    def field(self, earlier: Sequence[str]) -> list[Choice]:
+        """What can follow these fields of a description; for pid's functions, see `functions`."""
+        if not earlier:
+            return list(self._providers())
+        if not self.is_pid(earlier[0]):
+            pattern = ":".join([*earlier, "", "", ""][:4])
+            values = (probe[len(earlier)] for probe in self._probes(pattern))
+            return [Choice(str(value)) for value in dict.fromkeys(values) if value]
+        if len(earlier) == 1:
+            modules = self._modules(earlier[0], "")
+            program = [Choice("a.out", module.path) for module in modules[:1]]
+            return [*program, *(Choice(module.name, module.path) for module in modules)]
+        return [*_PID_NAMES, *self._offsets(earlier[1], earlier[2].strip('"'))]
+
+    def _providers(self) -> Iterator[Choice]:
+        yield Choice("pid$target", "the target's functions and instructions")
+        for module in self._modules("pid$target", ""):
+            providers = dict.fromkeys(note.provider for note in read_notes(module))
+            yield from (Choice(f"{name}$target", f"USDT, in {module.name}") for name in providers)
+        yield from (Choice(name, "provider") for name in NAMES if name != "pid")
+        yield from _WHOLE_DESCRIPTIONS
+
+    def _offsets(self, module: str, function: str) -> Iterator[Choice]:
+        if not is_glob(function):
+            with suppress(DtlError):
+                body = find_bodies(self._session.context, Spec(module, function), hint=False)[0]
+                for instruction in body.parts[0]:
+                    offset = instruction.address - body.function.address
+                    yield Choice(f"{offset:x}", instruction.text)
+
+    def _probes(self, pattern: str) -> list[Probe]:
+        key = (pattern, tuple(self._session.targets))
+        if key not in self._listed:
+            self._listed[key] = [probe for _, probe in self._session.probes(pattern)]
+        return self._listed[key]
+
+    # The script's own names
+
+    def clauses(self) -> list[Choice]:
+        return [Choice(str(e.number), " ".join(e.text.split())) for e in self._worksheet.entries]
+
+    def options(self) -> dict[str, object]:
+        return self._session.options._asdict()
+
+    def aggregations(self) -> list[Choice]:
+        declared = list(self._session.namespace.aggregations.items())
+        return [Choice(f"@{name}", f"{known.shape.function}()") for name, known in declared]
+
+    def variables(self) -> list[Choice]:
+        names = list(self._session.namespace.names.items())
+        return [Choice(n, entity.type.name) for n, entity in names if isinstance(entity, Variable)]
+
+    def members(self, descriptions: Sequence[str], path: Sequence[str]) -> list[Choice]:
+        """The members of the struct that a chain such as `args[0]->next` leads to."""
+        steps = 2 if path[:1] in (("self",), ("this",)) else 1
+        struct = _struct_in(self._type_of("->".join(path[:steps]), descriptions))
+        for step in path[steps:]:
+            member = struct and struct.member(step.partition("[")[0])
+            struct = _struct_in(member.type if member else None)
+        return [Choice(m.name, m.type.name) for m in struct.fields()] if struct else []
+
+    def _type_of(self, operand: str, descriptions: Sequence[str]) -> Type | None:
+        """The checker is asked, by way of a clause that is never made live."""
+        if not operand or any(map(self._is_broad, descriptions)):
+            return None
+        clause = f"{', '.join(descriptions) or 'BEGIN'} {{ this->__operand = {operand}; }}"
+        variable = self._session.prepare(clause).namespace.names["this->__operand"]
+        return variable.type if isinstance(variable, Variable) else None
+
+    def _is_broad(self, description: str) -> bool:
+        provider, *others = description.split(":")
+        return self.is_pid(provider) and any(map(is_glob, others[1:]))

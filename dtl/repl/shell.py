@@ -1,0 +1,215 @@
+"""One REPL session: the prompt, the running trace, and the changes that go between them."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import os
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from prompt_toolkit.application import Application, get_app
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+
+from dtl.check.registry import BUILTINS
+from dtl.errors import DtlError
+from dtl.lang.diagnostics import CompileError
+from dtl.output import progress
+from dtl.output.text import aggregation_text
+from dtl.repl import cursor, prompt
+from dtl.repl.catalog import Catalog
+from dtl.repl.completion import Suggester, Usage
+from dtl.repl.console import Console
+from dtl.repl.status import Status, describe_target, plural
+from dtl.repl.worksheet import Entry, Worksheet
+from dtl.scripts import Script
+from dtl.session import Change, Session
+from dtl.values import Aggregation, Drop, Event, Fault, Record
+
+MANY_PROBES = 10_000
+
+
+class Shell:
+    def __init__(self, session: Session, commands: Mapping[str, Usage]) -> None:
+        self.session = session
+        self.console = Console()
+        self.worksheet = Worksheet(session)
+        self.catalog = Catalog(session, self.worksheet)
+        self.status = Status(session)
+        self.draft = Document()  # what the next prompt starts with
+        self.editing: Entry | None = None  # what the next clause replaces
+        self.quitting = False
+        self._held = self._held_for_a_clause = False
+        self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)
+        self._pump = threading.Thread(target=self._pass_events, daemon=True)
+        self._failure: Exception | None = None
+
+    # The trace
+
+    def start(self) -> None:
+        self._pump.start()
+        self.catalog.preload()
+
+    def finish(self) -> None:
+        """Stop the probes, and show what END and the aggregations have to say."""
+        self.session.stop()
+        self._pump.join()
+        self.console.flush(final=True)
+        if self._failure:
+            raise self._failure
+
+    def _pass_events(self) -> None:
+        halted = False
+        try:
+            while not self.session.finished:
+                for event in self.session.poll():
+                    self._show(event)
+                if not halted and self.session.halted:
+                    self.console.post(
+                        "exit() has stopped the probes, until a clause changes", "hint"
+                    )
+                halted = self.session.halted
+                self.status.update()
+        except Exception as error:  # for `finish` to raise in the main thread
+            self._failure = error
+        self.quitting = True
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Record) and event.probe.name in ("BEGIN", "END"):
+            self.console.post(event.line)
+        elif isinstance(event, Record):
+            self.console.offer(event.line)
+        elif isinstance(event, Aggregation):
+            self.console.post(self.aggregation_text(event))
+        elif isinstance(event, Fault | Drop):
+            self.console.offer(f"{event}\n", "error")
+        else:
+            self.console.post(str(event), "warning")
+
+    def aggregation_text(self, aggregation: Aggregation) -> str:
+        rows = aggregation_text(aggregation, self.session.options, True).rstrip("\n")
+        return f"{aggregation.name}:\n{rows or '  no data yet'}"
+
+    # Targets
+
+    def attach(self, pid: int) -> None:
+        with progress.working("attaching"):
+            self.session.attach(pid)
+        self.catalog.preload()
+        self.console.say(f"attached to {describe_target(pid)}")
+
+    def launch(self, command: str, *, hold: bool = False) -> None:
+        reading, writing = os.pipe()
+        threading.Thread(target=self._pass_output, args=(reading,), daemon=True).start()
+        with open(os.devnull, "rb") as nothing, open(writing, "wb"), progress.working("starting"):
+            pid = self.session.run(command, streams=(nothing.fileno(), writing, writing))
+        self.catalog.preload()
+        self._held, self._held_for_a_clause = True, not hold
+        if hold or not self.worksheet.entries:
+            until = ":continue" if hold else "the first clause is live, or :continue"
+            self.console.say(f"started {describe_target(pid)}; it is held until {until}")
+        else:
+            self.console.say(f"started {describe_target(pid)}")
+            self.resume()
+
+    def _pass_output(self, descriptor: int) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        with open(descriptor, "rb", buffering=0) as pipe:
+            while data := pipe.read(1 << 16):
+                for line in decoder.decode(data).splitlines(keepends=True):
+                    self.console.offer(line)
+
+    def resume(self) -> None:
+        if not self._held:
+            raise DtlError("no command is being held")
+        self._held = self._held_for_a_clause = False
+        self.session.resume()
+
+    def detach(self) -> None:
+        if not (targets := ", ".join(map(describe_target, self.session.targets))):
+            raise DtlError("there is no target")
+        self.session.detach()
+        self._held = self._held_for_a_clause = False
+        self.console.say(f"detached from {targets}")
+
+    # Clauses
+
+    def add(self, script: Script) -> bool:
+        """Make D text live, unless the user thinks better of it."""
+        change = self._checked(script)
+        if change is None:
+            return False
+        sites = plural(change.probe_count, "probe")
+        if change.probe_count > MANY_PROBES and not self.ask(f"This matches {sites}. Enable them?"):
+            return False
+        with progress.working(f"compiling, and enabling {sites}"):
+            entries = self.worksheet.apply(change, script.text, self.editing)
+        if entries:
+            numbers = ", ".join(str(entry.number) for entry in entries)
+            self.console.say(f"[{numbers}] live, matched {sites}", "code", first=True)
+        if entries and self._held_for_a_clause:
+            self.resume()
+        return True
+
+    def _checked(self, script: Script) -> Change | None:
+        try:
+            with progress.working("matching probes"):
+                replacing = [self.editing.id] if self.editing else []
+                return self.session.prepare(script, replacing=replacing)
+        except CompileError as error:
+            if not (names := self.worksheet.conflicts(error)):
+                raise
+            self.console.report(error)
+        users = [e for e in self.worksheet.entries if any(map(e.mentions, names))]
+        others = ", ".join(f"[{entry.number}]" for entry in users if entry != self.editing)
+        if not self.ask(f"Reset {' and '.join(names)}{others and f', and drop {others}'}?"):
+            return None
+        self.worksheet.drop(users)
+        for name in names:
+            self.session.forget(name)
+        return self._checked(script)
+
+    # The terminal
+
+    def read(self) -> str:
+        """The next input. Ctrl-C raises KeyboardInterrupt, and the session's end EOFError."""
+        self.status.invalidate()
+        draft, self.draft = self.draft, Document()
+        return self._editor.prompt(default=draft, pre_run=self._relay, handle_sigint=False)
+
+    def ask(self, question: str) -> bool:
+        try:
+            session = prompt.question(question, self.toolbar)
+            answer = session.prompt(pre_run=self._relay, handle_sigint=False)
+        except (KeyboardInterrupt, EOFError):
+            return False
+        return answer.strip().lower() in ("y", "yes")
+
+    def view(self, app: Application[None], task: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Give the whole screen to an application. Output waits until it is left."""
+        app.run(pre_run=lambda: self._beside(task()), handle_sigint=False)
+
+    def _relay(self) -> None:
+        self._beside(self.console.relay(get_app()))
+
+    def _beside(self, task: Coroutine[Any, Any, None]) -> None:
+        app = get_app()
+        app.create_background_task(task)
+        app.create_background_task(self._leave_when_quitting(app))
+
+    async def _leave_when_quitting(self, app: Application[Any]) -> None:
+        while not self.quitting:
+            await asyncio.sleep(0.1)
+        if not app.is_done:
+            app.exit(exception=EOFError)
+
+    def toolbar(self) -> StyleAndTextTuples:
+        call = cursor.locate(self._editor.default_buffer.document.text_before_cursor).call
+        notes = [
+            "held" if self._held else "",
+            f"editing [{self.editing.number}]" if self.editing else "",
+            BUILTINS[call].signature if call in BUILTINS else "",
+        ]
+        return [*self.status.fragments, *(("bold", f" | {note}") for note in notes if note)]

@@ -1,0 +1,133 @@
+"""The script that a REPL session has built up: numbered clauses, and what they rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from dtl.check.tree import Clause, Variable
+from dtl.errors import DtlError
+from dtl.lang.diagnostics import CompileError
+from dtl.lang.types import Opaque
+from dtl.options import Options
+from dtl.repl import cursor
+from dtl.session import Change, Session
+
+_SHAPE_TAGS = ("D_AGG_REDEF", "D_LQUANT_MATCH", "D_LLQUANT_MATCH")
+_KEY_TAGS = ("D_PROTO_LEN", "D_PROTO_ARG")
+_NOT_SAVED = ("bufsize", "cpp", "cppargs", "cpppath")
+
+
+class Entry(NamedTuple):
+    """A clause. Its number, unlike its id, stays the same when it is edited."""
+
+    number: int
+    id: int
+    text: str
+    introduces: tuple[Variable, ...]  # by assigning to them before anything declared them
+
+    def mentions(self, name: str) -> bool:
+        return name in cursor.names(self.text)
+
+
+def _declaration(variable: Variable) -> str:
+    scope, _, name = variable.name.rpartition("->")
+    keys = f"[{', '.join(key.name for key in variable.keys)}]" if variable.keys else ""
+    return f"{scope} {variable.type.name} {name}{keys};".lstrip()
+
+
+def _is_declarable(variable: Variable) -> bool:
+    return not any(isinstance(type, Opaque) for type in (variable.type, *variable.keys))
+
+
+def _pragmas(options: Options) -> Iterator[str]:
+    for name, value in options._asdict().items():
+        if value != Options._field_defaults[name] and name not in _NOT_SAVED:
+            for each in value if isinstance(value, tuple) else [value]:
+                setting = "" if each is True else f"={each}{'ns' * (name == 'switchrate')}"
+                yield f"#pragma D option {name}{setting}"
+
+
+def _declarations(text: str) -> list[str]:
+    """What stands between clauses. Pragmas are left out, as the session's options hold them."""
+    tokens = cursor.tokens(text)
+    if all(token.kind in ("space", "comment", "remark", "directive") for token in tokens):
+        return []
+    return ["".join(token.text for token in tokens if token.kind != "directive").strip()]
+
+
+class Worksheet:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._numbers = count(1)
+        self._pieces: list[Entry | Variable | str] = []  # a Variable has outlived its clause
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [piece for piece in self._pieces if isinstance(piece, Entry)]
+
+    def entry(self, number: str) -> Entry:
+        for entry in self.entries:
+            if str(entry.number) == number:
+                return entry
+        raise DtlError(f"there is no clause {number}; :list shows their numbers")
+
+    def apply(self, change: Change, text: str, replaced: Entry | None = None) -> list[Entry]:
+        """Make live the change that `text` was checked to, in place of an entry or at the end."""
+        known = set(self._session.namespace.names)
+        clauses = self._session.apply(change)
+        names = self._session.namespace.names.items()
+        fresh = {n: v for n, v in names if n not in known and isinstance(v, Variable)}
+        pieces = list(self._split(text, clauses, fresh, replaced.number if replaced else 0))
+        if replaced and replaced in self._pieces:
+            place = self._pieces.index(replaced)
+            self._pieces[place : place + 1] = [*replaced.introduces, *pieces]
+        else:
+            self._pieces += pieces
+        return [piece for piece in pieces if isinstance(piece, Entry)]
+
+    def _split(
+        self, text: str, clauses: Sequence[Clause], fresh: dict[str, Variable], number: int
+    ) -> Iterator[Entry | str]:
+        position = 0
+        for clause in clauses:
+            text = clause.span.source.text
+            yield from _declarations(text[position : clause.span.start])
+            mentioned = [name for name in cursor.names(clause.span.text) if name in fresh]
+            introduced = tuple(map(fresh.pop, mentioned))
+            yield Entry(number or next(self._numbers), clause.id, clause.span.text, introduced)
+            position, number = clause.span.end, 0
+        yield from _declarations(text[position:])
+
+    def drop(self, entries: Collection[Entry]) -> None:
+        self._session.remove([entry.id for entry in entries])
+        for entry in entries:
+            place = self._pieces.index(entry)
+            self._pieces[place : place + 1] = entry.introduces
+
+    def conflicts(self, error: CompileError) -> list[str]:
+        """The existing aggregations that the text uses in a new way, if nothing else is wrong."""
+        found = []
+        for tag, message, span, _ in error.diagnostics:
+            tokens = cursor.tokens(span.source.text)
+            names = [t.text for t in tokens if t.text.startswith("@") and t.start <= span.start]
+            name = names[-1] if names else ""
+            differs = tag.startswith(_SHAPE_TAGS) or (tag in _KEY_TAGS and f"{name} " in message)
+            if not (name and differs and name[1:] in self._session.namespace.aggregations):
+                return []
+            found.append(name)
+        return list(dict.fromkeys(found))
+
+    def script(self) -> str:
+        """Text that `dtl -s` takes, to do what the session is doing now."""
+        used = {name for entry in self.entries for name in cursor.names(entry.text)}
+        parts = ["#!/usr/bin/env -S dtl -s", "\n".join(_pragmas(self._session.options))]
+        for piece in self._pieces:
+            if isinstance(piece, Entry):
+                parts.append(piece.text if piece.text.endswith("}") else f"{piece.text}\n{{\n}}")
+            elif isinstance(piece, str):
+                parts.append(piece)
+            elif piece.name in used and _is_declarable(piece):
+                parts.append(_declaration(piece))
+        return "\n\n".join(filter(None, parts)) + "\n"

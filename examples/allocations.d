@@ -1,0 +1,32 @@
+#!/usr/bin/env -S dtl -s
+/*
+ * Who allocates? The ten stacks that ask malloc and calloc for the most bytes, and the sizes.
+ *
+ *     dtl -s allocations.d -p PID
+ */
+
+#pragma D option quiet
+
+pid$target:libc:malloc:entry
+{
+	this->size = arg0;
+}
+
+pid$target:libc:calloc:entry
+{
+	this->size = arg0 * arg1;
+}
+
+pid$target:libc:malloc:entry,
+pid$target:libc:calloc:entry
+{
+	@bytes[ustack()] = sum(this->size);
+	@sizes = quantize(this->size);
+}
+
+END
+{
+	trunc(@bytes, 10);
+	printa("%k%@14d bytes\n", @bytes);
+	printa("\nSizes asked for:\n%@d", @sizes);
+}
