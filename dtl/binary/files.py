@@ -97,6 +97,23 @@ class File(Blob):
         if self.size <= _SNAPSHOT_SIZE:
             self._data = self.read(0, self.size)
 
+    def rest(self, contents: dict[bytes, bytes]) -> None:
+        """Gives up the descriptor if there is a snapshot, and shares that with its equals."""
+        if self._data is not None:
+            self._data = contents.setdefault(self._data, self._data)
+            self.close()
+
+    def resume(self, again: File) -> bool:
+        """Takes over a new descriptor of this inode, if the file is still the same."""
+        if (again.size, again.status.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+            return False
+        if self.descriptor < 0:
+            again.snapshot()
+            if again._data != self._data:  # the inode's number has gone to another file
+                return False
+            self.descriptor, again.descriptor = again.descriptor, -1
+        return True
+
     def _fetch(self, offset: int, size: int) -> bytes:
         try:
             data = os.pread(self.descriptor, size, offset)

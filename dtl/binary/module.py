@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from dtl import cache
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile, Surroundings, find_debug_file, find_supplement
 from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Segment, text_at
 from dtl.binary.files import MALFORMED, Blob, describe
-from dtl.binary.imports import Imports, pack_imports
+from dtl.binary.imports import Imports
 from dtl.binary.mappings import Mapping
 from dtl.binary.notebook import Notebook
 from dtl.binary.symtab import SymbolTable, pack_symbols
@@ -27,7 +26,6 @@ T = TypeVar("T")
 
 _ADDRESS_MASK = (1 << 64) - 1
 _FORMAT = 2  # of what is cached; raise it when a reader's output changes
-_SLOW_SIZE = 8 << 20
 
 
 class Module:
@@ -122,8 +120,7 @@ class Module:
         data = cache.load(kind, key)
         if data is None:
             complaints = self._complaints
-            slow = self.elf.blob.size > _SLOW_SIZE
-            with self._around.progress(f"indexing {self.name}") if slow else nullcontext():
+            with self._around.progress(f"indexing {self.name}"):
                 data = build()
             if complaints == self._complaints and self.intact():
                 cache.store(kind, key, data)
@@ -241,6 +238,8 @@ class Module:
         """GOT slots and PLT stubs."""
 
         def build() -> bytes:
+            from dtl.binary.relocations import pack_imports
+
             functions = self.functions
             packed = self.attempt("relocations", lambda: pack_imports(self.elf, functions), b"")
             return packed if packed and self.intact() else pack_imports(None, functions)
@@ -273,18 +272,6 @@ class Module:
         if debug is None:
             return None
         return self.attempt("dwz link", lambda: find_supplement(debug, self._around), None)
-
-    @cached_property
-    def dwarf(self) -> Any:
-        """pyelftools' DWARFInfo, or None. Its methods can raise anything on a damaged file."""
-        from dtl.binary.dwarf_info import open_dwarf
-
-        debug, supplement = self.dwarf_file, self.dwarf_supplement
-        if debug is None:
-            return None
-        return self.attempt(
-            "DWARF", lambda: open_dwarf(debug.elf, supplement and supplement.elf), None, debug.path
-        )
 
     def close(self) -> None:
         while self._notebooks:

@@ -72,8 +72,6 @@ def test_what_dwz_moved_to_a_shared_file(build, tmp_path, flags):
     copies = [shutil.copy(program, tmp_path / name) for name in ("one", "two")]
     run("dwz", *flags, "-m", tmp_path / "shared.debug", *copies)
     assert check(copies[0], 200, reference=program)
-    with Naming() as naming:
-        assert naming.module(copies[0]).dwarf.supplementary_dwarfinfo.has_debug_info
 
 
 def test_only_the_units_touched_are_read(tmp_path, monkeypatch):

@@ -24,14 +24,14 @@ class DwarfIndex:
     def __init__(self, module: Module, file: DebugFile) -> None:
         self._module, self._file = module, file
         supplement = module.dwarf_supplement
-        self._sections = DebugSections(file.elf, supplement and DebugSections(supplement.elf))
+        self.sections = DebugSections(file.elf, supplement and DebugSections(supplement.elf))
         self._key = f"{module.debug_key}-{supplement.elf.blob.digest if supplement else ''}"
         self._outlines: dict[int, Outline] = {}
         self._lines: dict[int, LineTable] = {}
 
     def outline(self, address: int) -> Outline | None:
         """That of the unit whose code holds an address."""
-        offset = self._unit_at(address)
+        offset = self.unit_at(address)
         if offset is None:
             return None
         if offset not in self._outlines:
@@ -39,7 +39,7 @@ class DwarfIndex:
         return self._outlines[offset]
 
     def place(self, address: int) -> Place | None:
-        offset = self._unit_at(address)
+        offset = self.unit_at(address)
         if offset is None:
             return None
         if offset not in self._lines:
@@ -48,14 +48,14 @@ class DwarfIndex:
 
     def _derive(self, kind: str, offset: int, pack: Callable[[Unit | None], bytes]) -> bytes:
         def build() -> bytes:
-            return self._attempt(lambda: pack(self._sections.unit(offset))) or pack(None)
+            return self._attempt(lambda: pack(self.sections.unit(offset))) or pack(None)
 
         return self._module.cached(kind, f"{self._key}-{offset}", build)
 
     def _attempt(self, read: Callable[[], bytes]) -> bytes:
         return self._module.attempt("DWARF", read, b"", self._file.path)
 
-    def _unit_at(self, address: int) -> int | None:
+    def unit_at(self, address: int) -> int | None:
         ranges, offsets = self._units
         index = ranges.innermost(address)
         return None if index is None else offsets[index]
@@ -93,9 +93,9 @@ class DwarfIndex:
     def _declared_spans(self, listed: set[int]) -> Iterator[_Span]:
         """Those of the units that .debug_aranges leaves out, as it does all of clang's."""
         budget = _MAX_SPANS
-        for offset in self._sections.unit_offsets:
+        for offset in self.sections.unit_offsets:
             if offset not in listed:
-                unit = self._sections.unit(offset)
+                unit = self.sections.unit(offset)
                 ranges = unit.ranges(unit.top)
                 budget -= len(ranges)
                 if budget < 0:

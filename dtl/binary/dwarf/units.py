@@ -147,7 +147,7 @@ class Unit:
         end = table + self.offset_size
         self._first = end + (_UNIT_EXTRAS.get(data[position + 2], 0) if self.version == 5 else 1)
         self.sizes = forms.fixed_sizes(self.offset_size, self.version)
-        self._abbreviations = sections.abbreviations(
+        self.abbreviations = sections.abbreviations(
             int.from_bytes(data[table:end], "little"), self.sizes
         )
         self.top = self.attributes(self._first)
@@ -156,7 +156,7 @@ class Unit:
         data, sizes = self.data, self.sizes
         code, position = uleb(data, position)
         found = {}
-        for attribute, form, constant in self._abbreviations[code].fields:
+        for attribute, form, constant in self.abbreviations[code].fields:
             size = sizes.get(form)
             if size is None:
                 form, value, position = forms.read(data, position, form, sizes)
@@ -170,7 +170,7 @@ class Unit:
 
     def walk(self, tags: frozenset[int]) -> Iterator[tuple[int, int, int]]:
         """The (position, depth, tag) of each entry that has one of these tags or has children."""
-        data, sizes, abbreviations = self.data, self.sizes, self._abbreviations
+        data, sizes, abbreviations = self.data, self.sizes, self.abbreviations
         position, end, depth = self._first, len(data), 0
         while position < end:
             start, code = position, data[position]
@@ -205,7 +205,7 @@ class Unit:
             return sections.supplement.string(".debug_str", number) if sections.supplement else ""
         if form in forms.STRING_INDEXES:
             base = self.number(codes.STR_OFFSETS_BASE)
-            number = self._word(".debug_str_offsets", base, number, self.offset_size)
+            number = self.word(".debug_str_offsets", base, number, self.offset_size)
         return sections.string(".debug_str", number)
 
     def number(self, attribute: int) -> int:
@@ -213,13 +213,13 @@ class Unit:
         return self.top.get(attribute, (0, 0))[1]
 
     def address(self, value: Value) -> int:
-        return self._indexed_address(value[1]) if value[0] in forms.ADDRESS_INDEXES else value[1]
+        return self.indexed_address(value[1]) if value[0] in forms.ADDRESS_INDEXES else value[1]
 
-    def _indexed_address(self, index: int) -> int:
+    def indexed_address(self, index: int) -> int:
         base = self.number(codes.ADDR_BASE) or self.number(codes.GNU_ADDR_BASE)
-        return self._word(".debug_addr", base, index, 8)
+        return self.word(".debug_addr", base, index, 8)
 
-    def _word(self, section: str, base: int, index: int, size: int) -> int:
+    def word(self, section: str, base: int, index: int, size: int) -> int:
         return int.from_bytes(self.sections.elf.part(section, base + index * size, size), "little")
 
     def follow(self, value: Value) -> tuple[Unit, int] | None:
@@ -247,11 +247,11 @@ class Unit:
         return [(start, end) for start, end in found if is_live(start) and start < end < 1 << 64]
 
     @cached_property
-    def _base(self) -> int:
+    def base(self) -> int:
         return self.address(self.top.get(codes.LOW_PC, (forms.ADDR, 0)))
 
     def _old_range_list(self, value: Value) -> Iterator[tuple[int, int]]:
-        data, position, base = self.sections.data(".debug_ranges"), value[1], self._base
+        data, position, base = self.sections.data(".debug_ranges"), value[1], self.base
         while (pair := struct.unpack_from("<QQ", data, position)) != (0, 0):
             position += 16
             if pair[0] == (1 << 64) - 1:
@@ -260,10 +260,10 @@ class Unit:
                 yield base + pair[0], base + pair[1]
 
     def _range_list(self, value: Value) -> Iterator[tuple[int, int]]:
-        data, (form, position), base = self.sections.data(".debug_rnglists"), value, self._base
+        data, (form, position), base = self.sections.data(".debug_rnglists"), value, self.base
         if form == forms.RNGLISTX:
             table = self.number(codes.RNGLISTS_BASE)
-            position = table + self._word(".debug_rnglists", table, position, self.offset_size)
+            position = table + self.word(".debug_rnglists", table, position, self.offset_size)
         while kind := data[position]:
             operands, position = [], position + 1
             for shape in codes.RANGE_ENTRIES[kind]:
@@ -271,7 +271,7 @@ class Unit:
                     (number,), position = struct.unpack_from("<Q", data, position), position + 8
                 else:
                     number, position = uleb(data, position)
-                operands.append(self._indexed_address(number) if shape == "x" else number)
+                operands.append(self.indexed_address(number) if shape == "x" else number)
             if len(operands) == 1:
                 base = operands[0] if is_live(operands[0]) else 1 << 64
             elif kind == codes.RANGE_OFFSET_PAIR:
