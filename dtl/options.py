@@ -11,6 +11,10 @@ from dtl.errors import DtlError, did_you_mean
 KIB = 1024
 MIB = 1024 * KIB
 
+_STABILITY = "(internal|private|obsolete|external|unstable|evolving|stable|standard)"
+ATTRIBUTES = f"(?i:{_STABILITY}(/{_STABILITY}(/(unknown|cpu|platform|group|isa|common))?)?)"
+VERSION = r"[12]\.[0-9]{1,3}(\.[0-9]{1,3})?"
+
 _SECOND = 1_000_000_000
 _TIME_UNITS = {
     name: nanoseconds
@@ -35,6 +39,7 @@ class Options(NamedTuple):
     """Every option that has an effect. docs/options.md says what each one does."""
 
     aggsize: int = 32 * MIB
+    aggskipzero: bool = False
     aggsortkey: bool = False
     aggsortkeypos: int = 0
     aggsortpos: int = 0
@@ -74,33 +79,22 @@ class Options(NamedTuple):
 
     def set(self, name: str, value: str | None = None) -> Options:
         """These options with one changed, from its text as the user wrote it."""
-        if name in IGNORED:
-            return self
         if name in _CPP_FLAGS:
             name, value = "cppargs", value and _CPP_FLAGS[name] + value
-        if name not in self._fields:
+        if name not in NAMES:
             hint = did_you_mean(name, NAMES)
             raise OptionError(f"there is no option '{name}'" + (f"; {hint}" if hint else ""))
-        current = getattr(self, name)
         try:
-            changes: dict[str, Any] = {name: _parse(name, current, value)}
+            if name in IGNORED:
+                _check_ignored(name, value)
+                return self
+            changes: dict[str, Any] = {name: _parse(name, getattr(self, name), value)}
         except ValueError as error:
             raise OptionError(f"option '{name}' {error}") from None
         return self._replace(**changes)
 
 
-IGNORED = frozenset(
-    """aggpercpu aggrate amin bpflog bpflogsize btfpath bufresize cleanrate core cpphdrs cpu
-    ctfpath ctypes debug debugassert disasm droptags dtypes evaltime grabanon iregs jstackframes
-    jstackstrsize kdefs knodefs late lazyload ldpath libdir linkmode linknommap linktype lockmem
-    maxframes modpath nolibs noresolve pcapsize pgmax preallocate procfspath pspec quietresize
-    statusrate stdc strip syslibdir sysslice tree tregs udefs unodefs useruid verbose
-    version""".split()  # noqa: SIM905
-)
-"""DTrace's options that mean nothing here. Scripts that set them still run."""
-
 _CPP_FLAGS = {"define": "-D", "undef": "-U", "incdir": "-I"}
-NAMES = frozenset(Options._fields) | IGNORED | frozenset(_CPP_FLAGS)
 
 
 def parse_period(text: str) -> int:
@@ -167,3 +161,41 @@ def _parse(name: str, current: object, text: str | None) -> object:
     if not low <= (number := _size(text)) <= high:
         raise ValueError(f"must be from {low} to {high}, not {text}")
     return number
+
+
+def _check_ignored(name: str, text: str | None) -> None:
+    """A wrong value is a mistake in the script even where a right one would change nothing."""
+    form = IGNORED[name]
+    if form is _flag:
+        _flag(text)
+    elif not text:
+        raise ValueError(f"needs a value, as in {name}=VALUE")
+    elif callable(form):
+        form(text)
+    elif not re.fullmatch(form, text):
+        raise ValueError(f"cannot be '{text}'")
+
+
+_IGNORED_BY_FORM: Mapping[str, Callable[[str], object] | str] = {
+    "agghist aggpack aggpercpu aggzoom bpflog core cpphdrs debug debugassert droptags grabanon "
+    "kdefs knodefs lazyload linknommap nolibs noresolve pspec quietresize strip temporal udefs "
+    "unodefs verbose": _flag,
+    "bpflogsize cpu disasm iregs jstackframes jstackstrsize maxframes pcapsize pgmax preallocate "
+    "tree tregs useruid": _size,
+    "aggrate cleanrate statusrate": parse_period,
+    "btfpath ctfpath ctypes dtypes ldpath libdir lockmem modpath procfspath syslibdir "
+    "sysslice": ".*",
+    "amin": ATTRIBUTES,
+    "bufresize": "auto|manual",
+    "encoding": "ascii|utf8",
+    "evaltime": "exec|preinit|postinit|main",
+    "late": "dynamic|static",
+    "linkmode": "kernel|primary|dynamic|static",
+    "linktype": "elf|dof",
+    "stdc": "[acst]",
+    "version": VERSION,
+}
+IGNORED = {name: form for names, form in _IGNORED_BY_FORM.items() for name in names.split()}
+"""DTrace's options that mean nothing here. Scripts that set them still run."""
+
+NAMES = frozenset((*Options._fields, *IGNORED, *_CPP_FLAGS))

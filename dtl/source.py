@@ -28,6 +28,7 @@ class Source(NamedTuple):
 
     name: str
     text: str
+    is_file: bool = False
 
 
 class Position(NamedTuple):
@@ -90,13 +91,13 @@ def read_script(path: str) -> Source:
         raise DtlError(f"{path} looks like {encoding.upper()}, but is not valid as that") from None
     if "\0" in text:
         raise DtlError(f"{path} is not a D script: it holds NUL bytes")
-    return tidy(Source(path, text))
+    return tidy(Source(path, text, is_file=True))
 
 
 def tidy(source: Source) -> Source:
     """Without a byte order mark or DOS's end-of-file mark, and with Unix line ends."""
     text = source.text.lstrip("\ufeff").rstrip("\x1a")
-    return Source(source.name, re.sub("\r+\n?", "\n", text) if "\r" in text else text)
+    return source._replace(text=re.sub("\r+\n|\r", "\n", text) if "\r" in text else text)
 
 
 def _encoding(data: bytes) -> str:

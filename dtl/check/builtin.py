@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from enum import Enum, IntEnum
+from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dtl.check.tree import Call, Clause, Expression
 from dtl.lang.types import Space, String, Type
+from dtl.layout import FaultKind
 from dtl.linkage import Library
 from dtl.options import Options
 from dtl.providers.base import Needs, Probe
@@ -23,18 +24,6 @@ class Kind(Enum):
     SUBROUTINE = "subroutine"
     ACTION = "action"  # a whole statement, unless it has a result, as ustack() has
     AGGREGATING = "aggregating function"  # only in `@name[keys] = function(...)`
-
-
-class Fault(IntEnum):
-    """Why a clause was abandoned, by DTrace's numbers: `arg4` of ERROR. script.h has them too."""
-
-    BAD_ADDRESS = 1
-    ILLEGAL_OPERATION = 3
-    DIVIDE_BY_ZERO = 4
-    NO_SCRATCH = 5
-    BAD_SIZE = 10
-    BAD_INDEX = 11
-    BAD_ARGUMENT = 12  # dtl's own: the provider could not get the argument's value
 
 
 class Checking(Protocol):
@@ -57,6 +46,9 @@ class Checking(Protocol):
     def convert(self, expression: Expression, type: Type) -> Expression:
         """A compatible expression as that type: a `char *` as a string, an int as a long."""
 
+    def present(self, expression: Expression, type_name: str) -> Expression:
+        """As "string", or through a translator as a type such as "psinfo_t *"."""
+
 
 class Emitter(Protocol):
     """Writes the C of one clause, in which `f` is the frame. codegen/c/script.h has the macros.
@@ -68,6 +60,7 @@ class Emitter(Protocol):
     """
 
     options: Options
+    namespace: Namespace
     clause: Clause
 
     def line(self, text: str) -> None: ...
@@ -77,6 +70,9 @@ class Emitter(Protocol):
 
     def local(self, value: str, name: str = "value", type: str = "u64") -> str:
         """Declares a C variable, and gives its unique name."""
+
+    def wrapped(self, value: str, type: Type) -> str:
+        """Any 64 bits as a value of that type."""
 
     def value(self, expression: Expression) -> str:
         """Evaluates a scalar or an opaque word."""
@@ -102,7 +98,7 @@ class Emitter(Protocol):
     def read(self, offset: int | str, size: int | str, address: str, space: Space) -> None:
         """Copies to the frame's memory, or faults. The verifier must see a bound on `size`."""
 
-    def fault(self, condition: str, fault: Fault, value: str = "0") -> None:
+    def fault(self, condition: str, fault: FaultKind, value: str = "0") -> None:
         """Abandons the clause if the C condition holds."""
 
     def include(self, header: str) -> None:
@@ -134,3 +130,22 @@ class Builtin(NamedTuple):
     @property
     def name(self) -> str:
         return self.signature.partition("(")[0].partition("[")[0].split()[-1].lstrip("*")
+
+    @property
+    def result(self) -> str:
+        head = self.signature.partition("(")[0].partition("[")[0]
+        return head.removesuffix(self.name).strip()
+
+    @property
+    def parameters(self) -> list[str]:
+        """An optional one is in brackets."""
+        listed = self.signature.partition("[" if self.is_variable else "(")[2][:-1]
+        return listed.split(", ") if listed else []
+
+    @property
+    def is_variable(self) -> bool:
+        return self.kind is Kind.VARIABLE
+
+    @property
+    def is_statement(self) -> bool:
+        return self.kind is Kind.ACTION and self.result == "void"

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dtl.check.tree import Clause, Constant, Expression, Parameter, Variable
-from dtl.lang.types import Struct, Type
+from dtl.lang.types import Space, Struct, Type
+from dtl.layout import Layouts
 from dtl.providers.base import Needs
 
 
@@ -55,9 +56,11 @@ class Namespace:
         self.translators: dict[int, Translator] = {}
         self.aggregations: dict[str, Any] = {}  # by name without the @; delete one to forget it
         self.clauses: dict[int, Clause] = {}
-        self.assigned_spaces: dict[int, Type] = {}  # pointer variables that have had a value
-        self.locations: dict[int, Location] = {}  # by variable id
+        self.spaces: dict[int, Space] = {}  # where each pointer variable has been made to point
+        self.locations: dict[int | bytes, Location] = {}  # by variable id, or a constant's text
         self.blocks: dict[str, tuple[int, int]] = {}  # bytes used, and bytes in all
+        self.from_library: dict[int, str] = {}  # the definitions that are loaded, by position
+        self.layouts = Layouts()  # shared with drafts, as an unused layout does no harm
         self._counters: dict[str, int] = {}
 
     def next_id(self, kind: str) -> int:
@@ -73,7 +76,10 @@ class Namespace:
 
     def adopt(self, draft: Namespace) -> None:
         """Becomes equal to the other. The tables stay the same objects, for those who hold one."""
+        self.layouts = draft.layouts
         for name, table in vars(self).items():
+            if not isinstance(table, dict):
+                continue
             source = getattr(draft, name)
             table.update(source)
             for key in table.keys() - source.keys():

@@ -126,6 +126,7 @@ class Assign(NamedTuple):
     operator: str  # "" for a plain assignment, "+" for += and ++
     value: Expression
     postfix: bool  # the result is the old value
+    effects: bool  # `value` assigns too, so the target must be read before it is evaluated
     type: Type
     span: Span
 

@@ -38,3 +38,35 @@ class World(Protocol):
 
     def library(self) -> str:
         """D declarations that every script can use. Each is checked when it is first needed."""
+
+
+class Unattached:
+    """A world with no probes, no symbols and no types but the kernel's and the library's."""
+
+    def target(self) -> int | None:
+        return 0
+
+    def match(self, description: Description) -> Sequence[Probe]:
+        return ()
+
+    def explain(self, description: Description) -> str:
+        return ""
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        return ()
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        return ""
+
+    def kernel_type(self, name: str) -> Type | None:
+        from dtl.providers.kernel_types import kernel_type
+
+        return kernel_type(name)
+
+    def symbol(self, module: str, name: str) -> Symbol | None:
+        return Symbol(None, "")
+
+    def library(self) -> str:
+        from dtl.providers.d_library import library_text
+
+        return library_text()

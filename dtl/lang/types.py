@@ -185,7 +185,37 @@ USER_MODULE = Opaque("umod")
 USER_ADDRESS = Opaque("uaddr")
 KERNEL_SYMBOL = Opaque("sym")  # func and sym
 KERNEL_MODULE = Opaque("mod")
+OPAQUE_TYPES = (
+    USER_STACK,
+    KERNEL_STACK,
+    USER_SYMBOL,
+    USER_MODULE,
+    USER_ADDRESS,
+    KERNEL_SYMBOL,
+    KERNEL_MODULE,
+)
 AGGREGATION = Void("aggregation")  # of `@name` itself, which only some actions take
+
+TYPEDEFS: dict[str, Type] = {
+    **{
+        name: like._replace(name=name)
+        for like, names in (
+            (CHAR, "int8_t"),
+            (UCHAR, "uint8_t uchar_t"),
+            (SHORT, "int16_t"),
+            (USHORT, "uint16_t ushort_t"),
+            (INT, "int32_t pid_t id_t processorid_t"),
+            (UINT, "uint32_t uint_t uid_t gid_t dev_t ipaddr_t"),
+            (LONG, "int64_t intptr_t ssize_t ptrdiff_t off_t time_t hrtime_t longlong_t"),
+            (ULONG, "uint64_t uintptr_t size_t ulong_t u_longlong_t"),
+        )
+        for name in names.split()
+    },
+    "_Bool": BOOL,
+    "caddr_t": Pointer(CHAR),
+    "dt_stack_t": USER_STACK,
+}
+"""The type names that need no declaration."""
 
 
 def is_scalar(type: Type) -> bool:

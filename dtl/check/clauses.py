@@ -1,0 +1,161 @@
+"""Clauses: their probes, predicates and statements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dtl.check import actions, calls, operators
+from dtl.check import conversions as c
+from dtl.check.builtin import Kind
+from dtl.check.expressions import Expressions
+from dtl.check.names import NO_TARGET
+from dtl.check.registry import BUILTINS
+from dtl.check.tree import AggregationRef, Call, Clause, Enabling, Expression, If, Statement
+from dtl.errors import DtlError
+from dtl.lang import hints
+from dtl.lang import syntax as s
+from dtl.lang.diagnostics import CompileError, error
+from dtl.providers.base import Description, Needs
+
+_UNDEFINED = ("D_IDENT_UNDEF", "D_VAR_UNDEF")
+
+
+class Clauses:
+    def __init__(self, expressions: Expressions) -> None:
+        self._expressions = expressions
+        self._checker = expressions.checker
+
+    def check(self, written: s.Clause) -> Clause:
+        checker = self._checker
+        enablings = []
+        for pattern in written.patterns:
+            with checker.collecting(pattern.span):
+                enablings.append(self._enabling(pattern))
+        checker.probes = [probe for enabling in enablings for probe in enabling.probes]
+        checker.calls, checker.needs = [], Needs.NOTHING
+        errors = len(checker.diagnostics)
+        predicate, body = self._contents(written)
+        number, used = checker.namespace.next_id("clause"), tuple(checker.calls)
+        clause = Clause(
+            number, written.span, tuple(enablings), predicate, body, used, checker.needs
+        )
+        if len(checker.diagnostics) == errors:
+            with checker.collecting(written.span):
+                clause = actions.finish_clause(checker, clause)
+                self._ask_providers(clause)
+        return clause
+
+    def _enabling(self, pattern: s.Pattern) -> Enabling:
+        world, span = self._checker.world, pattern.span
+        description = Description(*pattern.fields, pattern.quoted)
+        if "$target" in description.provider and world.target() is None:
+            raise error("D_MACRO_UNDEF", span, "$target stands for no process", NO_TARGET)
+        habit = hints.for_probe(span.text)
+        try:
+            probes = tuple(world.match(description))
+        except DtlError as problem:
+            raise error("D_PDESC_ZERO", span, str(problem), habit) from None
+        if not probes and not self._checker.options.zdefs:
+            message = f"probe description {description} does not match any probes"
+            raise error("D_PDESC_ZERO", span, message, habit or world.explain(description))
+        return Enabling(description, probes, span)
+
+    def _ask_providers(self, clause: Clause) -> None:
+        for enabling in clause.enablings:
+            for probe in enabling.probes:
+                if reason := self._checker.world.refuse(probe, clause.needs):
+                    raise error("D_VAR_UNSUP", enabling.span, reason)
+
+    def _contents(self, clause: s.Clause) -> tuple[Expression | None, tuple[Statement, ...]]:
+        """A predicate may use a variable that only the body declares, as `/!seen/ { seen = 1 }`."""
+        if clause.predicate is None:
+            return None, self._statements(clause.body)
+        predicate, deferred = None, False
+        with self._checker.collecting(clause.predicate.span):
+            try:
+                predicate = self._predicate(clause.predicate)
+            except CompileError as problem:
+                deferred = all(found.tag in _UNDEFINED for found in problem.diagnostics)
+                if not deferred:
+                    raise
+        body = self._statements(clause.body)
+        if deferred:
+            with self._checker.collecting(clause.predicate.span):
+                predicate = self._predicate(clause.predicate)
+        return predicate, body
+
+    def _predicate(self, written: s.Expression) -> Expression:
+        predicate = self._expressions.check(written)
+        operators.require_testable(predicate, "a predicate", "D_PRED_SCALAR")
+        return predicate
+
+    def _statements(self, written: Sequence[s.Statement]) -> tuple[Statement, ...]:
+        statements: list[Statement] = []
+        for statement in written:
+            with self._checker.collecting(statement.span):
+                statements += self._statement(statement)
+        return tuple(statements)
+
+    def _statement(self, node: s.Statement) -> tuple[Statement, ...]:
+        match node:
+            case s.If():
+                return self._branch(node, "if")
+            case s.Operation("?:", (condition, then, otherwise), span) if _acts(node):
+                return self._branch(s.If(condition, (then,), (otherwise,), span), "operator ?:")
+            case s.Operation(",", operands):
+                return self._statements(operands)
+            case s.Assignment("", target) if _is_aggregation(target):
+                return (self._aggregate(node),)
+            case s.Call(_, written, span):
+                builtin = self._expressions.function(node)
+                arguments = self._expressions.each(written)
+                statement = calls.call(self._checker, builtin, arguments, span, alone=True)
+            case _:
+                statement = self._expressions.check(node)
+        if isinstance(statement, AggregationRef):
+            hint = f"assign it, as in {node.span.text} = count(); or print it with printa()"
+            raise error("D_AGG_NULL", node.span, "this aggregation is given no function", hint)
+        if isinstance(statement, Call) and statement.builtin.kind is Kind.AGGREGATING:
+            message = f"{statement.builtin.name}() must be assigned to an aggregation"
+            raise error("D_CG_EXPR", node.span, message, f"write @name = {node.span.text}")
+        if c.is_dynamic(statement):
+            raise error("D_CG_DYN", node.span, "a translation is no statement; use its members")
+        return (statement,)
+
+    def _branch(self, node: s.If, user: str) -> tuple[Statement, ...]:
+        condition = None
+        with self._checker.collecting(node.span):
+            condition = self._expressions.check(node.condition)
+            operators.require_testable(condition, user)
+        then, otherwise = self._statements(node.then), self._statements(node.otherwise)
+        return (If(condition, then, otherwise, node.span),) if condition else ()
+
+    def _aggregate(self, node: s.Assignment) -> Expression:
+        expressions, value = self._expressions, node.value
+        builtin = expressions.function(value) if isinstance(value, s.Call) else None
+        if not isinstance(value, s.Call) or not builtin or builtin.kind is not Kind.AGGREGATING:
+            expressions.each((node.target, value))
+            message = "an aggregation takes an aggregating function, such as count() or sum()"
+            hint = f"for a plain value, use a variable: {node.target.span.text.lstrip('@')} = ..."
+            raise error("D_AGG_FUNC", value.span, message, hint)
+        target, *arguments = expressions.each((node.target, *value.arguments))
+        assert isinstance(target, AggregationRef)
+        return calls.call(self._checker, builtin, arguments, node.span, target=target)
+
+
+def _is_aggregation(node: s.Expression) -> bool:
+    while isinstance(node, s.Index):
+        node = node.base
+    return isinstance(node, s.Name) and node.name.startswith("@")
+
+
+def _acts(node: s.Expression) -> bool:
+    """Whether it is an action, or chooses among things of which one is."""
+    match node:
+        case s.Operation("?:" | ",", operands):
+            return any(map(_acts, operands[-2:]))
+        case s.Assignment(_, target):
+            return _is_aggregation(target)
+        case s.Call(s.Name(name)):
+            return name in BUILTINS and BUILTINS[name].kind is Kind.ACTION
+    return False

@@ -1,0 +1,56 @@
+"""The D library. It is parsed, and each of its definitions checked, only when a name needs it."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from dtl.check.checker import Checker
+from dtl.check.definitions import Definitions, defined_names
+from dtl.lang import syntax as s
+from dtl.lang import types as t
+from dtl.lang.diagnostics import CompileError
+from dtl.lang.macros import Arguments
+from dtl.lang.parser import parse_script
+from dtl.lang.pragmas import Pragmas
+from dtl.options import Options
+from dtl.source import Source
+
+
+class Library:
+    def __init__(self, checker: Checker, definitions: Definitions) -> None:
+        self._checker = checker
+        self._definitions = definitions
+
+    def consult(self, name: str) -> None:
+        """Defines a name, a tag or "translator TYPE", if the library has it."""
+        text, loaded = self._checker.world.library(), self._checker.namespace.from_library
+        if name.split()[-1] not in _words(text):
+            return
+        for definition in _index(text).get(name, ()):
+            if definition.span.start not in loaded:
+                loaded[definition.span.start] = name
+                self._definitions.define(definition)
+
+
+@functools.lru_cache(maxsize=1)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text))
+
+
+@functools.lru_cache(maxsize=1)
+def _index(text: str) -> dict[str, list[s.Definition]]:
+    pragmas = Pragmas(Options(), Arguments(()))
+    script, diagnostics = parse_script(Source("the D library", text), pragmas, t.TYPEDEFS)
+    if diagnostics:
+        raise CompileError(diagnostics)
+    index: dict[str, list[s.Definition]] = {}
+    translators = [each for each in script.definitions if isinstance(each, s.Translator)]
+    for definition in script.definitions:
+        names = list(defined_names(definition))
+        for name in names:
+            index.setdefault(name, []).append(definition)
+            index[f"translator {name}"] = [
+                translator for translator in translators if translator.output.span.text in names
+            ]
+    return index

@@ -1,0 +1,12 @@
+"""Every built-in of D, by name."""
+
+from __future__ import annotations
+
+from dtl.check import actions, kernel_subroutines, probe_variables, string_subroutines, subroutines
+from dtl.check.builtin import Builtin
+
+BUILTINS: dict[str, Builtin] = {
+    builtin.name: builtin
+    for module in (probe_variables, string_subroutines, subroutines, kernel_subroutines, actions)
+    for builtin in module.BUILTINS
+}

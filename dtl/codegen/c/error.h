@@ -1,0 +1,31 @@
+/* Turns a frame into that of the ERROR probe, and back. */
+#ifndef DTL_ERROR_H
+#define DTL_ERROR_H
+
+#include "script.h"
+
+/* Gives what dtl_leave_error needs. The arguments are those of DTrace's ERROR. */
+DTL_INLINE u64 dtl_enter_error(struct dtl_frame *f, u64 fault, u64 epid)
+{
+	u64 interrupted = (u64)f->bad_args << 32 | f->probe;
+
+	dtl_copy(DTL_SCRIPT->interrupted_args, f->arg, sizeof(f->arg));
+	dtl_zero(f->arg, sizeof(f->arg));
+	f->arg[1] = epid;
+	f->arg[2] = DTL_SCRIPT->fault_action;
+	f->arg[3] = -1;
+	f->arg[4] = fault & 0xff;
+	f->arg[5] = DTL_SCRIPT->fault_value;
+	f->bad_args = 0;
+	f->probe = DTL_CONST(error_probe);
+	return interrupted;
+}
+
+DTL_INLINE void dtl_leave_error(struct dtl_frame *f, u64 interrupted)
+{
+	dtl_copy(f->arg, DTL_SCRIPT->interrupted_args, sizeof(f->arg));
+	f->bad_args = interrupted >> 32;
+	f->probe = interrupted;
+}
+
+#endif

@@ -1,0 +1,110 @@
+"""Where variables live.
+
+A global lies in a block of shared memory, and a thread's variable in a block of its task storage.
+Maps cannot grow, so a later script of the session gets a new block when the old ones are full.
+Associative arrays of about one shape share a hash map, as a program may use only so many maps.
+"""
+
+from __future__ import annotations
+
+from dtl.check.namespace import Location, Namespace
+from dtl.check.tree import Scope, Variable
+from dtl.errors import DtlError
+from dtl.lang.types import String, slot_size
+from dtl.layout import WORD
+from dtl.linkage import MapKind, MapSpec, data_map
+from dtl.options import Options
+
+THREAD_ARRAYS = "thread_arrays"
+"""How the names of maps start whose keys have a thread's number as their second word."""
+
+_MOST_MAPS = 24
+_ELEMENT_OVERHEAD = 40  # roughly what the kernel adds to each element of a hash
+_KINDS = {Scope.GLOBAL: "globals", Scope.THREAD: "threads"}
+_SPARE = {"globals": 16 * 1024, "threads": 256}  # for later scripts
+_LARGEST = {"globals": 256 << 20, "threads": 62 * 1024}
+
+
+def size_of(variable: Variable) -> int:
+    """A string has a word for its state."""
+    return slot_size(variable.type) + WORD * isinstance(variable.type, String)
+
+
+def key_size(variable: Variable) -> int:
+    """The variable's id, the thread's number if it is a thread's, and the keys."""
+    return WORD * (1 + (variable.scope is Scope.THREAD)) + sum(map(slot_size, variable.keys))
+
+
+class Storage:
+    def __init__(self, namespace: Namespace, options: Options) -> None:
+        self._namespace = namespace
+        self._options = options
+        self._blocks = dict(namespace.blocks)
+        self._locations = dict(namespace.locations)
+        self._hashes: dict[str, MapSpec] = {}
+        self._locals: dict[int, int] = {}
+        self.local_bytes = 0
+
+    def local(self, variable: Variable) -> int:
+        """Its offset among the clause-local variables."""
+        if variable.id not in self._locals:
+            self._locals[variable.id] = self.local_bytes
+            self.local_bytes += size_of(variable)
+        return self._locals[variable.id]
+
+    def location(self, variable: Variable) -> Location:
+        return self._locate(variable.id, _KINDS[variable.scope], size_of(variable))
+
+    def literal(self, text: bytes) -> Location:
+        """Room for a string constant whose address is taken, and may be kept."""
+        return self._locate(text, "globals", len(text) // WORD * WORD + WORD)
+
+    def _locate(self, key: int | bytes, kind: str, size: int) -> Location:
+        if key not in self._locations:
+            names = [name for name in self._blocks if name.startswith(kind)]
+            name = names[-1] if names else ""
+            used, capacity = self._blocks.get(name, (0, 0))
+            is_open = bool(name) and name not in self._namespace.blocks
+            if used + size > (_LARGEST[kind] if is_open else capacity):
+                name, used, capacity, is_open = f"{kind}_{len(names)}", 0, 0, True
+            capacity = used + size + _SPARE[kind] if is_open else capacity
+            self._blocks[name] = used + size, capacity
+            self._locations[key] = Location(name, used)
+        return self._locations[key]
+
+    def hash(self, variable: Variable) -> MapSpec:
+        """Its keys and values may be longer than the variable's own."""
+        key, value = _rounded(key_size(variable)), _rounded(size_of(variable))
+        name = f"{THREAD_ARRAYS if variable.scope is Scope.THREAD else 'arrays'}_{key}_{value}"
+        # The kernel's buckets come in powers of two, so the elements may as well.
+        wanted = max(self._options.dynvarsize // (key + value + _ELEMENT_OVERHEAD), 1)
+        entries = 1 << (wanted - 1).bit_length()
+        return self._hashes.setdefault(name, MapSpec(name, MapKind.HASH, key, value, entries))
+
+    def global_blocks(self) -> dict[str, int]:
+        return {
+            name: size for name, (_, size) in self._blocks.items() if name.startswith("globals")
+        }
+
+    def finish(self) -> tuple[MapSpec, ...]:
+        """The maps. From here on their sizes and the variables' places are fixed."""
+        if len(self._blocks) + len(self._hashes) > _MOST_MAPS:
+            raise DtlError(
+                f"the variables would need more than {_MOST_MAPS} maps; "
+                "use associative arrays with fewer different sizes of key and element"
+            )
+        self._namespace.blocks.update(self._blocks)
+        self._namespace.locations.update(self._locations)
+        blocks = (
+            data_map(name, size)
+            if name.startswith("globals")
+            else MapSpec(name, MapKind.TASK_STORAGE, 4, size)
+            for name, (_, size) in self._blocks.items()
+        )
+        return (*blocks, *self._hashes.values())
+
+
+def _rounded(size: int) -> int:
+    """Up, by at most a quarter."""
+    step = max(WORD, 1 << max(size.bit_length() - 3, 0))
+    return -(-size // step) * step

@@ -1,0 +1,85 @@
+"""D's spelling of what people bring from bpftrace and C, and signs of a shell's quoting."""
+
+from __future__ import annotations
+
+import re
+
+_UPROBE = "pid$target:MODULE:FUNCTION:{}, with -p or -c"
+_PROBES = (
+    ("(uprobe|u):", _UPROBE.format("entry")),
+    ("(uretprobe|ur):", _UPROBE.format("return")),
+    ("(usdt|U):", "PROVIDER$target:::NAME, with -p or -c"),
+    (r"(?:tracepoint|t):syscalls:sys_enter_([\w*]+)", r"syscall::\1:entry"),
+    (r"(?:tracepoint|t):syscalls:sys_exit_([\w*]+)", r"syscall::\1:return"),
+    ("(tracepoint|t):raw_syscalls:", "syscall:::entry or syscall:::return"),
+    ("(tracepoint|t):sched:", "sched:::on-cpu, sched:::off-cpu or a probe of proc"),
+    ("(tracepoint|t|kprobe|k|kretprobe|kr|kfunc|fentry):", "a probe of syscall, proc or sched"),
+    (r"(?:profile|p):(hz|s|ms|us):(\d+)", r"profile-\2\1"),
+    (r"(?:interval|i):(hz|s|ms|us):(\d+)", r"tick-\2\1"),
+)
+
+_NAMES = {
+    "comm": "execname",
+    "nsecs": "timestamp",
+    "elapsed": "timestamp, less its value in BEGIN",
+    "retval": "arg1 in a return probe",
+    "func": "probefunc",
+    "probe": "probeprov, probemod, probefunc and probename",
+    "curtask": "curthread",
+    "kstack": "stack()",
+    "ustack": "ustack()",
+    "username": "uid",
+    "str": "copyinstr()",
+    "hist": "quantize()",
+    "lhist": "lquantize()",
+    "stats": "count(), avg() and sum()",
+    "delete": "an assignment of 0, as in a[key] = 0",
+    "zero": "clear()",
+    "ksym": "sym()",
+    "reg": "uregs[]",
+    "signal": "raise()",
+    "ntop": "inet_ntop()",
+    "time": 'printf("%Y", walltimestamp)',
+    "strftime": 'printf("%Y", walltimestamp)',
+    "strcmp": "== or < on strings",
+    "strncmp": "== on substr()",
+    "strcontains": "strstr()",
+    "buf": "tracemem(copyin(...))",
+}
+
+EATEN_TARGET = (
+    "if you wrote $target, the shell replaced it with nothing: "
+    "put the script in single quotes, not double quotes"
+)
+
+
+def for_probe(description: str) -> str:
+    for pattern, spelling in _PROBES:
+        if found := re.match(pattern, description):
+            return f"{found[0]} is bpftrace's; in D, use {found.expand(spelling)}"
+    return EATEN_TARGET if description.startswith("pid:") else ""
+
+
+def for_name(name: str) -> str:
+    return f"for {name}, D has {_NAMES[name]}" if name in _NAMES else ""
+
+
+def for_character(character: str) -> tuple[str, str]:
+    """The character's name, and what was probably meant."""
+    import unicodedata
+
+    if "\udc80" <= character <= "\udcff":
+        byte = ord(character) - 0xDC00
+        name, hint = for_character(bytes([byte]).decode("cp1252", "replace"))
+        return f"byte {byte:#x}, which is not UTF-8 (in Windows-1252 it is {name})", hint
+    name = unicodedata.name(character, "")
+    if "QUOTATION MARK" in name or "PRIME" in name:
+        plain = '"' if "DOUBLE" in name else "'"
+        hint = f"this is a curly quote, as from a web page; type a plain {plain}"
+    elif "DASH" in name or "MINUS" in name or "HYPHEN" in name:
+        hint = "type a plain -"
+    elif character.isspace():
+        hint = "it only looks like a space; type a plain one"
+    else:
+        hint = "it is invisible; delete it" if not character.isprintable() else ""
+    return f"U+{ord(character):04X} {name}".rstrip(), hint
