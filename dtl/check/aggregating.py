@@ -155,7 +155,7 @@ def _emit(gen: Emitter, call: Call) -> None:
         blank = f"dtl_zero(DTL_AT({end}), {padding});"
         gen.line(f"DTL_WORD({end}) = 0;" if padding == WORD else blank)
     gen.line(f"DTL_WORD({key}) = dtl_key_head({id}, {cut_of(gen, id)});")
-    row = gen.local(f"dtl_row(DTL_MAP({spec.name}), DTL_AT({key}))", "row", "u64 *")
+    row = gen.local(f"dtl_row(f, DTL_MAP({spec.name}), {key})", "row", "u64 *")
     with gen.block(f"if ({row})"):
         gen.line(f"dtl_{function}({', '.join([row, *operands])});")
 

@@ -41,7 +41,7 @@ def _use(gen: Emitter) -> None:
 
 def _emit_speculation(gen: Emitter, call: Call) -> str:
     _use(gen)
-    return gen.local("dtl_speculation_new()", "id")
+    return gen.local("dtl_speculation_new(DTL_CONST(speculations))", "id")
 
 
 def _emit_speculate(gen: Emitter, call: Call) -> None:

@@ -50,11 +50,17 @@ DTL_INLINE u64 dtl_cut(struct dtl_frame *f, struct dtl_cut *cut, u64 closed)
 	return cut->epoch;
 }
 
-/* The row for a key, or NULL with the loss counted. */
-DTL_INLINE u64 *dtl_row(void *map, void *key)
+/* The row for the key at that offset in the frame's memory, or NULL with the loss counted. */
+DTL_INLINE u64 *dtl_row(struct dtl_frame *f, void *map, u64 offset)
 {
-	u64 *row = bpf_map_lookup_elem(map, key);
+	u64 *row;
+	u8 *key;
 
+	f = dtl_as_map_value(f);
+	if (!f)
+		return NULL;
+	key = (u8 *)f->memory + offset;
+	row = bpf_map_lookup_elem(map, key);
 	if (row)
 		return row;
 	/* If another thread gets there first, its row will do. */

@@ -11,7 +11,7 @@
 #define DTL_DISCARDED (1ull << 61)
 #define DTL_NO_ROOM ((u64)-1)
 
-DTL_IMPORT(dtl_speculation_new, void);
+DTL_IMPORT(dtl_speculation_new, u64 count);
 DTL_IMPORT(dtl_speculation_reserve, u64 id, u64 size);
 DTL_IMPORT(dtl_speculation_leave, u64 id);
 DTL_IMPORT(dtl_speculation_close, u64 id, u64 verdict);

@@ -41,12 +41,12 @@ DTL_STATIC(dtl_speculation_try, u64 index, u64 *found)
 	return 1;
 }
 
-/* The lowest id that is free, or 0. */
-DTL_FUNCTION(dtl_speculation_new, void)
+/* The lowest of that many ids that is free, or 0. */
+DTL_FUNCTION(dtl_speculation_new, u64 count)
 {
 	u64 found = 0;
 
-	bpf_loop(DTL_CONST(speculations), DTL_CALLBACK(dtl_speculation_try), &found, 0);
+	bpf_loop(count, DTL_CALLBACK(dtl_speculation_try), &found, 0);
 	if (!found)
 		dtl_drop(DTL_DROP_SPECULATION);
 	return found;
