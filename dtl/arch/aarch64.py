@@ -17,6 +17,8 @@ from dtl.arch.base import (
     Operand,
     Probing,
     Reference,
+    Registers,
+    Shape,
     StackEffect,
     truth_table,
 )
@@ -172,12 +174,34 @@ class Aarch64(Architecture):
     scratch = registers[:19]
     result = "x0"
     stack_arguments = 0
-    float_arguments = 8
     alignment = 4
     irelative = 1032
     register_aliases = MappingProxyType(
         {f"R{n}": f"x{n}" for n in range(31)} | {"LR": "x30", "PS": "pstate"}
     )
+
+    def place_arguments(self, shapes: Sequence[Shape], result: Shape) -> list[Operand | None]:
+        registers = Registers(self)
+        found = []
+        for shape in shapes:
+            kinds = {(size, floating) for _, size, floating in shape.scalars}
+            floats = len(set(shape.scalars)) if len(kinds) == 1 and kinds.pop()[1] else 0
+            # An argument that overflows a kind of register closes that kind to those after it.
+            if 0 < floats <= 4 and not shape.by_reference:
+                fits = floats <= registers.floating
+                found.append(registers.take(shape, 0, floats))
+                registers.floating *= fits
+            elif shape.by_reference or shape.size > 16:
+                found.append(registers.address())
+            else:
+                words = (shape.size + 7) // 8
+                if words > len(registers.general):
+                    registers.general.clear()
+                found.append(registers.take(shape, words, 0))
+        return found
+
+    def is_result_in_register(self, result: Shape) -> bool:
+        return not result.aggregate and not any(floating for _, _, floating in result.scalars)
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         at, slots = 0, _Slots()

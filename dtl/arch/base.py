@@ -120,6 +120,44 @@ class Operand(NamedTuple):
     narrow: bool = False  # the scaled register holds a signed 32-bit value
 
 
+class Shape(NamedTuple):
+    """What a calling convention asks of a type."""
+
+    size: int
+    alignment: int
+    aggregate: bool = False
+    scalars: tuple[tuple[int, int, bool], ...] = ()  # (offset, size, floating), if it is small
+    by_reference: bool = False  # a C++ class that cannot be copied as bytes
+
+
+class Registers:
+    """Hands out places for arguments, in the way that both conventions share."""
+
+    FLOATING = 8
+
+    def __init__(self, arch: Architecture) -> None:
+        self._sp = arch.sp
+        self.general = list(arch.arguments)
+        self.floating = self.FLOATING
+        self._stack, self._first = 0, arch.stack_arguments
+
+    def take(self, shape: Shape, general: int, floating: int) -> Operand | None:
+        """The value, or an aggregate's address. None if it is in no single general register."""
+        if general > len(self.general) or floating > self.floating:
+            return self.on_stack(shape)
+        taken, self.general = self.general[:general], self.general[general:]
+        self.floating -= floating
+        return Operand(taken[0]) if taken and not shape.aggregate else None
+
+    def address(self) -> Operand | None:
+        return self.take(Shape(8, 8), 1, 0)
+
+    def on_stack(self, shape: Shape) -> Operand:
+        start = self._stack + -self._stack % max(shape.alignment, 8)
+        self._stack = start + shape.size
+        return Operand(self._sp, self._first + start, memory=not shape.aggregate)
+
+
 class Architecture(ABC):
     name: str  # as uname has it
     machine: int  # ELF's e_machine
@@ -134,7 +172,6 @@ class Architecture(ABC):
     scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
     result: str
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
-    float_arguments: int  # how many registers there are for them
     alignment: int  # of an instruction
     irelative: int  # the relocation that stores what an IFUNC's resolver chose
     register_aliases: Mapping[str, str]  # further names for uregs[], less the R_
@@ -148,6 +185,14 @@ class Architecture(ABC):
         names = {name.upper(): name for name in self.registers} | dict(self.register_aliases)
         names |= {"PC": self.pc, "SP": self.sp, "FP": self.fp}
         return {f"R_{alias}": self.place(name) for alias, name in names.items()}
+
+    @abstractmethod
+    def place_arguments(self, shapes: Sequence[Shape], result: Shape) -> list[Operand | None]:
+        """Where C's convention has each argument at the entry, as Registers.take gives it."""
+
+    @abstractmethod
+    def is_result_in_register(self, result: Shape) -> bool:
+        """Whether the result register ends up with the value, or with an aggregate's address."""
 
     @abstractmethod
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:

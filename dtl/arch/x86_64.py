@@ -18,6 +18,8 @@ from dtl.arch.base import (
     Operand,
     Probing,
     Reference,
+    Registers,
+    Shape,
     StackEffect,
     truth_table,
 )
@@ -160,13 +162,33 @@ class X86_64(Architecture):
     scratch = (*arguments, "rax", "r10", "r11")
     result = "rax"
     stack_arguments = 8
-    float_arguments = 8
     alignment = 1
     irelative = 37
     register_aliases = MappingProxyType(
         {f"E{name.upper()}": f"r{name}" for name in (*CLASSIC, "ip", "fl")}
         | {"PS": "rfl", "RFLAGS": "rfl", "R0": "rax", "R1": "rdx"}
     )
+
+    def place_arguments(self, shapes: Sequence[Shape], result: Shape) -> list[Operand | None]:
+        registers = Registers(self)
+        if result.by_reference or result.size > 16:
+            registers.address()
+        found = []
+        for shape in shapes:
+            if shape.by_reference:
+                found.append(registers.address())
+            elif shape.size > 16 or any(size > 8 or at % size for at, size, _ in shape.scalars):
+                found.append(registers.on_stack(shape))
+            else:
+                words = {at // 8 for at, _, _ in shape.scalars}
+                general = {at // 8 for at, _, floating in shape.scalars if not floating}
+                found.append(registers.take(shape, len(general), len(words - general)))
+        return found
+
+    def is_result_in_register(self, result: Shape) -> bool:
+        if result.aggregate:
+            return result.by_reference or result.size > 16
+        return not any(floating for _, _, floating in result.scalars)
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         at = 0

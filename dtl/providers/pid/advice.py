@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from dtl.errors import did_you_mean
-from dtl.providers.base import Description, Probe
+from dtl.providers.base import Description
+from dtl.providers.pid.inlined import inlined_functions, is_quickly_read
 from dtl.providers.pid.matching import ANY_ADDRESS, parse_offset
 from dtl.providers.pid.names import find_symbols, function_names, is_glob, matcher
 from dtl.providers.pid.process import Process
@@ -58,6 +57,10 @@ def _explain_function(knowledge: Knowledge, process: Process, description: Descr
     missing = f"no function '{pattern}' in {some([module.name for module in modules])}"
     if homes and homes[0].open_path:
         return f"{missing}; did you mean {description._replace(module=homes[0].name)}?"
+    if not is_glob(pattern) and any(
+        inlined_functions(knowledge.of(m), pattern) for m in modules if is_quickly_read(m)
+    ):
+        return f"{missing}: it is always inlined; did you mean {description._replace(name=INLINE)}?"
     bare, _, version = pattern.partition("@")
     if versions := [s.version for m in modules for s in find_symbols(m, bare) if version]:
         return (
@@ -71,7 +74,3 @@ def _explain_function(knowledge: Knowledge, process: Process, description: Descr
         return f"{missing}; {near}"
     stripped = any(not m.section(".symtab") and not m.debug_file for m in modules)
     return _joined(missing, "without symbols, 'sub_*' lists a module's functions" * stripped)
-
-
-def inlining_hint(knowledge: Knowledge, description: Description, found: Sequence[Probe]) -> str:
-    return ""

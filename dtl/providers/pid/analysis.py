@@ -102,6 +102,21 @@ class Analysis:
         good, bad = self.recall("offsets", entry, work_out)
         return good, bad
 
+    def inlined_copies(self, entry: int) -> tuple[str, int]:
+        """As inlined.count_copies, which a warm start need not import."""
+
+        def work_out() -> tuple[str, int]:
+            from dtl.providers.pid.inlined import count_copies
+
+            return count_copies(self, entry)
+
+        name, count = self.recall("inlined", entry, work_out) if self.module.dwarf_file else ("", 0)
+        return name, count
+
+    def can_probe(self, address: int) -> bool:
+        function = self.code.function(address)
+        return bool(function and address - function.address in self.offsets(function.address)[0])
+
     def mentions(self, entry: int) -> list[int]:
         """The functions and GOT slots whose addresses a function, or else its callees, takes."""
 

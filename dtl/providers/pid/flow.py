@@ -10,6 +10,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from dtl.arch.base import Flow, Instruction, Operand, Probing
@@ -202,7 +203,7 @@ class Body:
 
     def _adopt(self, target: int, stack: _Stack) -> bool:
         """Takes in the code at a jump's target, if it is a cold part that no symbol ties to us."""
-        part = self._code.function(target)
+        part = self._code.function(target) or self._detour(target)
         if part is None or len(self._ranges) >= _MOST_PARTS:
             return False
         if ".cold" not in part.name:
@@ -217,6 +218,13 @@ class Body:
                 return False
         self._add_range(part.address, part.end)
         return True
+
+    def _detour(self, target: int) -> Function | None:
+        """To avoid an erratum, a linker moves one instruction out and jumps there and back."""
+        run = list(islice(self._code.decode(target, target + 32), 2))
+        if len(run) == 2 and run[1].flow is Flow.JUMP and self._holds(run[1].target or 0):
+            return Function(target, run[1].end - target, "")
+        return None
 
     def _is_framed(self, stack: _Stack) -> bool:
         """Whether the function's frame is certainly up, so that a jump is no tail call."""

@@ -208,4 +208,7 @@ class Matcher:
             analysis = self._knowledge.of(module)
             for name, addresses in inlined_functions(analysis, self._description.function).items():
                 title = shown(name, self._context.options.nodemangle)
-                yield self._probe(Place(module, addresses, name), title, INLINE)
+                good = tuple(each for each in addresses if analysis.can_probe(each))
+                self._skipped += [f"{title} at {a:#x}" for a in addresses if a not in good]
+                if good:
+                    yield self._probe(Place(module, good, name), title, INLINE)

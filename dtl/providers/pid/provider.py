@@ -35,7 +35,7 @@ class PidProvider(Provider):
         found: list[Probe] = []
         for process in self._processes(description):
             found += Matcher(self._knowledge, process, description, self._titles).probes()
-        if found and description not in self._hinted:
+        if found and description not in self._hinted and not self.context.options.quiet:
             self._hinted.add(description)
             self._hint(description, found)
         self._knowledge.save()
@@ -49,10 +49,19 @@ class PidProvider(Provider):
                 f"{counts['']} instruction probes; did you mean {description._replace(name=ENTRY)}?"
             )
         if description.name == ENTRY and not is_glob(description.function):
-            from dtl.providers.pid.advice import inlining_hint
+            for probe in found:
+                self._hint_of_copies(description, probe)
 
-            if hint := inlining_hint(self._knowledge, description, found):
-                self.context.hint(hint)
+    def _hint_of_copies(self, description: Description, probe: Probe) -> None:
+        module, addresses, _ = place_of(probe)
+        name, count = self._knowledge.of(module).inlined_copies(addresses[0])
+        if count:
+            function = description.function if name.startswith("_Z") else name
+            instead = description._replace(function=function, name=INLINE)
+            self.context.hint(
+                f"{probe.function} is also inlined in {count} place(s), where entry does not fire; "
+                f"add {instead} for those"
+            )
 
     def explain(self, description: Description) -> str:
         from dtl.providers.pid.advice import explain

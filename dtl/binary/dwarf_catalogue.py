@@ -1,0 +1,146 @@
+"""Finds DWARF entries: a function by its address, inlined copies, variables and structs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from dtl.binary import columns
+from dtl.binary.debugfiles import DebugFile
+from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf.index import DwarfIndex
+from dtl.binary.dwarf.units import Unit, is_live
+from dtl.binary.dwarf_entries import Entry
+from dtl.binary.dwarf_locations import static_address
+from dtl.binary.module import Module
+
+_VARIABLE = 0x34
+_LOCATION, _DECLARATION, _ENTRY_PC = 0x02, 0x3C, 0x52
+_DECL_COLUMN, _DECL_LINE, _CALL_COLUMN = 0x39, 0x3B, 0x57
+_AGGREGATES = frozenset((codes.STRUCTURE, codes.UNION, codes.CLASS))
+_LISTED = frozenset((codes.INLINED_SUBROUTINE, _VARIABLE, *_AGGREGATES))
+
+
+class Row(NamedTuple):
+    tag: int
+    name: str  # of a function: mangled, if the file has that
+    address: int  # where an inlined copy starts, or a variable lies
+    offset: int  # of the entry, in .debug_info
+
+
+class Catalogue:
+    """`function` and `entry` raise one of files.MALFORMED on damage; the rest warn."""
+
+    def __init__(self, module: Module, file: DebugFile) -> None:
+        self._module, self._file = module, file
+        self._index = DwarfIndex(module, file)
+        self._sections = self._index.sections
+        self._functions: dict[int, dict[int, int]] = {}
+
+    def entry(self, row: Row) -> Entry:
+        unit = self._sections.unit_holding(row.offset)
+        return Entry(unit, row.offset - unit.offset)
+
+    def function(self, address: int) -> Entry | None:
+        """The function that has a range of code which starts at an address."""
+        offset = self._index.unit_at(address)
+        if offset is None:
+            return None
+        unit = self._sections.unit(offset)
+        if offset not in self._functions:
+            self._functions[offset] = {
+                start: position
+                for position, _, tag in unit.walk(frozenset((codes.SUBPROGRAM,)))
+                if tag == codes.SUBPROGRAM
+                for start, _ in unit.ranges(unit.attributes(position))
+            }
+        position = self._functions[offset].get(address)
+        return None if position is None else Entry(unit, position)
+
+    def copies_near(self, address: int) -> list[Row]:
+        """The inlined copies in the unit whose code holds an address."""
+        offset = self._index.unit_at(address)
+        rows = [] if offset is None else self._read(offset)
+        return [row for row in rows if row.tag == codes.INLINED_SUBROUTINE]
+
+    @cached_property
+    def copies(self) -> dict[str, list[Row]]:
+        """Every inlined copy, by its function's name."""
+        found: dict[str, list[Row]] = {}
+        for row in self._rows:
+            if row.tag == codes.INLINED_SUBROUTINE:
+                found.setdefault(row.name, []).append(row)
+        return found
+
+    def variable(self, address: int) -> Entry | None:
+        rows = (row for row in self._rows if row.tag == _VARIABLE and row.address == address)
+        return next(map(self.entry, rows), None)
+
+    def definition(self, declaration: Entry) -> Entry | None:
+        """The struct that one unit only declares, from a unit that defines it."""
+        row = self._definitions.get(declaration.name)
+        return self.entry(row) if row else None
+
+    @cached_property
+    def _definitions(self) -> dict[str, Row]:
+        return {row.name: row for row in self._rows if row.tag in _AGGREGATES}
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        def build() -> bytes:
+            offsets: list[int] = self._module.attempt(
+                "DWARF", lambda: self._sections.unit_offsets, [], self._file.path
+            )
+            rows = (row for offset in offsets for row in self._read(offset))
+            distinct = {row[:3]: row for row in rows}
+            return columns.pack_rows(list(distinct.values()), "nsnn")
+
+        packed = self._module.cached("catalogue", self._module.debug_key, build)
+        tags, names, addresses, offsets = columns.unpack(packed)
+        numbers = columns.numbers
+        return list(
+            map(Row, numbers(tags), columns.strings(names), numbers(addresses), numbers(offsets))
+        )
+
+    def _read(self, offset: int) -> list[Row]:
+        def read() -> list[Row]:
+            return list(_rows_of(self._sections.unit(offset)))
+
+        return self._module.attempt("DWARF", read, [], self._file.path)
+
+
+def function_name(entry: Entry) -> str:
+    linkage = entry.text(codes.LINKAGE_NAME) or entry.text(codes.MIPS_LINKAGE_NAME)
+    return linkage if linkage.startswith(("_Z", "_R")) else entry.name
+
+
+def _rows_of(unit: Unit) -> Iterator[Row]:
+    for position, _, tag in unit.walk(_LISTED):
+        if tag not in _LISTED:
+            continue
+        entry, offset = Entry(unit, position), unit.offset + position
+        if tag == codes.INLINED_SUBROUTINE:
+            if (start := _start(entry)) and not _is_own_remainder(entry):
+                yield Row(tag, function_name(entry), start, offset)
+        elif tag == _VARIABLE:
+            if address := static_address(unit, entry.block(_LOCATION) or b""):
+                yield Row(tag, "", address, offset)
+        elif _DECLARATION not in entry.attributes and codes.NAME in entry.attributes:
+            yield Row(tag, entry.name, 0, offset)
+
+
+def _start(copy: Entry) -> int:
+    ranges = copy.unit.ranges(copy.attributes)
+    value = copy.attributes.get(_ENTRY_PC) or copy.attributes.get(codes.LOW_PC)
+    if value and (value[0] == forms.ADDR or value[0] in forms.ADDRESS_INDEXES):
+        start = copy.unit.address(value)
+    else:
+        start = ranges[0][0] + (value[1] if value else 0) if ranges else 0
+    return start if is_live(start) else 0
+
+
+def _is_own_remainder(copy: Entry) -> bool:
+    """gcc splits a function, inlines the rest of it again, and gives its name as the call."""
+    called = copy.number(codes.CALL_LINE), copy.number(_CALL_COLUMN)
+    return all(called) and called == (copy.number(_DECL_LINE), copy.number(_DECL_COLUMN))

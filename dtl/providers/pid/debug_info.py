@@ -1,0 +1,33 @@
+"""A module's DWARF, read once however many probes ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+from weakref import WeakKeyDictionary, proxy
+
+from dtl.binary.debugfiles import DebugFile
+from dtl.binary.dwarf_catalogue import Catalogue
+from dtl.binary.dwarf_types import TypeReader
+from dtl.binary.module import Module
+
+T = TypeVar("T")
+
+
+class DebugInfo:
+    def __init__(self, module: Module, file: DebugFile) -> None:
+        self._module, self._path = module, file.path
+        self.catalogue = Catalogue(module, file)
+        self.types = TypeReader(module, self.catalogue.definition)
+
+    def attempt(self, read: Callable[[], T], otherwise: T) -> T:
+        return self._module.attempt("DWARF", read, otherwise, self._path)
+
+
+_opened: WeakKeyDictionary[Module, DebugInfo] = WeakKeyDictionary()
+
+
+def debug_info(module: Module) -> DebugInfo | None:
+    if module not in _opened and module.dwarf_file:
+        _opened[module] = DebugInfo(proxy(module), module.dwarf_file)
+    return _opened.get(module)

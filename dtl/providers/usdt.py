@@ -1,0 +1,177 @@
+"""USDT: the probes that a program declares for itself, as in python$target:::gc-start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dtl.arch.base import Operand
+from dtl.arch.machines import for_name
+from dtl.binary.module import Module
+from dtl.binary.usdt import Note, NoteArgument, read_notes
+from dtl.errors import did_you_mean
+from dtl.lang.types import Floating, Integer, Type
+from dtl.linkage import Hook
+from dtl.providers import steps
+from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider
+from dtl.providers.pid.code import Code
+from dtl.providers.pid.names import matcher, shown, spellings
+from dtl.providers.pid.process import Process, split_provider
+from dtl.providers.steps import Step, StepTable, Trap
+
+
+class _Sites(NamedTuple):
+    """The `site` of a probe: all the places in one function that have its name."""
+
+    module: Module
+    symbol: str
+    notes: tuple[Note, ...]
+
+
+def _sites_of(probe: Probe) -> _Sites:
+    assert isinstance(probe.site, _Sites)
+    return probe.site
+
+
+def _dashed(name: str) -> str:
+    return name.replace("__", "-")
+
+
+class UsdtProvider(Provider):
+    name = "usdt"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._table = StepTable(space=1)
+        self._sites: dict[Module, list[_Sites]] = {}
+
+    def _processes(self, field: str) -> tuple[str, list[int]]:
+        """A pattern for the provider's name with its pid, and the processes to search."""
+        targets = list(self.context.targets())
+        if field.endswith("$target"):
+            return field.removesuffix("$target") + "{pid}", targets
+        # A provider's own name can end in a digit, so a target's pid is tried first.
+        named = [pid for pid in targets if field.endswith(str(pid))]
+        return field, named or split_provider(field, self.context)[1] or targets
+
+    def _candidates(self, description: Description) -> Iterator[tuple[Probe, bool]]:
+        """Every probe of the modules described, and whether its provider is the one described."""
+        pattern, pids = self._processes(description.provider)
+        for pid in pids:
+            fits = matcher(_dashed(pattern.replace("{pid}", str(pid))))
+            for module in Process(pid, self.context).modules(description.module):
+                for sites in self._read(module):
+                    provider, name = map(_dashed, sites.notes[0][:2])
+                    function = shown(sites.symbol, self.context.options.nodemangle)
+                    probe = Probe(f"{provider}{pid}", module.name, function, name, sites, pid)
+                    yield probe, bool(fits(probe.provider))
+
+    def _read(self, module: Module) -> list[_Sites]:
+        if module not in self._sites:
+            groups: dict[tuple[str, str, str], list[Note]] = {}
+            code = Code(module)
+            for note in dict.fromkeys(read_notes(module)) if module.open_path else ():
+                there = next(code.decode(note.address, note.address + 16), None)
+                if there is None or there.mnemonic != "nop":
+                    module.warn(f"a USDT note of {module.path} points at no nop, and is ignored")
+                    continue
+                function = code.function(note.address)
+                if function and function.parent:
+                    function = code.function(function.parent)
+                symbol = function.name if function else ""
+                groups.setdefault((note.provider, note.name, symbol), []).append(note)
+            self._sites[module] = [_Sites(module, k[2], tuple(v)) for k, v in groups.items()]
+        return self._sites[module]
+
+    def match(self, description: Description) -> Sequence[Probe]:
+        name, function = matcher(_dashed(description.name)), matcher(description.function)
+        return [
+            probe
+            for probe, wanted in self._candidates(description)
+            if wanted
+            and name(probe.name)
+            and any(
+                function(each) or each == description.function
+                for each in spellings(_sites_of(probe).symbol)
+            )
+        ]
+
+    def explain(self, description: Description) -> str:
+        if not self._processes(description.provider)[1]:
+            return ""
+        everything = list(self._candidates(description._replace(module="")))
+        if names := sorted({probe.name for probe, wanted in everything if wanted}):
+            if any(map(matcher(_dashed(description.name)), names)):
+                return "the provider has that probe, but not in that module and function"
+            return (
+                did_you_mean(description.name, names) or f"its probes are {', '.join(names[:20])}"
+            )
+        providers = sorted({probe.provider.removesuffix(str(probe.pid)) for probe, _ in everything})
+        stem = split_provider(description.provider, self.context)[0]
+        return (
+            f"the target has no USDT provider '{stem}'; it has {', '.join(providers) or 'none'}"
+            "; use -Z for one in a library that is loaded later"
+        )
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        module, _, notes = _sites_of(probe)
+        found = []
+        for number, argument in enumerate(notes[0].arguments):
+            readable = any(_operand(module, note, number) for note in notes)
+            reason = f"it is at {argument.operand}, which a probe cannot reach"
+            found.append(Argument(_type(argument), unavailable="" if readable else reason))
+        return found
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        for number, argument in enumerate(self.arguments(probe)[: steps.ARGS]):
+            if argument.unavailable and needs & Needs.ARG0 << number:
+                return f"arg{number} cannot be read: {argument.unavailable}"
+        return ""
+
+    def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
+        traps: dict[tuple[int, Module], dict[int, Trap]] = {}
+        for each in enabled:
+            module, _, notes = _sites_of(each.probe)
+            found = traps.setdefault((each.probe.pid, module), {})
+            for note in notes:
+                earlier = found[note.address].steps if note.address in found else ()
+                found[note.address] = Trap(
+                    note.address, [*earlier, *_steps(module, note, each)], note.semaphore
+                )
+        for (pid, module), found in traps.items():
+            self._table.add(pid, module, found.values())
+        return self._table.hooks()
+
+
+def _type(argument: NoteArgument) -> Type:
+    size = min(argument.size, 8)
+    if argument.floating:
+        return Floating("float" if size == 4 else "double", size)
+    return Integer(f"{'' if argument.signed else 'u'}int{8 * size}_t", size, argument.signed)
+
+
+def _operand(module: Module, note: Note, number: int) -> Operand | None:
+    if number >= len(note.arguments):
+        return Operand()
+    arch = for_name(module.machine)
+    operand = arch.operand(note.arguments[number].operand)
+    if operand is None or not operand.symbol:
+        return operand
+    symbols = module.variables.named(operand.symbol) or module.functions.named(operand.symbol)
+    if len({symbol.address for symbol in symbols}) != 1:
+        return None
+    displacement = operand.displacement + symbols[0].address
+    if operand.base:  # only code at a fixed address can add a symbol to a register
+        return operand._replace(displacement=displacement)
+    return operand._replace(base=arch.pc, displacement=displacement - note.address)
+
+
+def _steps(module: Module, note: Note, enabled: Enabled) -> list[Step]:
+    slots = {n: n for n in range(steps.ARGS) if enabled.needs & Needs.ARG0 << n}
+    if Needs.TYPED in enabled.needs:
+        slots |= {steps.TYPED_SLOT + n: n for n in range(len(note.arguments))}
+    found = [steps.arguments(from_stack=False)]
+    for slot, number in slots.items():
+        size, signed = note.arguments[number][:2] if number < len(note.arguments) else (8, False)
+        found.append(steps.value(slot, _operand(module, note, number), min(size, 8), signed))
+    return [*found, steps.fire(enabled.id, enabled.group)]
