@@ -177,7 +177,11 @@ class _Flow:
         trial = self._explore(entry, self._at_entry, trusted=True)
         if trial.contradicted:
             # Perhaps a call never returns, and a function with no symbol comes after it.
-            calls = [index for index in trial.states if self._steps[index].flow is Flow.CALL]
+            calls = [
+                index
+                for index, state in trial.states.items()
+                if self._steps[index].flow is Flow.CALL and state is not _OUTERMOST
+            ]
             for call in sorted(calls, reverse=True)[:_MOST_SUSPECTS]:
                 if self._try(call + 1, self._at_entry):
                     self._entries.add(call + 1)
@@ -195,7 +199,9 @@ class _Flow:
                 continue
             place = bisect_right(jumps, index)
             near = [*reversed(jumps[max(place - _MOST_CANDIDATES, 0) : place]), *jumps[place:][:1]]
-            candidates = [states[n] for n in near if n in states] + [self._at_entry]
+            candidates = [states[n] for n in near if n in states]
+            if steps[index].flow is not Flow.CALL:  # no function calls before it builds a frame
+                candidates.append(self._at_entry)
             if not any(self._try(index, state) for state in dict.fromkeys(candidates)):
                 self._give_up(index)
 
@@ -228,7 +234,11 @@ class _Flow:
                 break
             from_call = not jumps
             index, state = jumps.pop() if jumps else returns.pop()
-            if index is None or index in self._states or (index in self._entries and index != first):
+            if (
+                index is None
+                or index in self._states
+                or (index in self._entries and index != first)
+            ):
                 if not from_call:
                     self._judge_exit(trial, index, state)
                 continue

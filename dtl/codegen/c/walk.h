@@ -56,7 +56,7 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_frame *f, u64 limit, u64 storing)
 	if (!check_ranges(w) || !f->regs[DTL_REG_SP])
 		return END_COMPLETE;
 	if (!take_registers(f))
-		return END_32_BIT;
+		return END_THIRTY_TWO_BIT;
 	return limit ? 0 : END_FRAME_LIMIT;
 }
 

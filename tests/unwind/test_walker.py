@@ -1,0 +1,62 @@
+"""The walker that finishes deferred walks, on sketches written out here."""
+
+from dtl.unwind import rules, words
+from dtl.unwind.ends import End
+from dtl.unwind.rules import AARCH64, X86_64, Kind, Rule, Where
+from dtl.unwind.walker import finish
+
+LEAF, MIDDLE, TRAMPOLINE, START = (5 << 32 | offset for offset in (0x100, 0x200, 0x300, 0x400))
+RA = (Where.AT_CFA, -8)
+BY_FP = Rule(Kind.FRAME, 6, 16, RA, (Where.AT_CFA, -16))
+
+
+def walk(table, known, stack, registers=X86_64, limit=100):
+    """`table` has the rule of each 256 bytes. The walk starts in LEAF."""
+    values = known | {64 + address // 8: value for address, value in stack.items()}
+    sketch = [position << words.PLACE_BITS | value for position, value in values.items()]
+    table = table | {START: rules.OUTERMOST}
+    return finish([LEAF | words.EXACT], sketch, limit, registers, lambda word: table[word & ~0xFF])
+
+
+def test_a_frame_pointer_that_a_callee_saved_is_recovered():
+    table = {LEAF: Rule(Kind.FRAME, 7, 24, RA, (Where.AT_CFA, -16)), MIDDLE: BY_FP}
+    stack = {8: 96, 16: MIDDLE + 5, 104: START + 9}
+
+    assert walk(table, {7: 0}, stack) == ([LEAF | words.EXACT, MIDDLE + 5, START + 9], End.COMPLETE)
+    assert walk(table, {7: 0}, stack, limit=2)[1] is End.FRAME_LIMIT
+
+
+def test_a_call_at_a_functions_end_returns_to_the_next_function():
+    table = {LEAF: Rule(Kind.FRAME, 7, 8, RA), MIDDLE: Rule(Kind.FRAME, 7, 8, RA)}
+
+    assert walk(table, {7: 0}, {0: MIDDLE + 0x100, 8: START + 1})[1] is End.COMPLETE
+
+
+def test_a_signal_frame_gives_back_the_link_register_of_an_interrupted_leaf():
+    in_link = Rule(Kind.FRAME, 31, 0, (Where.IN_REGISTER, 30))
+    table = {LEAF: in_link, MIDDLE: in_link, TRAMPOLINE: rules.SIGNAL}
+    context = {312 + 8 * 30: START + 4, 312 + 8 * 31: 5000, 312 + 8 * 32: MIDDLE}
+    frames, end = walk(table, {31: 0, 30: TRAMPOLINE + 4}, context, AARCH64)
+
+    assert frames[1:] == [TRAMPOLINE + 4 | words.EXACT, MIDDLE | words.EXACT, START + 4]
+    assert end is End.COMPLETE
+
+
+def test_a_frame_found_by_the_frame_pointer_is_marked():
+    table = {LEAF: rules.GUESS}
+
+    assert walk(table, {7: 0, 6: 32}, {40: START + 1})[0][1] == START + 1 | words.GUESSED
+    assert walk(table, {7: 0}, {40: START + 1})[1] is End.NO_FRAME_POINTER
+
+
+def test_a_cycle_ends_the_walk():
+    stack = {0: 16, 8: LEAF + 1, 16: 0, 24: LEAF + 1}
+
+    assert walk({LEAF: BY_FP}, {7: 0, 6: 0}, stack)[1] is End.CYCLE
+
+
+def test_a_stack_address_is_no_frame_and_the_sketch_has_an_end():
+    table = {LEAF: Rule(Kind.FRAME, 7, 16, RA)}
+
+    assert walk(table, {7: 0}, {8: 64}) == ([LEAF | words.EXACT], End.NOT_CODE)
+    assert walk(table, {7: 0}, {0: 64})[1] is End.NO_TABLE
