@@ -15,7 +15,7 @@ from dtl.linkage import Hook
 from dtl.process import hooks, ptrace, startup
 from dtl.process.family import Change, Family, OnChange
 from dtl.process.holds import Holds, Refused, refusal
-from dtl.process.spawn import Child, inheritance, interpreter, split_command
+from dtl.process.spawn import Child, Streams, inheritance, interpreter, split_command
 from dtl.process.target import Target, open_target
 from dtl.process.tracer import Tracer
 from dtl.process.watcher import Watcher
@@ -50,9 +50,12 @@ class Processes:
             self._traced().run(partial(self._seize, self._holds, [target]))
         return target
 
-    def launch(self, command: str | Sequence[str]) -> Target:
-        """Starts a program, which waits for `release` with its libraries loaded."""
-        child = Child(split_command(command) if isinstance(command, str) else command)
+    def launch(self, command: str | Sequence[str], *, streams: Streams | None = None) -> Target:
+        """Starts a program, which waits for `release` with its libraries loaded.
+
+        Given `streams`, it has those in place of dtl's, and a session of its own.
+        """
+        child = Child(split_command(command) if isinstance(command, str) else command, streams)
         target = child.target
         self._launched.append(target)
         self._family.add(target)
@@ -104,7 +107,7 @@ class Processes:
         return self._family.collect()
 
     def close(self) -> None:
-        """Lets go of every process, and kills those that were launched."""
+        """Lets go of every process, and kills those that were launched. All can start anew."""
         for target in self._launched:
             target.send_signal(signal.SIGKILL)
         if self._tracer:

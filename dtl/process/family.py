@@ -76,6 +76,7 @@ class Family:
         with self._lock:
             for pid in list(self._members):
                 self._retire(pid)
+            self._departed.clear()
 
     def _retire(self, pid: int) -> None:
         target = self._members.pop(pid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import resource
 import signal
@@ -20,6 +21,10 @@ from dtl.process.target import Target
 _IGNORED_BY_PYTHON = frozenset({signal.SIGPIPE, signal.SIGXFSZ})
 _LOCALES_SET_BY_PYTHON = (b"C.UTF-8", b"C.utf8", b"UTF-8")
 _RAISED_LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
+
+
+Streams = tuple[int, int, int]
+"""Descriptors for a program's input, output and errors."""
 
 
 class Inheritance(NamedTuple):
@@ -96,7 +101,7 @@ def interpreter(path: str) -> str:
 class Child:
     """A forked process that waits to be told to exec, and exits if dtl dies first."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str], streams: Streams | None) -> None:
         if not argv or not argv[0]:
             raise UsageError("the command to run is empty")
         if any("\0" in word for word in argv):
@@ -113,7 +118,7 @@ class Child:
                 pid = os.fork()
             if not pid:
                 os.close(self._gate)
-                _become(self.path, argv, environment, given, gate, report)
+                _become(self.path, argv, environment, given, streams, gate, report)
             self.target = Target(pid, launched=True)
         except OSError as error:
             self.close()
@@ -155,6 +160,7 @@ def _become(
     argv: Sequence[str],
     environment: dict[bytes, bytes],
     given: Inheritance,
+    streams: Streams | None,
     gate: int,
     report: int,
 ) -> NoReturn:
@@ -165,9 +171,19 @@ def _become(
             with suppress(ValueError):  # the hard limit has been lowered since
                 resource.setrlimit(limit, value)
         if os.read(gate, 1):
+            if streams:
+                _move_out(streams)
             signal.pthread_sigmask(signal.SIG_SETMASK, given.blocked)
             os.execve(path, list(argv), environment)
     except OSError as error:
         os.write(report, b"%d" % (error.errno or errno.EINVAL))
     finally:
         os._exit(127)
+
+
+def _move_out(streams: Streams) -> None:
+    """Leaves dtl's terminal, with its input and its signals."""
+    os.setsid()
+    copies = [fcntl.fcntl(stream, fcntl.F_DUPFD_CLOEXEC, len(streams)) for stream in streams]
+    for number, copy in enumerate(copies):
+        os.dup2(copy, number)

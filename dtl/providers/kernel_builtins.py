@@ -37,4 +37,4 @@ VTIMESTAMP_HOOK = Hook(
 def kernel_stack_library(options: Options) -> Library:
     """Has `dtl_kstack(f, frames)`."""
     stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, 8 * _KERNEL_FRAMES, options.maxstacks)
-    return Library((header_unit("kstack.h"),), (stacks, data_map(KERNEL_STACK_DROPS, 8)))
+    return Library((header_unit("kstack_store.h"),), (stacks, data_map(KERNEL_STACK_DROPS, 8)))

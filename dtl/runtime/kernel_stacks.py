@@ -1,4 +1,4 @@
-"""Reads back the kernel stacks that providers/c/kstack.h has stored."""
+"""Reads back the kernel stacks that providers/c/kstack_store.h has stored."""
 
 from __future__ import annotations
 

@@ -153,6 +153,18 @@ def test_two_sessions_end_their_own_programs(processes):
     assert not os.path.exists(f"/proc/{held.pid}")
 
 
+def test_streams_of_its_own_after_a_close(processes, tmp_path):
+    processes.launch("true")
+    processes.close()
+    with open(os.devnull) as nothing, open(tmp_path / "out", "w+") as out:
+        streams = (nothing.fileno(), out.fileno(), out.fileno())
+        target = processes.launch("sh -c 'cat; echo a; echo b >&2'", streams=streams)
+    assert os.getsid(target.pid) == target.pid
+    assert run_to_end(processes, target) == 0
+    assert processes.collect() == [target]
+    assert (tmp_path / "out").read_text() == "a\nb\n"
+
+
 def test_a_held_program_dies_with_a_killed_dtl(spawn):
     launcher = spawn(sys.executable, "-c", LAUNCHER, "sleep", "600")
     pid = int(launcher.stdout.readline())

@@ -7,7 +7,8 @@ from tests.support.running import OWN_PID_NAMESPACE, dtl
 
 @pytest.fixture(scope="session")
 def program(build):
-    return lambda name: build(Path(__file__).with_name("programs") / f"{name}.c", "-O2")
+    folder = Path(__file__).with_name("programs")
+    return lambda name, *flags: build(folder / f"{name}.c", "-O2", *flags)
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,8 @@ END
     printa("function %A %@d\n", @functions);
     printa("slow %@d\n", @slow);
     printa("naps %d %d %s %@d\n", @naps);
-    printa("asleep %@d\n\n", @asleep);
+    printa("asleep %@d\n", @asleep);
+    printa("\nprobe`woken%k%@d\n", @woken);
 }
 """
 
@@ -94,7 +95,7 @@ def test_on_cpu_is_about_the_incoming_thread(traced):
     naps = number(traced, "naps 1 1 busy")
     assert 18 <= naps <= 20  # a nap can be over before the thread has left its CPU
     assert number(traced, "asleep") > naps * 1_000_000
-    assert samples(traced, "nap", "main", "_start") == naps
+    assert samples(traced, "woken", "nap", "main", "_start") == naps
 
 
 @pytest.mark.kernel

@@ -37,13 +37,19 @@ END
 
 
 @pytest.fixture(scope="module")
+def program(program):
+    """Static, so that no loader makes calls before the probes are live."""
+    return program("calls", "-static")
+
+
+@pytest.fixture(scope="module")
 def output(tmp_path_factory):
     return tmp_path_factory.mktemp("calls") / "output"
 
 
 @pytest.fixture(scope="module")
 def traced(trace, program, output):
-    return trace(SCRIPT, f"{program('calls')} {output}", env=os.environ | {"ODD_CALLS": "1"})
+    return trace(SCRIPT, f"{program} {output}", env=os.environ | {"ODD_CALLS": "1"})
 
 
 def counts(result, label):
@@ -52,15 +58,10 @@ def counts(result, label):
 
 @pytest.mark.kernel
 def test_counts_equal_those_of_strace(traced, program, output):
-    def strace(*command):
-        options = ["strace", "-c", "-U", "name,calls"]
-        text = subprocess.run([*options, *command], capture_output=True, text=True).stderr
-        return {name: int(n) for name, n in re.findall(r"(?m)^(\w+) +(\d+)$", text)}
-
-    # The loader's calls come before the probes are live, so those of an idle run are taken off.
-    whole, idle = strace(program("calls"), output), strace(program("calls"), "", "")
-    expected = {name: n - idle.get(name, 0) for name, n in whole.items() if name != "total"}
-    expected = {name: n for name, n in expected.items() if n}
+    command = ["strace", "-c", "-U", "name,calls", program, output]
+    summary = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    expected = {name: int(n) for name, n in re.findall(r"(?m)^(\w+) +(\d+)$", summary)}
+    del expected["total"], expected["execve"]  # strace starts one call earlier
     entries, returns = counts(traced, "entry"), counts(traced, "return")
     assert entries.pop("exit_group") == 1
     assert entries == returns

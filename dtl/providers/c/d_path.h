@@ -12,7 +12,7 @@ struct path_walk {
 	char text[PATH_BYTES + NAME_BYTES]; /* the verifier allows for a name at any start */
 };
 
-DTL_STATIC(dtl_path_step, u64 step, struct path_walk **state)
+DTL_STATIC(dtl_d_path_step, u64 step, struct path_walk **state)
 {
 	struct path_walk *walk = *state;
 	u64 dentry = walk->dentry, mount = walk->mount, parent, name, length;
@@ -52,8 +52,10 @@ DTL_FUNCTION(dtl_d_path, struct dtl_frame *f, u64 path, u64 offset)
 	walk->mount = mount - DTL_OFFSET(mount, mnt);
 	walk->start = PATH_BYTES - 1;
 	walk->text[PATH_BYTES - 1] = 0;
-	bpf_loop(MOST_STEPS, DTL_CALLBACK(dtl_path_step), &walk, 0);
+	bpf_loop(MOST_STEPS, DTL_CALLBACK(dtl_d_path_step), &walk, 0);
 	if (walk->start == PATH_BYTES - 1)
 		walk->text[--walk->start & (PATH_BYTES - 1)] = '/';
-	return (u64)walk->text + walk->start;
+	/* A function may not return a pointer, but what is read back from memory is a number. */
+	DTL_SHARED(walk->dentry) = (u64)walk->text;
+	return DTL_SHARED(walk->dentry) + walk->start;
 }

@@ -13,7 +13,9 @@ static void handle(int signal)
 
 __attribute__((noipa)) int inner(int fd)
 {
-	return write(fd, "hello", 5) + 1;
+	char text[] = "hello";
+
+	return write(fd, text, 5) + 1;
 }
 
 __attribute__((noipa)) int outer(int fd)
