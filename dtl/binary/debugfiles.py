@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from dtl.binary.elf import ElfFile, text_at
@@ -13,6 +15,7 @@ from dtl.errors import Warn
 
 SYSTEM_DIRECTORY = "/usr/lib/debug"
 _MAX_LINK = 4096
+_MAX_SURVEYED = 20_000  # files in one of the user's folders
 
 Progress = Callable[[str], AbstractContextManager[object]]
 """Takes a description of work that may be slow, and gives a context that lasts as long."""
@@ -24,10 +27,35 @@ class DebugFile(NamedTuple):
     root: Root | None = None  # in which the path is meant, if not in dtl's own
 
 
+class Folders:
+    """The user's folders of binaries and debug files, in which names need not matter."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+
+    def holding(self, build_id: str) -> Iterator[str]:
+        """The paths of the files of a build; for "", of the ELF files that have no build-id."""
+        if build_id:
+            for folder in self.paths:
+                yield from (build_id_path(folder, build_id, end) for end in ("", ".debug"))
+        yield from self._survey.get(build_id, ())
+
+    @cached_property
+    def _survey(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for top in self.paths:
+            paths = (f"{folder}/{name}" for folder, _, names in os.walk(top) for name in names)
+            for path in islice(paths, _MAX_SURVEYED):
+                if file := open_regular(path):
+                    with suppress(*MALFORMED):
+                        found.setdefault(ElfFile(file).build_id, []).append(path)
+        return found
+
+
 class Surroundings(NamedTuple):
     """Where a module looks for its debug files, and whom it tells what it finds."""
 
-    directories: Sequence[str]  # the user's, searched first
+    folders: Folders
     warn: Warn
     progress: Progress
     root: Root | None = None  # the target's
@@ -45,6 +73,8 @@ def find_debug_file(elf: ElfFile, path: str, around: Surroundings) -> DebugFile 
         found = _open(place, root, around.warn)
         if found is None or _same_file(found.elf.blob, elf.blob):
             continue
+        if not (found.elf.section(".symtab") or found.elf.section(".debug_info")):
+            continue  # a stripped copy of the module
         if elf.build_id and found.elf.build_id:
             matches = elf.build_id == found.elf.build_id
         else:
@@ -59,26 +89,22 @@ def _debug_places(
     build_id: str, path: str, link: str, around: Surroundings
 ) -> Iterator[tuple[str, Root | None]]:
     yield from _build_id_places(build_id, around)
-    folder, base = os.path.split(path)
-    for directory in around.directories:
-        for name in dict.fromkeys(filter(None, (os.path.basename(link), f"{base}.debug"))):
-            yield f"{directory}/{name}", None
+    if link:
+        for folder in around.folders.paths:
+            yield f"{folder}/{os.path.basename(link)}", None
     if link and around.root:
-        for directory in (folder, f"{folder}/.debug", f"{SYSTEM_DIRECTORY}{folder}"):
-            yield f"{directory}/{link}", around.root
-    if build_id:
-        for directory in around.directories:  # an unstripped copy serves as well
-            yield f"{directory}/{base}", None
+        home = os.path.dirname(path)
+        for folder in (home, f"{home}/.debug", f"{SYSTEM_DIRECTORY}{home}"):
+            yield f"{folder}/{link}", around.root
 
 
 def _build_id_places(build_id: str, around: Surroundings) -> Iterator[tuple[str, Root | None]]:
     if build_id:
-        for directory in around.directories:
-            yield build_id_path(directory, build_id, ".debug"), None
         system = build_id_path(SYSTEM_DIRECTORY, build_id, ".debug")
         if around.root:
             yield system, around.root
         yield system, None
+        yield from ((place, None) for place in around.folders.holding(build_id))
 
 
 def find_supplement(debug: DebugFile, around: Surroundings) -> DebugFile | None:
@@ -91,19 +117,7 @@ def find_supplement(debug: DebugFile, around: Surroundings) -> DebugFile | None:
     name = text_at(link, 0)
     if not name:
         return None
-    base = os.path.basename(name)
-    places = [
-        (os.path.join(os.path.dirname(debug.path), name), debug.root or around.root),
-        *_build_id_places(build_id, around),
-        *(
-            (f"{folder}/{sub}{base}", None)
-            for folder in around.directories
-            for sub in ("", ".dwz/")
-        ),
-    ]
-    if debug.root is None:  # the link was not written by the target
-        places.insert(0, (os.path.join(os.path.dirname(os.path.realpath(debug.path)), name), None))
-    for place, root in places:
+    for place, root in _supplement_places(debug, name, build_id, around):
         found = _open(place, root, around.warn)
         if found and build_id in (found.elf.build_id, found.elf.part(".debug_sup", 5, 64).hex()):
             return found
@@ -111,6 +125,17 @@ def find_supplement(debug: DebugFile, around: Surroundings) -> DebugFile | None:
     if found is None:
         around.warn(f"{debug.path} needs {name}, which is missing or of another build")
     return found
+
+
+def _supplement_places(
+    debug: DebugFile, name: str, build_id: str, around: Surroundings
+) -> Iterator[tuple[str, Root | None]]:
+    # Outside the target's root, a link is followed only if the target cannot have written it.
+    home = os.path.dirname(debug.path if debug.root else os.path.realpath(debug.path))
+    yield os.path.join(home, name), debug.root
+    yield from _build_id_places(build_id, around)
+    for folder in around.folders.paths:
+        yield f"{folder}/{os.path.basename(name)}", None
 
 
 def download(build_id: str, kind: str, label: str, around: Surroundings) -> DebugFile | None:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from dtl.binary.debugfiles import Progress, Surroundings
+from dtl.binary.debugfiles import Folders, Progress, Surroundings
 from dtl.binary.elf import MAGIC
 from dtl.binary.files import MALFORMED, Blob, File, Root, describe
 from dtl.binary.mappings import Mapping, proc_directory, read_mappings
@@ -28,7 +28,6 @@ from dtl.options import Options
 
 if TYPE_CHECKING:
     from dtl.binary.perfmap import LivePerfMap
-    from dtl.binary.recorded import Archive
 
 __all__ = ["Loaded", "Modules", "Names"]
 
@@ -62,7 +61,9 @@ class Modules:
     def __init__(self, options: Options, warn: Warn) -> None:
         self.progress: Progress = _no_progress
         self._warn = warn
-        self._around = Surroundings(options.debugdir, warn, lambda work: self.progress(work))
+        self._around = Surroundings(
+            Folders(options.debugdir), warn, lambda work: self.progress(work)
+        )
         self._lock = threading.RLock()
         self._open: list[Module] = []
         self._by_file: dict[tuple[int, int], tuple[File, Module]] = {}  # by what fstat says
@@ -77,7 +78,6 @@ class Modules:
         self._adopted_scopes: set[tuple[Image, ...]] = set()
         self._scopes_of: dict[Image, set[tuple[Image, ...]]] = {}
         self._vdso: Module | None = None
-        self._archive: Archive | None = None
         self._contents: dict[bytes, bytes] = {}
 
     def __iter__(self) -> Iterator[Module]:
@@ -276,10 +276,9 @@ class Modules:
         return module
 
     def _search(self, image: Image) -> Module | None:
-        from dtl.binary.recorded import Archive
+        from dtl.binary.recorded import find_recorded
 
-        self._archive = self._archive or Archive(self._around)
-        blob = self._archive.find(image)
+        blob = find_recorded(image, self._around)
         return self._stand_in(blob, image) if blob else None
 
 

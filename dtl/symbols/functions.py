@@ -20,12 +20,11 @@ class _Extents:
     def __init__(self, module: Module) -> None:
         packed = module.cached("extents", module.debug_key, lambda: _pack_extents(module))
         self.starts, self.ends = map(columns.numbers, columns.unpack(packed))
+        self.divided: dict[int, list[Function]] = {}  # by index, as they are asked for
 
-    def holding(self, address: int) -> tuple[int, int] | None:
+    def holding(self, address: int) -> int | None:
         index = bisect_right(self.starts, address) - 1
-        if index < 0 or address >= self.ends[index]:
-            return None
-        return self.starts[index], self.ends[index]
+        return index if index >= 0 and address < self.ends[index] else None
 
 
 def _pack_extents(module: Module) -> bytes:
@@ -47,9 +46,10 @@ _extents: WeakKeyDictionary[Module, _Extents] = WeakKeyDictionary()
 
 
 def _extents_of(module: Module) -> _Extents:
-    if module not in _extents:
-        _extents[module] = _Extents(module)
-    return _extents[module]
+    extents = _extents.get(module)
+    if extents is None:
+        extents = _extents[module] = _Extents(module)
+    return extents
 
 
 def function_at(module: Module, address: int) -> Function | None:
@@ -60,12 +60,16 @@ def function_at(module: Module, address: int) -> Function | None:
     function = module.functions.covering(address)
     if function and function.size:
         return function
-    if stub := _stub_at(module, address):
-        return stub
-    extent = _extents_of(module).holding(address)
-    if extent is None:
-        return function or module.labels.at(address)
-    return next((f for f in _divide(module, *extent) if f.address <= address < f.end), function)
+    extents = _extents_of(module)
+    index = extents.holding(address)
+    if index is None:
+        return _stub_at(module, address) or function or module.labels.at(address)
+    if index not in extents.divided:
+        extents.divided[index] = list(_divide(module, extents.starts[index], extents.ends[index]))
+    for piece in extents.divided[index]:
+        if 0 <= address - piece.address < piece.size:
+            return piece
+    return function
 
 
 def unnamed_functions(module: Module) -> Sequence[Function]:
@@ -98,7 +102,9 @@ def _divide(module: Module, start: int, end: int) -> Iterator[Function]:
         following = min(module.functions.next_start(position) or end, end)
         function = module.functions.covering(position)
         if function is None and position == start:
-            function = module.labels.at(start) or Function(start, 0, f"sub_{start:x}")
+            function = module.labels.at(start) or Function(
+                start, following - start, f"sub_{start:x}"
+            )
         if function:
             yield function if function.size else function._replace(size=following - position)
         position = following

@@ -1,0 +1,120 @@
+"""Names and restored frames as the dtl command prints them."""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.support.running import Tracer, dtl
+from tests.symbols.support import PROGRAMS, Naming, gdb_hits, run
+
+pytestmark = pytest.mark.kernel
+
+STACKS = "pid$target:a.out:leaf:entry { @[ustack()] = count(); }"
+FROM_MEMORY = """
+import os, sys
+descriptor = os.memfd_create("ghost")
+os.write(descriptor, open(sys.argv[1], "rb").read())
+os.execve(descriptor, ["ghost"], {})
+"""
+INTERPOSED = {
+    "libreal.so": "int leaf(int); int hook(int x) { return leaf(x + 1); }",
+    "libhook.so": "int leaf(int); int step(int); int hook(int x) { return step(x + 2); }",
+    "libstep.so": "int leaf(int); int step(int x) { return leaf(x + 3); }",
+}
+HOOKED = """
+int hook(int);
+__attribute__((noipa)) int leaf(int x) { return x; }
+int main(void) { return hook(1) & 0; }
+"""
+JIT = """
+function hot(n) { require("fs").accessSync("/"); return n + 1; }
+function outer(n) { return hot(n) + 1; }
+for (let i = 0; i < 20; i++) outer(i);
+"""
+
+
+def own_frames(result, module):
+    [stack] = result.stacks
+    return [re.sub(r"\+0x\w+", "", x).split("`")[1] for x in stack if x.startswith(f"{module}`")]
+
+
+def trace_waiter(process, pid=None):
+    with Tracer("-n", STACKS, "-p", pid or process.pid) as tracer:
+        process.communicate("\n")
+        return tracer.finish()
+
+
+@pytest.mark.parametrize("options", [{}, {"lines": True}, {"rawstacks": True}])
+def test_stacks_are_those_named_from_the_real_frames_of_gdb(build, options):
+    program = build(PROGRAMS / "calls.c", "-g", "-O2", compiler="gcc")
+    mappings, hits = gdb_hits(program)
+    with Naming(**options) as naming:
+        expected = {tuple(map(str, naming.name_hit(mappings, hit))) for hit in hits}
+    traced = dtl(*(f"-x{name}" for name in options), "-n", STACKS, "-c", program)
+    assert traced.stacks == dict.fromkeys(expected, 1)
+
+
+def test_a_deleted_program(build, spawn, tmp_path):
+    process = spawn(shutil.copy(build(PROGRAMS / "waits.c", "-O2"), tmp_path))
+    process.stdout.readline()
+    os.unlink(tmp_path / "waits")
+    assert own_frames(trace_waiter(process), "waits") == [
+        "leaf",
+        "tailer [tail call]",
+        "main",
+        "_start",
+    ]
+
+
+def test_a_program_in_a_memfd(build, spawn):
+    process = spawn(sys.executable, "-c", FROM_MEMORY, build(PROGRAMS / "waits.c", "-O2"))
+    process.stdout.readline()
+    assert own_frames(trace_waiter(process), "ghost")[:2] == ["leaf", "tailer [tail call]"]
+
+
+def test_a_program_and_its_debug_file_in_other_namespaces(build, spawn, tmp_path):
+    full, hidden = build(PROGRAMS / "waits.c", "-O2"), tmp_path / "hidden"
+    hidden.mkdir()
+    run("objcopy", "--only-keep-debug", full, tmp_path / "waits.dbg")
+    run("objcopy", "-S", "--add-gnu-debuglink=waits.dbg", full, "waits", cwd=tmp_path)
+    shutil.copy(sys.executable, hidden / "waits")  # what the same path leads to outside
+    script = f"mount -t tmpfs none {hidden} && cp {tmp_path}/waits* {hidden} && exec {hidden}/waits"
+    process = spawn("unshare", "--mount", "--pid", "--kill-child", "sh", "-c", script)
+    process.stdout.readline()
+    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
+        traced = trace_waiter(process, int(children.read()))
+    assert own_frames(traced, "waits") == ["leaf", "tailer [tail call]", "main", "_start"]
+
+
+def test_a_tail_call_through_the_plt_follows_the_loaders_order_live_and_in_a_report(
+    build, tmp_path
+):
+    real, hook, step = (
+        build(text, "-O2", "-shared", "-fPIC", name=name) for name, text in INTERPOSED.items()
+    )
+    program = build(HOOKED, "-O2", "-rdynamic", "-Wl,--no-as-needed", hook, real, step)
+    live = dtl("-q", "-n", STACKS, "-c", program)
+    [stack] = live.stacks
+    assert [re.sub(r"\+0x\w+", "", frame) for frame in stack[:4]] == [
+        "prog`leaf",
+        "libstep.so`step [tail call]",
+        "libhook.so`hook [tail call]",
+        "prog`main",
+    ]
+    dtl("-q", "--record", tmp_path / "run", "-n", STACKS, "-c", program)
+    assert dtl("report", tmp_path / "run").out == live.out
+
+
+def test_node_is_named_from_its_perf_map(tmp_path):
+    (tmp_path / "hot.js").write_text(JIT)
+    script = 'pid$target:libc:access:entry { @[jstack()] = count(); } END { printf("%d\\n\\n", $target); }'
+    command = "node --perf-basic-prof --interpreted-frames-native-stack hot.js"
+    traced = dtl("-q", "-n", script, "-c", command, cwd=tmp_path)
+    os.unlink(f"/tmp/perf-{traced.lines[0]}.map")
+    pattern = r"\[anon\]`\S*hot \S*hot.js.*\n\[anon\]`\S*outer "
+    assert (
+        sum(n for stack, n in traced.stacks.items() if re.search(pattern, "\n".join(stack))) == 20
+    )
