@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dtl.commands.arguments import Arguments, help_text, read_arguments
-from dtl.commands.messages import show_error
+from dtl.commands.messages import say, show_error
 from dtl.errors import DtlError, UsageError
 from dtl.options import Options
 from dtl.version import VERSION
@@ -72,15 +72,16 @@ def _report(arguments: Arguments) -> int:
 
 
 def _annotate(arguments: Arguments) -> int:
+    from dtl.commands.destination import open_output
     from dtl.tools import annotate
 
     if len(arguments.operands) != 1:
         raise UsageError("annotate takes one function, as in 'dtl annotate libc:malloc -p PID'")
     if not (arguments.has("p") or arguments.has("c")):
         raise UsageError("annotate needs a process; give -p PID or -c COMMAND")
-    duration, path = _seconds(arguments.last("duration")), arguments.last("o")
-    with open(path, "w", encoding="utf-8") if path else contextlib.nullcontext(sys.stdout) as out:
-        return annotate.run(
+    duration = _seconds(arguments.last("duration"))
+    with open_output(arguments.last("o")) as out:
+        annotate.run(
             arguments.operands[0],
             pids=arguments.pids(),
             command=arguments.last("c"),
@@ -88,7 +89,9 @@ def _annotate(arguments: Arguments) -> int:
             sample=arguments.has("sample"),
             duration=duration,
             out=out,
+            warn=say,
         )
+    return SUCCESS
 
 
 def _doctor(arguments: Arguments) -> int:

@@ -246,6 +246,8 @@ class Session:
                 events += results.finish()
             elif self._editable and tracing.control.exited and self.exit_status is None:
                 events += results.feed(reader.take_exit())
+            elif results.checkpoint_is_due():
+                events += results.feed(reader.sync())
             self.exit_status = reader.exit_status
         return [*self._take_notices(), *events]
 

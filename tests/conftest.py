@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from dtl.errors import DtlError
 from dtl.kernel.requirements import require_tracing
+from tests.support import worker as workers
 
 settings.register_profile("dtl", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("dtl")
@@ -76,3 +77,10 @@ def spawn():
         process.wait()
         for stream in filter(None, (process.stdout, process.stderr)):
             stream.close()
+
+
+@pytest.fixture
+def worker(build, spawn):
+    """worker(threads) starts tests/support/worker.c."""
+    path = build(workers.SOURCE, "-O2")
+    return lambda threads=1: workers.Worker(spawn(path, threads))

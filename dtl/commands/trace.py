@@ -121,8 +121,8 @@ def _repl(arguments: Arguments, options: Options) -> int:
         )
     from dtl.repl import app
 
-    with Session(pid=arguments.pids(), options=options, editable=True) as session:
-        return app.run(session, commands=arguments.every("c"))
+    session = Session(pid=arguments.pids(), options=options, editable=True)
+    return app.run(session, arguments.last("c"))
 
 
 def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:

@@ -26,7 +26,9 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _INCLUDE_FOLDERS = [os.path.join(_HERE, "..", part, "c") for part in ("codegen", "providers")]
 _FLAGS = [
     "-g0",
+    "-fbracket-depth=2048",
     "-fno-builtin",
+    "-fno-jump-tables",
     "-fno-strict-aliasing",
     "-fno-stack-protector",
     "-fno-vectorize",

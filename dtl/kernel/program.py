@@ -106,7 +106,7 @@ class Program:
             try:
                 return attempt(log)
             except OSError:
-                raise VerifierError(log.rstrip(b"\0").decode(errors="replace")) from None
+                raise VerifierError(log.partition(b"\0")[0].decode(errors="replace")) from None
         finally:
             os.close(types)
 

@@ -80,6 +80,7 @@ class Tracing:
             lambda number: self._user_stacks().stack(number),
             lambda word: self._user_stacks().location(word),
             lambda number: self._kernel_stacks.stack(number),
+            lambda address: self._kernel_stacks.location(address),
         )
         return Reader(
             self.maps,

@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 
-from dtl.check.world import Symbol
+from dtl.check.world import Symbol, Unattached
 from dtl.errors import DtlError
 from dtl.lang.types import Type
 from dtl.providers.base import Argument, Description, Needs, Probe
 from dtl.providers.registry import Providers
 
 
-class LiveWorld:
-    """A check.world.World."""
-
+class LiveWorld(Unattached):
     def __init__(self, providers: Providers, target: Callable[[], int | None]) -> None:
         self._providers = providers
         self._target = target
@@ -35,22 +33,12 @@ class LiveWorld:
     def refuse(self, probe: Probe, needs: Needs) -> str:
         return self._providers.of(probe).refuse(probe, needs)
 
-    def kernel_type(self, name: str) -> Type | None:
-        from dtl.providers.kernel_types import kernel_type
-
-        return kernel_type(name)
-
     def symbol(self, module: str, name: str) -> Symbol | None:
         found = self._find(module, name)
         if found is None:
             return None
         constant = self._symbols.setdefault((module, name), f"symbol_{len(self._symbols)}")
-        return Symbol(found[1], constant)
-
-    def library(self) -> str:
-        from dtl.providers.d_library import library_text
-
-        return library_text()
+        return Symbol(found[0], constant)
 
     def constants(self) -> dict[str, int]:
         """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
@@ -58,14 +46,14 @@ class LiveWorld:
         for (module, name), constant in self._symbols.items():
             values[constant] = 0
             with contextlib.suppress(DtlError):
-                values[constant], _ = self._find(module, name) or (0, None)
+                _, values[constant] = self._find(module, name) or (None, 0)
         return values
 
-    def _find(self, module: str, name: str) -> tuple[int, Type | None] | None:
+    def _find(self, module: str, name: str) -> tuple[Type | None, int] | None:
         if module in ("", "vmlinux"):
-            from dtl.providers.kernel_types import kernel_symbol
+            from dtl.providers.kernel_types import kernel_variable
 
-            return kernel_symbol(name)
+            return kernel_variable(name)
         from dtl.providers.pid.variables import target_variable
 
         return target_variable(self._providers.context, module, name)

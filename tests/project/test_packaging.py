@@ -1,0 +1,42 @@
+"""An installed copy works with no checkout beside it."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    return next(folder.glob("dtl-*.whl"))
+
+
+def test_the_wheel_has_every_file_of_the_package_and_the_grammar(wheel):
+    files = [p for top in ("dtl", "grammar") for p in (ROOT / top).rglob("*") if p.is_file()]
+    names = {str(p.relative_to(ROOT)) for p in files if "__pycache__" not in p.parts}
+    wanted = {name if name.startswith("dtl/") else f"dtl/{name}" for name in names}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if name.startswith("dtl/")} == wanted
+
+
+@pytest.mark.kernel
+def test_the_wheel_traces_from_a_new_environment_with_no_compiler_on_the_path(wheel, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(tmp_path / "env/bin/pip", "install", "--quiet", wheel)
+    script = "pid$target:libc:exit:entry { ustack(); }"
+    bare = {"PATH": "/nonexistent", "DTL_CACHE_DIR": str(tmp_path / "cache")}
+    out = run(tmp_path / "env/bin/dtl", "-qn", script, "-c", "/bin/true", cwd=tmp_path, env=bare)
+    assert out.split()[0] == "libc.so.6`exit"
+    assert "stack ends" not in out

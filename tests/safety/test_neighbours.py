@@ -1,0 +1,52 @@
+"""dtl beside another dtl, beside gdb, and beside a target that will not keep still."""
+
+import os
+import random
+import re
+
+import pytest
+
+from tests.support.running import Tracer, dtl
+from tests.support.worker import ENTRY
+
+pytestmark = pytest.mark.kernel
+
+COUNT = "pid$target:a.out:work:entry, pid$target:a.out:work:return { @ = count(); }"
+
+
+def test_two_runs_on_one_process_count_the_same_calls(worker):
+    target = worker(4)
+    untraced = target.code()
+    with Tracer("-n", COUNT, "-p", target.pid) as first:
+        with Tracer("-n", COUNT, "-p", target.pid, "-x", "nomulti") as second:
+            assert target.ask(1000) == 4000
+            assert second.interrupt().lines == ["8000"]
+        target.ask(1000)
+        assert first.interrupt().lines == ["16000"]
+    assert target.code() == untraced
+
+
+@pytest.mark.parametrize("flags", [[], ["-Z"]])
+def test_gdb_keeps_its_breakpoints_and_dtl_its_count(worker, spawn, flags):
+    target = worker()
+    steps = ["break getppid", "ignore 1 1000", "echo attached\\n", "continue", "info breakpoints"]
+    debugger = spawn("gdb", "-batch", "-nx", "-p", target.pid, *(f"-ex={step}" for step in steps))
+    assert "attached\n" in iter(debugger.stdout.readline, "")
+    with Tracer("-n", ENTRY + "{ @ = count(); }", "-p", target.pid, *flags) as tracer:
+        assert target.ask(50) == 50
+        target.end()
+        result = tracer.finish()
+    assert result.lines == ["50"]
+    assert ("cannot hold" in result.err) == bool(flags)
+    assert "already hit 50 times" in debugger.stdout.read()
+
+
+def test_a_target_that_exits_or_execs_during_the_attach_gives_a_clean_message(spawn):
+    script = "pid$target:libc::entry { @[ustack()] = count(); } tick-1s { exit(0); }"
+    moments = random.Random(8)
+    for ending in ["exit", "exec sleep 0.05"] * 6:
+        target = spawn("sh", "-c", f"sleep {moments.uniform(0.05, 0.6):.3f}; {ending}")
+        result = dtl("-qn", script, "-p", target.pid, "-o", os.devnull, status=None)
+        assert result.status in (0, 1), result.err
+        if result.status:
+            assert re.fullmatch(r"dtl: [^\n]*exited[^\n]*\n", result.err), result.err
