@@ -121,7 +121,7 @@ class Processes:
         self._family.close()
 
     def _traced(self) -> Tracer:
-        self._tracer = self._tracer or Tracer(self._on_report)
+        self._tracer = self._tracer or Tracer()
         return self._tracer
 
     def _announce(self, pid: int, change: Change) -> None:
@@ -154,6 +154,7 @@ class Processes:
             target = self._at_start.pop()
             with suppress(ProcessLookupError):
                 if self._holds:
+                    self._attend(self._holds)
                     self._holds.take_over(target)
                 else:
                     ptrace.detach(target.pid)
@@ -163,6 +164,7 @@ class Processes:
         while targets:
             target = targets.pop()
             try:
+                self._attend(holds)
                 holds.seize(target)
             except Refused as reason:
                 self._warn(
@@ -174,11 +176,13 @@ class Processes:
             if self._follow:
                 targets += self._family.adopt_children(target)
 
-    def _on_report(self, report: ptrace.Report) -> None:
+    def _attend(self, holds: Holds) -> None:
+        self._traced().attend(partial(self._on_report, holds))
+
+    def _on_report(self, holds: Holds, report: ptrace.Report) -> None:
         if not report.ended:
-            return self._holds.on_stop(report) if self._holds else ptrace.pass_on(report)
-        if self._holds:
-            self._holds.forget(report.tid)
+            return holds.on_stop(report)
+        holds.forget(report.tid)
         # Taking the report of dtl's own child reaps it, so its target must be the one to take it.
         target = self._family.get(report.tid)
         if target is None or target.status is None:

@@ -34,11 +34,11 @@ def _let_knocks_interrupt() -> None:
 
 
 class Tracer:
-    """Runs jobs for other threads, and between them gives each report to `on_report`."""
+    """Runs jobs for other threads, and between them attends to the tracees that are running."""
 
-    def __init__(self, on_report: Callable[[Report], None]) -> None:
+    def __init__(self) -> None:
         _let_knocks_interrupt()
-        self._on_report = on_report
+        self._on_report: Callable[[Report], None] | None = None
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closing = False
         self._waiting = False  # in the kernel's wait, or about to be
@@ -67,6 +67,10 @@ class Tracer:
         if failures:
             raise failures[0]
         return None
+
+    def attend(self, on_report: Callable[[Report], None]) -> None:
+        """For jobs: from now on every report goes to this function."""
+        self._on_report = on_report
 
     def wait(self, tid: int) -> Report:
         """For jobs: the next report of one tracee."""
@@ -100,7 +104,7 @@ class Tracer:
     def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_KNOCK})
         while not self._closing:
-            if not self._jobs.empty():
+            if not self._jobs.empty() or not self._on_report:
                 self._jobs.get()()
                 continue
             try:

@@ -1,0 +1,64 @@
+"""-Z and -x follow, through the command line."""
+
+import signal
+
+import pytest
+
+from dtl.process import procfs
+from tests.support.running import Tracer, dtl, wait_until
+
+pytestmark = pytest.mark.kernel
+
+PLUGIN = 'pid$target:libplugin::entry /probefunc == "construct" || probefunc == "plugin_work"/'
+LOADS = f'{PLUGIN} {{ @[probefunc] = count(); }} END {{ printa("\\n%s %@d\\n", @); }}'
+WORK = (
+    "pid$target:host:host_work:entry { @[pid, progenyof($target)] = count(); }"
+    ' END { printa("\\n%d %d %@d\\n", @); }'
+)
+
+
+def test_a_later_library_fires_from_its_constructor_on(host, plugin):
+    with Tracer("-Z", "-n", LOADS, "-p", host.pid) as tracer:
+        for command in ("load", "thread-load", "block-all", "load"):
+            host.ask(f"{command} {plugin}" if "load" in command else command)
+        assert {"construct 3", "plugin_work 3"} <= set(tracer.interrupt().lines)
+    assert host.ask("work") == "0 0 1"
+
+
+def test_a_launched_program_loads_a_library(host_program, plugin):
+    result = dtl("-qZ", "-n", LOADS, "-c", host_program, input=f"load {plugin}\n")
+    assert result.lines[-2:] == ["construct 1", "plugin_work 1"]
+
+
+def test_children_and_new_programs_fire_from_their_first_call(host):
+    with Tracer("-x", "follow", "-n", WORK, "-p", host.pid) as tracer:
+        first = host.ask("fork")
+        host.ask("exec")
+        host.ask("work")
+        second = host.ask("fork")
+        host.process.stdin.close()
+        lines = tracer.finish().lines
+    assert lines[-3:] == [f"{pid} 1 1" for pid in sorted(map(int, (host.pid, first, second)))]
+
+
+def test_a_shells_programs_are_followed(host_program):
+    command = f"sh -c 'echo work | {host_program}; echo work | {host_program}'"
+    result = dtl("-qZ", "-x", "follow", "-n", WORK, "-c", command)
+    assert [line.split()[1:] for line in result.lines[-2:]] == [["1", "1"]] * 2
+
+
+def test_a_held_target_survives_a_killed_dtl(host, plugin):
+    with Tracer("-Z", "-n", LOADS, "-p", host.pid) as tracer:
+        host.tell(f"load {plugin}")
+        tracer.process.send_signal(signal.SIGKILL)
+    assert (host.read(), host.read()) == ("constructor", "0 0 0")
+    wait_until(lambda: procfs.status(host.pid)["TracerPid"] == "0")
+
+
+def test_beside_another_tracer_dtl_warns_and_carries_on(host, spawn):
+    spawn("strace", "-qq", "-o", "/dev/null", "-p", host.pid)
+    wait_until(lambda: procfs.status(host.pid)["TracerPid"] != "0")
+    with Tracer("-x", "follow", "-n", WORK, "-p", host.pid) as tracer:
+        assert "another tracer has it (strace" in tracer.err
+        host.ask("work")
+        assert f"{host.pid} 1 1" in tracer.interrupt().lines
