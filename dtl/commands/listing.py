@@ -33,6 +33,8 @@ def _argument_types(session: Session, probe: Probe) -> Iterator[str]:
         yield f"\t\tNone ({error})"
         return
     for number, (native, translated, unavailable) in enumerate(arguments):
-        yield f"\t\targs[{number}]: {translated or native}" + (unavailable and f" ({unavailable})")
+        yield f"\t\targs[{number}]: {translated or native.name}" + (
+            unavailable and f" ({unavailable})"
+        )
     if not arguments:
         yield "\t\tNone"

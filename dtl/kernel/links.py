@@ -19,7 +19,15 @@ from dtl.kernel.compiler import INSTRUCTION, Function
 from dtl.kernel.linker import Linked
 from dtl.kernel.program import ATTACH_UPROBE_MULTI, Program
 from dtl.kernel.requirements import UPROBE_SOURCE, explain_failure, uprobe_problem
-from dtl.kernel.syscalls import ENOTSUPP, Command, address, bpf, online_cpus, perf_event_open
+from dtl.kernel.syscalls import (
+    ENOTSUPP,
+    Command,
+    address,
+    bpf,
+    online_cpus,
+    perf_event_open,
+    synchronize_rcu,
+)
 from dtl.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
 
 _ATTACH_PERF_EVENT = 41
@@ -96,6 +104,22 @@ def detach(links: Sequence[int]) -> None:
         thread.start()
     for thread in threads:
         thread.join()
+
+
+def wait_for_hits() -> None:
+    """Return once each hit that is under way has been through all the programs of its site.
+
+    Closing a uprobe's link waits for the threads that are in any uprobe or system call
+    tracepoint, even if they were preempted there. The other tracepoints run under plain RCU.
+    """
+    if has_uprobe_multi():
+        program = idle_program(multi=True)
+        with open(os.memfd_create("dtl-wait"), "wb", buffering=0) as file:
+            file.write(bytes(8))
+            point = Uprobes(f"/proc/self/fd/{file.fileno()}", "dtl", os.getpid(), (Site(0, 0),))
+            detach(attach(program, point, lambda _: None))
+        program.close()
+    synchronize_rcu()
 
 
 def _describe(point: Uprobes | Tracepoint | Sampling) -> str:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+import time
 from enum import IntEnum
 
 MACHINE = os.uname().machine
 ENOTSUPP = 524  # the kernel's own, which the C library has no name for
 
-_NUMBERS = {"x86_64": (321, 298), "aarch64": (280, 241)}
-_BPF, _PERF_EVENT_OPEN = _NUMBERS.get(MACHINE, (-1, -1))
+_NUMBERS = {"x86_64": (321, 298, 324), "aarch64": (280, 241, 283)}
+_BPF, _PERF_EVENT_OPEN, _MEMBARRIER = _NUMBERS.get(MACHINE, (-1, -1, -1))
+_MEMBARRIER_GLOBAL = 1
 _PERF_FLAG_FD_CLOEXEC = 8
 _PERF_ATTR_BYTES = 112
 
@@ -56,6 +58,12 @@ def perf_event_open(
     struct.pack_into("QQ", attributes, 56, *extra)
     pointer = address(attributes)
     return _checked(_syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
+
+
+def synchronize_rcu() -> None:
+    """Wait for a grace period. A kernel with tickless CPUs will not, so there it is a pause."""
+    if _syscall(_MEMBARRIER, _MEMBARRIER_GLOBAL, 0, 0, 0, 0):
+        time.sleep(0.05)
 
 
 def online_cpus() -> list[int]:

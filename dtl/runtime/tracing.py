@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dtl.check.namespace import Namespace
 from dtl.check.tree import Clause
 from dtl.codegen.generate import Generated
+from dtl.kernel.links import wait_for_hits
 from dtl.kernel.maps import Maps
 from dtl.kernel.requirements import require_tracing
 from dtl.linkage import Hook, Library, Once, ProgramKind
@@ -41,7 +41,6 @@ FIXED_OPTIONS = (
 )
 """These shape maps and other things that last for the whole session."""
 
-_HANDOVER = 0.05  # seconds for a thread that was preempted between two generations' programs
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
 
 
@@ -122,11 +121,11 @@ class Tracing:
         new.attachments.run_once(at_end=False)
         if old:
             self.control.announce(self._generations)
-            time.sleep(_HANDOVER)
+            wait_for_hits()
         self.control.switch_to(self._generations)
         self._ticker.schedule(new.attachments.ticks)
         if old:
-            time.sleep(_HANDOVER)
+            wait_for_hits()
             old.attachments.close()
             self.control.announce(0)
 

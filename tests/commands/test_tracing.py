@@ -13,7 +13,7 @@ from tests.support.worker import ENTRY
 
 pytestmark = pytest.mark.kernel
 
-COUNT = ENTRY + '{ @[ustack(1)] = count(); } END { printf("the end"); }'
+COUNT = ENTRY + '{ @[ufunc(uregs[R_PC])] = count(); } END { printf("the end"); }'
 FLOOD = ENTRY + '{ printf("%d\\n", arg0); } END { printf("the end\\n"); }'
 
 
@@ -28,7 +28,7 @@ def test_end_runs_and_aggregations_print_however_the_trace_ends(worker, ending):
         result = tracer.finish()
     assert result.lines[0].split() == ["CPU", "ID", "FUNCTION:NAME"]
     assert result.lines[1].split()[1:] == ["2", ":END", "the", "end"]
-    assert result.lines[2:] == ["worker`work", "3000"]
+    assert [line.split() for line in result.lines[2:]] == [["worker`work", "3000"]]
 
 
 def test_several_scripts_run_in_order_and_each_has_its_matched_line(tmp_path):

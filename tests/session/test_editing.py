@@ -1,5 +1,7 @@
 """Clauses come and go while the others run on."""
 
+import os
+
 import pytest
 
 import dtl
@@ -27,6 +29,8 @@ def test_no_hit_is_lost_or_doubled_across_changes(worker):
     with dtl.Session(pid=target.pid, editable=True) as session:
         add(session, ENTRY + "{ @calls = count(); }")
         add(session, "syscall::getppid:entry /pid == $target/ { @syscalls = count(); }")
+        # A target that yields the CPU is often preempted between two generations' programs.
+        os.setpriority(os.PRIO_PROCESS, target.pid, 10)
         target.tell("spin")
         for _ in range(4):
             session.remove(add(session, "pid$target:a.out:work:return { @extra = count(); }"))
