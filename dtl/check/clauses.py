@@ -10,7 +10,16 @@ from dtl.check.builtin import Kind
 from dtl.check.expressions import Expressions
 from dtl.check.names import NO_TARGET
 from dtl.check.registry import BUILTINS
-from dtl.check.tree import AggregationRef, Call, Clause, Enabling, Expression, If, Statement
+from dtl.check.tree import (
+    AggregationRef,
+    Call,
+    Clause,
+    Constant,
+    Enabling,
+    Expression,
+    If,
+    Statement,
+)
 from dtl.errors import DtlError
 from dtl.lang import hints
 from dtl.lang import syntax as s
@@ -127,6 +136,10 @@ class Clauses:
         with self._checker.collecting(node.span):
             condition = self._expressions.check(node.condition)
             operators.require_testable(condition, user)
+        if isinstance(condition, Constant) and user != "if":
+            # DTrace never looks at the other arm. Shell wrappers count on that, and use one
+            # aggregation with different keys in arms that their options choose between.
+            return self._statements(node.then if condition.value else node.otherwise)
         then, otherwise = self._statements(node.then), self._statements(node.otherwise)
         return (If(condition, then, otherwise, node.span),) if condition else ()
 

@@ -99,11 +99,11 @@ class Definitions:
         keys = self._key_types(signature)
         require_object(type, name, span)
         earlier = self._checker.namespace.names.get(name)
-        if isinstance(earlier, Variable) and len(earlier.keys) == len(keys):
-            if all(map(c.same, (earlier.type, *earlier.keys), (type, *keys))):
-                return
-        require_unused(self._checker, name, span)
-        self._checker.declare(name, type, keys, span)
+        signature_before = (earlier.type, *earlier.keys) if isinstance(earlier, Variable) else ()
+        alike = map(c.same, signature_before, (type, *keys))
+        if len(signature_before) != 1 + len(keys) or not all(alike):
+            require_unused(self._checker, name, span)
+            self._checker.declare(name, type, keys, span)
 
     def _key_types(self, signature: s.Derivation | None) -> tuple[Type, ...]:
         return tuple(

@@ -121,9 +121,9 @@ class Expressions:
             name = written.name
             if sign == "&" and "`" in name:
                 return names.symbol_address(checker, name, span)
-            if sign == "sizeof" and names.is_free(checker, name) and name.isidentifier():
-                if not checker.entity(name) and (type := checker.named_type(name)):
-                    return operators.sizeof(type, span)
+            may_be_type = sign == "sizeof" and name.isidentifier() and names.is_free(checker, name)
+            if may_be_type and (type := checker.named_type(name)):
+                return operators.sizeof(type, span)
         operand = self.check(written)
         if sign == "sizeof":
             if isinstance(operand, Field) and operand.member.bits:

@@ -92,7 +92,7 @@ def _lltostr(gen: Emitter, call: Call) -> str:
     number, *base = gen.values(call.arguments)
     if base:
         gen.fault(f"{base[0]} - 2 > 34", FaultKind.ILLEGAL_OPERATION)
-    return new_text(gen, "lltostr", number, *base or [10])
+    return new_text(gen, "lltostr", number, *base or ["10"])
 
 
 def _internet_text(gen: Emitter, call: Call, address: str, is_ipv6: str) -> str:

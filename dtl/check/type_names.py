@@ -10,7 +10,7 @@ from dtl.check.tree import Constant, Expression
 from dtl.errors import did_you_mean
 from dtl.lang import syntax as s
 from dtl.lang import types as t
-from dtl.lang.diagnostics import error
+from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Array, Integer, Member, Pointer, Space, Struct, Type, Void
 from dtl.source import Span
 
@@ -141,6 +141,8 @@ class TypeNames:
         known = self._checker.namespace.types
         name = f"{tagged.kind} {tagged.tag or '(anonymous)'}"
         if not tagged.members and not tagged.enumerators:
+            if name in self._checker.broken:
+                raise CompileError()
             return self._checker.named_type(name) or known.setdefault(name, Struct(name))
         earlier = known.get(name)
         if earlier and not (isinstance(earlier, Struct) and not earlier.complete):

@@ -104,6 +104,14 @@ class ClauseEmitter(Writer):
         else:
             self.line(f"DTL_WORD({offset}) = {bare(self.value(expression))};")
 
+    def read(self, offset: int | str, size: int | str, address: str, space: Space) -> None:
+        if space is Space.OWN:
+            room = support.scratch_room(self, address)
+            self.fault(f"{size} > {room}", FaultKind.BAD_ADDRESS, address)
+        helper = "DTL_READ_USER" if space is Space.USER else "bpf_probe_read_kernel"
+        failed = f"{helper}(DTL_AT({offset}), {size}, {bare(address)})"
+        self.fault(failed, FaultKind.BAD_ADDRESS, address)
+
     @contextmanager
     def _bound(self, bind: Bind) -> Iterator[None]:
         saved = self._parameters

@@ -88,7 +88,7 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
     for action, statement in enumerate(clause.body, 1):
         if len(gen.code.lines) > _FUNCTION_LINES:
             gen.line("return DTL_MORE;")
-            yield _Part(clause, number, gen.code, gen.can_fault)
+            yield _Part(clause, number, gen.finish_function(), gen.can_fault)
             gen.start_function()
             number += 1
         elif len(gen.code.lines) > _SHORT_LINES:
@@ -99,7 +99,7 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
     with gen.temporaries():
         records.end_clause(gen)
     gen.line("return 0;")
-    yield _Part(clause, number, gen.code, gen.can_fault)
+    yield _Part(clause, number, gen.finish_function(), gen.can_fault)
 
 
 def _pack(parts: Sequence[_Part]) -> dict[str, list[_Part]]:
@@ -200,7 +200,7 @@ class _Dispatcher(NamedTuple):
             self._write_error(on_error)
         self.out.line()
         with _function(self.out, "dtl_dispatch", called=False):
-            self._look_up("&f->group")
+            self._look_up("f->group")
             self.out.line("u64 exited = f->probe == DTL_CONST(end_probe);")
             if size := self.gen.storage.local_bytes:
                 self.out.line(f"dtl_zero(DTL_AT({self.gen.area('locals', size)}), {size});")
@@ -222,8 +222,7 @@ class _Dispatcher(NamedTuple):
         out.line()
         with _function(out, "fire_error", ", u64 fault, u64 epid"):
             out.line("report_fault(f, fault, epid);")
-            out.line("DTL_SCRIPT->word = DTL_CONST(error_group);")
-            self._look_up("&DTL_SCRIPT->word")
+            self._look_up("DTL_CONST(error_group)")
             out.line(
                 "u64 exited = DTL_CONTROL->exited, interrupted = dtl_enter_error(f, fault, epid);"
             )
@@ -232,7 +231,8 @@ class _Dispatcher(NamedTuple):
             out.line("return 0;")
 
     def _look_up(self, key: str) -> None:
-        self.out.line(f"const u64 *group = bpf_map_lookup_elem(DTL_MAP(groups), {key});")
+        self.out.line(f"u32 key = {key};")
+        self.out.line("const u64 *group = bpf_map_lookup_elem(DTL_MAP(groups), &key);")
         self.out.line("if (!group)")
         self.out.line("\treturn 0;")
 

@@ -41,8 +41,8 @@ class Place(NamedTuple):
     space: Space | None = None
     base: str = ""  # the address, the temporary, or the temporary that holds an element's key
     offset: int = 0
-    index: str = ""  # further bytes, known only at run time
-    most_index: int = 0
+    extra: str = ""  # further bytes, known only at run time
+    most_extra: int = 0
     shift: int = 0
     bits: int = 0
     is_part: bool = False
@@ -109,9 +109,9 @@ class Places:
             return place._replace(offset=place.offset + stride * element.subscript.value)
         subscript = gen.value(element.subscript)
         gen.fault(f"{subscript} >= {length}", FaultKind.BAD_INDEX, subscript)
-        index = hold(f"({place.index or 0} + {subscript} * {stride})")
+        extra = hold(f"({place.extra or 0} + {subscript} * {stride})")
         return place._replace(
-            index=index, most_index=place.most_index + stride * max(length - 1, 0)
+            extra=extra, most_extra=place.most_extra + stride * max(length - 1, 0)
         )
 
     def _key(self, variable: Variable, keys: tuple[Expression, ...]) -> str:
@@ -133,6 +133,7 @@ class Places:
     def _map_and_key(self, place: Place, create: str) -> str:
         """As arguments of a helper."""
         assert place.variable
+        self._out.passes_keys = True
         if place.variable.scope is Scope.THREAD:
             number = support.process_call(self._gen, "thread_number", create)
             self._out.line(f"DTL_WORD({place.base} + {WORD}) = {number};")
@@ -156,8 +157,8 @@ class Places:
 
     def _inside(self, whole: str, offset: int, place: Place) -> str:
         terms = [whole, *([str(offset + place.offset)] if offset + place.offset else [])]
-        if place.index:
-            terms.append(f"dtl_bound({bare(place.index)}, {place.most_index})")
+        if place.extra:
+            terms.append(f"dtl_bound({bare(place.extra)}, {place.most_extra})")
         return " + ".join(terms)
 
     def _readable(self, place: Place) -> str:
@@ -194,7 +195,7 @@ class Places:
     def address(self, place: Place) -> str:
         if not place.space:
             return self._out.local(f"dtl_address(f, {self._readable(place)})", "address")
-        terms = [term for term in (place.base, place.offset, place.index) if term]
+        terms = [term for term in (place.base, place.offset, place.extra) if term]
         return self._out.local(" + ".join(map(str, terms)), "address") if terms[1:] else place.base
 
     def _width(self, place: Place) -> int:

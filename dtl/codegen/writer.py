@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from dtl.check.namespace import Namespace
-from dtl.check.support import scratch_room
 from dtl.check.tree import Clause
 from dtl.codegen.arithmetic import bare, wrapped
 from dtl.codegen.storage import Storage
 from dtl.ctext import CText
-from dtl.lang.types import Space
 from dtl.layout import WORD, FaultKind, FaultSite
 from dtl.linkage import Library
 from dtl.options import Options
@@ -40,6 +38,7 @@ class Writer:
         self.areas: dict[str, int] = {}
         self.top = self.temporaries_end = SCRIPT_HEADER_BYTES
         self.can_fault = False
+        self.passes_keys = False  # from the frame's memory to a map
         self._names: dict[str, int] = {}
         self._held = 0
         self._action = 0
@@ -47,6 +46,12 @@ class Writer:
 
     def start_function(self) -> None:
         self.code, self._names = CText(), {}
+        self.passes_keys = False
+
+    def finish_function(self) -> CText:
+        if self.passes_keys:
+            self.code.lines[:0] = ("if (!(f = dtl_as_map_value(f)))", "\treturn 0;")
+        return self.code
 
     def locate(self, action: int, span: Span) -> None:
         """Says which statement the next faults are in."""
@@ -100,13 +105,6 @@ class Writer:
     def area(self, name: str, size: int) -> str:
         self.areas[name] = max(self.areas.get(name, 0), -(-size // WORD) * WORD)
         return f"{name.upper()}_AREA"
-
-    def read(self, offset: int | str, size: int | str, address: str, space: Space) -> None:
-        if space is Space.OWN:
-            self.fault(f"{size} > {scratch_room(self, address)}", FaultKind.BAD_ADDRESS, address)
-        helper = "DTL_READ_USER" if space is Space.USER else "bpf_probe_read_kernel"
-        failed = f"{helper}(DTL_AT({offset}), {size}, {bare(address)})"
-        self.fault(failed, FaultKind.BAD_ADDRESS, address)
 
     def fault(self, condition: str, fault: FaultKind, value: str = "0") -> None:
         file, line, _, _ = (self._span or self.clause.span).position

@@ -1,4 +1,4 @@
-"""Runs the grammar's tables over a script. After a syntax error it goes on at the next statement."""
+"""Runs the grammar's tables over a script. After an error it goes on at the next statement."""
 
 from __future__ import annotations
 
