@@ -146,7 +146,7 @@ class Consumer:
             self._text.write_bytes(b"".join(lines))
             return
         for row in batch.rows:
-            yield from self._record(self._clause(batch, row[CLAUSE]), row, batch.probes[row[PROBE]])
+            yield from self._record(batch, row)
 
     def _plain_lines(self, batch: Batch) -> list[bytes] | None:
         """The fast lane, for a batch that only prints."""
@@ -179,16 +179,17 @@ class Consumer:
         options = self._options
         return b"" if options.quiet and (has_text or not options.flowindent) else b"\n"
 
-    def _record(self, clause: _Clause, raw: RawRow, probe: ProbeName) -> Iterator[Event]:
-        row = list(raw)
+    def _record(self, batch: Batch, raw: RawRow) -> Iterator[Event]:
+        clause, probe, row = self._clause(batch, raw[CLAUSE]), batch.probes[raw[PROBE]], list(raw)
         for index in clause.unnamed:
             row[index] = self._namer.name(row[index])
         line: list[bytes] = []
         emit: Callable[[bytes], None] = self._text.write_bytes if self._text else line.append
         emit(self._before(row, probe))
         items, notices = [], []
-        for step in clause.steps:
-            action, first, printer = step
+        for index in range(len(clause.steps)):
+            # Looked up each time, since setopt() changes how the later actions print.
+            action, first, printer = step = self._clause(batch, row[CLAUSE]).steps[index]
             if action.conditional and not row[first - len(action.aggregations) - 1]:
                 continue
             values = _public(action, row[first : first + len(action.fields)])

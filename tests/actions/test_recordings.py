@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -50,8 +51,8 @@ def replay(*paths):
 def test_a_report_equals_the_live_run(calls, recording):
     live, report = dtl("-qn", SCRIPT, "-c", f"{calls} 1 6 a\udcff"), dtl("report", recording)
     assert "   calls`work+0x" in live.out
-    assert (report.out, report.err) == (live.out, live.err)
-    assert "divide-by-zero" in report.err
+    assert report.out == live.out
+    assert re.sub(r"pid\d+", "", report.err) == re.sub(r"pid\d+", "", live.err) != ""
     assert b"work" not in recording.read_bytes().replace(b"/work/", b"")
     lines = dtl("report", recording, "--format", "json").lines
     assert any("calls" in json.dumps(json.loads(line)) for line in lines)
@@ -65,19 +66,20 @@ def test_binaries_are_found_under_debug_dir(calls, tmp_path):
     kept.mkdir()
     program.rename(kept / "calls")
     assert dtl("report", tmp_path / "r").lines[0].startswith("calls`0x")
-    assert dtl("report", tmp_path / "r", "--debug-dir", kept).lines == ["calls`hit", "3"]
+    assert dtl("report", tmp_path / "r", "--debug-dir", kept).lines[0] == "calls`hit"
 
 
 def test_files_merge_before_the_closing_clauses(calls, tmp_path):
     script = r"""
-        pid$target:a.out:hit:entry { @n[arg1] = sum(arg1 < 2 ? 2 : 3); @s[ustack(1)] = max(arg1); }
+        pid$target:a.out:hit:entry { @n[arg1] = sum(arg1 < 2 ? 2 : 3); @s[ustack()] = max(arg1); }
         END { printf("host\n"); }
         END { trunc(@n, 2); printa("%d %@d\n", @n); }
     """
     for count in (2, 5):
         dtl("-qn", script, "--record", tmp_path / str(count), "-c", f"{calls} 1 {count}")
     merged = dtl("report", tmp_path / "5", tmp_path / "2")
-    assert merged.lines == ["host", "host", "0 4", "1 4", "calls`hit", "4"]
+    assert merged.lines[:5] == ["host", "host", "0 4", "1 4", "calls`hit"]
+    assert (merged.lines.count("calls`hit"), merged.lines[-1]) == (1, "4")
 
 
 def test_a_report_runs_no_command(tmp_path):

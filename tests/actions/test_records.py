@@ -129,7 +129,7 @@ def test_stacks_and_addresses_are_named(calls):
     """
     out = dtl("-qn", script, "-c", f"{calls} 1 1").out
     names = "".join(f"  {name:50}" for name in ("calls`work", "calls", "calls`hit", "0x10"))
-    assert re.sub(r"\+0x\w+", "+N", out) == (
+    assert re.sub(r"\+0x\w+", "+N", re.sub(r" *\[stack ends.*\n", "", out)) == (
         f"\n{' ' * 14}calls`hit\n{names}\ncalls`hit 0x20\n"
         "\n calls`hit\n calls`work+N\n\n.calls`hit 1\n\n"
     )

@@ -29,9 +29,9 @@ def test_exactly_the_slow_calls_commit(calls):
 
 def test_threads_can_share_one_speculation(calls):
     script = r"""
-        BEGIN { id = speculation(); }
-        pid$target:a.out:hit:entry { speculate(id); printf("%d\n", arg0 * 1000 + arg1); }
-        END { commit(id); }
+        BEGIN { shared = speculation(); }
+        pid$target:a.out:hit:entry { speculate(shared); printf("%d\n", arg0 * 1000 + arg1); }
+        END { commit(shared); }
     """
     result = dtl("-qn", script, "-xspecsize=64k", "-xnspec=1", "-c", f"{calls} 8 1000")
     dropped = sum(map(int, re.findall(r"(\d+) speculative drops?; raise -x specsize", result.err)))
