@@ -76,6 +76,7 @@ class Library(NamedTuple):
 class ProgramKind(Enum):
     UPROBE = auto()  # may sleep, so DTL_READ_USER faults pages in
     TRACEPOINT = auto()  # raw; the context is an array of the tracepoint's arguments
+    SYSCALL = auto()  # a TRACEPOINT of system calls, which may sleep where the kernel allows
     SAMPLE = auto()  # runs in a timer interrupt; the context starts with the registers
     DIRECT = auto()  # run by dtl in its own thread; the context is an array of u64
 

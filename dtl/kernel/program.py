@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import struct
 from collections.abc import Collection, Sequence
@@ -21,6 +22,7 @@ _TYPES = {
     ProgramKind.UPROBE: 2,
     ProgramKind.SAMPLE: 7,
     ProgramKind.TRACEPOINT: 17,
+    ProgramKind.SYSCALL: 17,
     ProgramKind.DIRECT: 17,
 }
 _SLEEPABLE = 1 << 4
@@ -68,6 +70,11 @@ class Program:
         bpf(Command.PROG_TEST_RUN, attributes)
         return int.from_bytes(attributes[4:8], "little")
 
+    def missed(self) -> int:
+        """The times that the kernel passed it over, as it was already running on that CPU."""
+        with open(f"/proc/self/fdinfo/{self.fd}") as file:
+            return sum(int(line.split()[1]) for line in file if line.startswith("recursion_misses"))
+
     def close(self) -> None:
         os.close(self.fd)
 
@@ -82,7 +89,7 @@ class Program:
                 address(_LICENSE),
                 *((0, 0, 0) if log is None else (1, len(log), address(log))),
                 0,
-                _SLEEPABLE if self.kind is ProgramKind.UPROBE else 0,
+                _SLEEPABLE if _may_sleep(self.kind) else 0,
                 linked.functions[0][1].name.encode()[:15],
                 0,
                 ATTACH_UPROBE_MULTI if self.multi else 0,
@@ -120,8 +127,24 @@ def load(
     omit: Collection[str] = (),
 ) -> Program:
     """Link and load. If any function takes the frame, the constant `frame_bytes` is its size."""
-    linked = linker.link(entry, sleepable=kind is ProgramKind.UPROBE, omit=omit)
+    linked = linker.link(entry, sleepable=_may_sleep(kind), omit=omit)
     return Program(linked, kind, linker.constants.get("frame_bytes", 8), multi)
+
+
+def _may_sleep(kind: ProgramKind) -> bool:
+    return kind is ProgramKind.UPROBE or (kind is ProgramKind.SYSCALL and _tracepoints_may_sleep())
+
+
+@functools.cache
+def _tracepoints_may_sleep() -> bool:
+    code = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
+    start = (_TYPES[ProgramKind.SYSCALL], 2, address(code), address(_LICENSE))
+    attributes = _LOAD.pack(*start, 0, 0, 0, 0, _SLEEPABLE, b"", *[0] * 6)
+    try:
+        os.close(bpf(Command.PROG_LOAD, bytearray(attributes)))
+    except OSError:
+        return False
+    return True
 
 
 def _describe(linked: Linked, frame_bytes: int) -> tuple[int, bytes]:

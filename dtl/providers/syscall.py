@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -101,7 +101,7 @@ class SyscallProvider(Provider):
         return [
             Hook(
                 f"dtl_syscall_{side}",
-                ProgramKind.TRACEPOINT,
+                _kind(rows.values()),
                 _LIBRARY,
                 (Tracepoint("sys_enter" if side == "entry" else "sys_exit"),),
                 {_TABLES[side].name: enabling_rows(rows)},
@@ -113,3 +113,9 @@ class SyscallProvider(Provider):
         if function != UNKNOWN:
             return {self._calls[function].number}
         return set(range(_OTHER_CALLS + 1)) - {call.number for call in self._calls.values()}
+
+
+def _kind(enabled: Iterable[Enabled]) -> ProgramKind:
+    """A program that sleeps misses its CPU's other calls, so it may only if it reads memory."""
+    reads = any(each.needs & Needs.USER_MEMORY for each in enabled)
+    return ProgramKind.SYSCALL if reads else ProgramKind.TRACEPOINT

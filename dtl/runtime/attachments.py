@@ -53,6 +53,10 @@ class Attachments:
             if once.at_end == at_end:
                 program.run(once.arguments)
 
+    def missed(self) -> int:
+        """Events that came while their program was busy with another on the same CPU."""
+        return sum(program.missed() for program in self._programs.values())
+
     def detach(self, pid: int | None = None) -> None:
         """Start to take down one process's links, or all. `close` waits until that is done."""
         doomed = []
@@ -82,7 +86,7 @@ class Attachments:
         for entry, kind in {hook.entry: hook.kind for hook in hooks}.items():
             multi = kind is ProgramKind.UPROBE and self._multi and links.has_uprobe_multi()
             self._programs[entry] = load(linker, entry, kind, multi=multi, omit=omit.get(entry, ()))
-        if any(hook.kind in (ProgramKind.TRACEPOINT, ProgramKind.SAMPLE) for hook in hooks):
+        if any(hook.kind not in (ProgramKind.UPROBE, ProgramKind.DIRECT) for hook in hooks):
             self._maps.prime()
 
     def _attach(self, hook: Hook, program: Program) -> None:
