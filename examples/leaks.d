@@ -62,24 +62,15 @@ pid$target:libc:valloc:return
 	if (self->result_at)
 		this->block = (int)arg1 ? 0 : *(uintptr_t *)copyin(self->result_at, sizeof (uintptr_t));
 
-	/* A realloc that failed has left the old block as it was. */
-	if (!this->block && self->size && self->old_block) {
-		this->block = self->old_block;
-		self->size = self->old_size;
-		self->stack = self->old_stack;
-	}
-
 	if (this->block && self->size) {
 		size_of[pid, this->block] = self->size;
 		stack_of[pid, this->block] = self->stack;
 		@leaked_bytes[self->stack] = sum(self->size);
 	}
 	self->result_at = 0;
-	self->old_block = 0;
 }
 
 pid$target:libc:realloc:entry
-/size_of[pid, arg0]/
 {
 	self->old_block = arg0;
 	self->old_size = size_of[pid, arg0];
@@ -94,6 +85,15 @@ pid$target:libc:realloc:entry
 	@leaked_bytes[stack_of[pid, arg0]] = sum(-size_of[pid, arg0]);
 	size_of[pid, arg0] = 0;
 	stack_of[pid, arg0] = 0;
+}
+
+/* A realloc that failed has left the old block as it was. */
+pid$target:libc:realloc:return
+/!arg1 && self->size && self->old_size/
+{
+	size_of[pid, self->old_block] = self->old_size;
+	stack_of[pid, self->old_block] = self->old_stack;
+	@leaked_bytes[self->old_stack] = sum(self->old_size);
 }
 
 END

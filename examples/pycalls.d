@@ -8,7 +8,8 @@
 
 #pragma D option quiet
 
-python$target:::function-entry
+/* Returns are counted, since Python 3.11 fires function-entry only beside its line probe. */
+python$target:::function-return
 {
 	@calls[basename(copyinstr(arg0)), copyinstr(arg1)] = count();
 }

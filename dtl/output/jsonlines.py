@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
@@ -45,6 +46,8 @@ def _value(value: Value | Histogram) -> object:
     match value:
         case int():
             return value
+        case float():
+            return value if math.isfinite(value) else str(value)
         case str():
             return _text(value)
         case bytes():

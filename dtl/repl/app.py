@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from prompt_toolkit.application import get_app_session
 from prompt_toolkit.document import Document
@@ -24,16 +23,16 @@ _INPUT = "<input>"
 _PLAIN_WORDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
 
 
-def run(session: Session, commands: Sequence[str] = ()) -> int:
-    """Drive a running, editable session until the user quits. Gives the exit status."""
+def run(session: Session, command: str | None = None) -> int:
+    """Take over an editable session that has not been started. Gives the exit status."""
     shell = Shell(session, COMMANDS)
     session.context.modules.progress = progress.working
     # Raw between prompts too, so that Ctrl-C is only ever a key and interrupts no change.
-    with get_app_session().input.raw_mode():
+    with closing(session), get_app_session().input.raw_mode():
         shell.start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(shell, "quitting", True))
-        _greet(shell, commands)
+        _greet(shell, command)
         with suppress(EOFError):
             while not shell.quitting:
                 _step(shell)
@@ -41,16 +40,16 @@ def run(session: Session, commands: Sequence[str] = ()) -> int:
     return 0
 
 
-def _greet(shell: Shell, commands: Sequence[str]) -> None:
+def _greet(shell: Shell, command: str | None) -> None:
     say, targets = shell.console.say, shell.session.targets
     say(
         f"dtl {VERSION}. Type a D clause and it goes live; Tab completes; :help says more.", "faint"
     )
     if targets:
         say(f"attached to {', '.join(map(describe_target, targets))}")
-    elif not commands:
+    elif command is None:
         say("There is no target yet: use :attach PID or :run COMMAND.", "faint")
-    for command in commands:
+    if command is not None:
         shell.launch(command)
 
 

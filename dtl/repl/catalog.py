@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.usdt import read_notes
-from dtl.check.tree import Variable
+from dtl.check.tree import If, Variable
 from dtl.errors import DtlError
 from dtl.lang.types import Array, Pointer, Struct, Type
 from dtl.providers.base import Probe
@@ -169,9 +169,14 @@ class Catalog:
         """The checker is asked, by way of a clause that is never made live."""
         if not operand or any(map(self._is_broad, descriptions)):
             return None
-        clause = f"{', '.join(descriptions) or 'BEGIN'} {{ this->__operand = {operand}; }}"
-        variable = self._session.prepare(clause).namespace.names["this->__operand"]
-        return variable.type if isinstance(variable, Variable) else None
+        probes = ", ".join(descriptions) or "BEGIN"
+        # A translation, such as curpsinfo, is no statement until it is assigned.
+        for statement in (operand, f"this->__members = *{operand}"):
+            with suppress(DtlError):
+                clauses = self._session.prepare(f"{probes} {{ {statement}; }}").clauses
+                body = [each for clause in clauses for each in clause.body]
+                return next((each.type for each in body if not isinstance(each, If)), None)
+        return None
 
     def _is_broad(self, description: str) -> bool:
         provider, *others = description.split(":")

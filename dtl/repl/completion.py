@@ -45,6 +45,11 @@ def _builtins(*kinds: Kind) -> Iterator[Choice]:
             yield Choice(name, builtin.signature)
 
 
+def _written(before: str, word: str) -> Iterator[Choice]:
+    """What the input itself has mentioned, short of the word being typed."""
+    return map(Choice, names(before.removesuffix(word)))
+
+
 def _paths(word: str) -> list[Choice]:
     found = PathCompleter(expanduser=True).get_completions(Document(word), CompleteEvent())
     return [Choice(word + path.text + "/" * path.display_text.endswith("/")) for path in found]
@@ -91,7 +96,6 @@ class Suggester(Completer):
 
     def _choices(self, cursor: Cursor, before: str) -> Sequence[Choice]:
         word, catalog = cursor.word, self._catalog
-        written = [Choice(name) for name in names(before.removesuffix(word))]
         match cursor.on:
             case On.COMMAND:
                 return _narrow(word, (Choice(n, c.summary) for n, c in self._commands.items()))
@@ -106,13 +110,17 @@ class Suggester(Completer):
             case On.OPTION:
                 return _narrow(word, (Choice(n, str(v)) for n, v in catalog.options().items()))
             case On.AGGREGATION:
-                known = [*written, *catalog.aggregations()]
+                known = [*_written(before, word), *catalog.aggregations()]
                 return _narrow(word, (c for c in known if c.name.startswith("@")), loosest=0)
             case On.AGGREGATING:
                 return _narrow(word, _builtins(Kind.AGGREGATING))
             case On.MEMBER if cursor.path in (("self",), ("this",)):
                 scope = f"{cursor.path[0]}->"
-                known = [c for c in (*written, *catalog.variables()) if c.name.startswith(scope)]
+                known = [
+                    c
+                    for c in (*_written(before, word), *catalog.variables())
+                    if c.name.startswith(scope)
+                ]
                 return _narrow(word, (Choice(n.removeprefix(scope), t) for n, t in known), 0)
             case On.MEMBER:
                 return _narrow(word, catalog.members(cursor.descriptions, cursor.path))

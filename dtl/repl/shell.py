@@ -49,6 +49,8 @@ class Shell:
     # The trace
 
     def start(self) -> None:
+        with progress.working("starting"):
+            self.session.start()
         self._pump.start()
         self.catalog.preload()
 
@@ -66,11 +68,11 @@ class Shell:
             while not self.session.finished:
                 for event in self.session.poll():
                     self._show(event)
-                if not halted and self.session.halted:
+                if not halted and self.session.exit_status is not None:
                     self.console.post(
                         "exit() has stopped the probes, until a clause changes", "hint"
                     )
-                halted = self.session.halted
+                halted = self.session.exit_status is not None
                 self.status.update()
         except Exception as error:  # for `finish` to raise in the main thread
             self._failure = error

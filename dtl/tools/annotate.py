@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 import re
 import signal
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import pairwise
-from typing import TextIO, cast
+from typing import BinaryIO, cast
 
 from dtl.arch.base import Flow
 from dtl.binary.module import Module
-from dtl.errors import DtlError
+from dtl.errors import DtlError, Warn
 from dtl.frames import ImageKind
 from dtl.options import Options
 from dtl.output import colour, progress
@@ -26,7 +25,7 @@ from dtl.providers.pid.target import ENTRY, place_of
 from dtl.session import Session
 from dtl.tools.listing import Body, Count, Lister, body_of
 from dtl.tools.lookup import find_bodies, parse_spec
-from dtl.values import Drop, Fault, printable
+from dtl.values import Drop, Fault
 
 _SAMPLING = "profile-4999 /pid == $target && arg1/ { @hits[pid, arg1] = count(); }"
 # The pattern of an offset also fits "entry", which would count the first instruction twice.
@@ -44,12 +43,13 @@ def run(
     options: Options,
     sample: bool,
     duration: float | None,
-    out: TextIO,
-) -> int:
+    out: BinaryIO,
+    warn: Warn,
+) -> None:
     """Trace until the target exits, the duration is over, or SIGINT or SIGTERM comes."""
     wanted = parse_spec(spec)
     options = options._replace(quiet=True)
-    session = Session(pid=pids, command=command, options=options, editable=True, warn=_say)
+    session = Session(pid=pids, command=command, options=options, editable=True, warn=warn)
     with closing(session):
         session.context.modules.progress = progress.working
         with progress.working(f"finding {spec}"):
@@ -61,8 +61,8 @@ def run(
         instructions = sum(len(body.instructions) for body in bodies)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: session.stop())
-        _say(f"'{spec}' matched {instructions} instructions; Ctrl-C ends the count")
-        _trace(session, duration)
+        warn(f"'{spec}' matched {instructions} instructions; Ctrl-C ends the count")
+        _trace(session, duration, warn)
         hits, total = _hits(session, processes, {body.module for body in bodies})
         if sample:
             counted = [(body, _sampled(body, hits[body.module])) for body in bodies]
@@ -71,13 +71,7 @@ def run(
             counted = [(b, _counted(b, hits[b.module], probed[b.module])) for b in bodies]
         with progress.working("reading source lines"):
             text = "\n".join(_report(lister, counted, total if sample else None))
-        out.write(text)
-    return 0
-
-
-def _say(message: str) -> None:
-    with progress.paused():
-        print(f"dtl: {printable(message)}", file=sys.stderr, flush=True)
+        out.write(text.encode())
 
 
 def _with_helpers(bodies: list[Body]) -> list[Body]:
@@ -106,7 +100,7 @@ def _counting(bodies: Sequence[Body]) -> str:
     return _COUNTING % ", ".join(dict.fromkeys(descriptions))
 
 
-def _trace(session: Session, duration: float | None) -> None:
+def _trace(session: Session, duration: float | None, warn: Warn) -> None:
     session.resume()
     deadline = time.monotonic() + (duration or math.inf)
     while not session.finished:
@@ -114,7 +108,7 @@ def _trace(session: Session, duration: float | None) -> None:
             session.stop()
         for event in session.poll():
             if isinstance(event, Drop | Fault):
-                _say(str(event))
+                warn(str(event))
 
 
 def _hits(
@@ -156,6 +150,9 @@ def _counted(body: Body, hits: Hits, probed: Container[int]) -> dict[int, Count]
     for known, unknown in [*(pair[::-1] for pair in reversed(straight)), *straight]:
         if counts[unknown].hits is None:
             counts[unknown] = Count(counts[known].hits, inferred=True)
+    for each in filter(Code(body.module).arch.is_padding, body.instructions):
+        if counts[each.address].hits is None:  # nothing leads to it, so it was given no probe
+            counts[each.address] = Count(0)
     return counts
 
 

@@ -130,7 +130,7 @@ def test_a_clause_goes_live_and_its_aggregation_can_be_seen_in_every_way(repl, s
 
 def test_edits_under_load_neither_lose_nor_double_a_hit(repl, shop, tmp_path):
     repl.do("inline int STEP = 1;", "dtl>")
-    repl.do(":set strsize=64", "strsize = 64")
+    repl.do(":set ustackframes=64", "ustackframes = 64")
     repl.do("BEGIN { total = 0; }", r"\[1\] live")
     repl.do(f"{ORDER} {{ @orders = count(); @highest = max(total + STEP); }}", r"\[2\] live")
     shop.begin(-20)
@@ -145,7 +145,7 @@ def test_edits_under_load_neither_lose_nor_double_a_hit(repl, shop, tmp_path):
     assert re.findall(r"(?m)^\[(\d)\] pid.*@more", repl.do(":list", "aggregations")) == ["2"]
 
     repl.do(":save kept.d", "wrote kept.d")
-    assert "option strsize=64" in (tmp_path / "kept.d").read_text()
+    assert "option ustackframes=64" in (tmp_path / "kept.d").read_text()
     rerun = dtl("-qs", tmp_path / "kept.d", "-c", f"{shop.process.args[0]} 55")
     assert rerun.lines == ["taken 55", "55", "1", "55"]
 
