@@ -9,7 +9,7 @@ from dtl.binary import columns
 Note = tuple[int, int, int, str]
 """Three numbers and a name, which mean what the notebook's user says."""
 
-_MAX_ADDRESSES = 100_000  # all are loaded at once, so a notebook that outgrows this starts afresh
+_MAX_ADDRESSES = 30_000  # all are loaded at once, so a notebook that outgrows this starts afresh
 
 
 class Notebook:

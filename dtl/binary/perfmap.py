@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from bisect import bisect_right
+import time
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from dtl.binary.files import File, Root
@@ -13,35 +14,42 @@ from dtl.errors import Warn
 
 _MAX_SIZE = 256 << 20
 _MAX_LINE = 4096
+_MAX_FUNCTION = 256 << 20
+_MAX_PIECES = 2 << 20
 _CHUNK = 1 << 20
+_BLOCK_BITS = 14
+_FRESH_FOR = 0.001  # seconds; less than any stack takes to arrive
 _LINE = rb"\s*(?:0x)?([0-9a-fA-F]{1,16})\s+(?:0x)?([0-9a-fA-F]{1,16})\s+([^\0]*[^\0\s])\s*"
 
 
 class PerfMap:
-    """Named ranges of anonymous code. Where they overlap, the one added last counts."""
+    """Named ranges of anonymous code. Where they overlap, the one added last counts.
+
+    Each block of addresses has its own sorted pieces, so adding one costs little in any order.
+    """
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._pieces: list[tuple[int, Function]] = []  # where each ends, and whose it is
+        self.pieces_added = 0
+        self._blocks: dict[int, tuple[list[int], list[Function]]] = {}
 
     def add(self, function: Function) -> None:
         start, end = function.address, function.end
-        if start == end:
-            return
-        first, last = bisect_right(self._starts, start), bisect_right(self._starts, end)
-        if first and self._starts[first - 1] == start:
-            first -= 1
-        starts, pieces = [start], [(end, function)]
-        if last and self._pieces[last - 1][0] > end:
-            starts.append(end)
-            pieces.append(self._pieces[last - 1])
-        self._starts[first:last], self._pieces[first:last] = starts, pieces
+        for block in (
+            range(start >> _BLOCK_BITS, (end - 1 >> _BLOCK_BITS) + 1) if end > start else ()
+        ):
+            starts, owners = self._blocks.setdefault(block, ([], []))
+            first, last = bisect_left(starts, start), bisect_right(starts, end)
+            rest = [owners[last - 1]] if last and owners[last - 1].end > end else []
+            starts[first:last], owners[first:last] = (
+                [start, end][: 1 + len(rest)],
+                [function, *rest],
+            )
+            self.pieces_added += 1
 
     def covering(self, address: int) -> Function | None:
-        index = bisect_right(self._starts, address) - 1
-        if index < 0 or address >= self._pieces[index][0]:
-            return None
-        return self._pieces[index][1]
+        starts, owners = self._blocks.get(address >> _BLOCK_BITS, ([], []))
+        index = bisect_right(starts, address) - 1
+        return owners[index] if index >= 0 and address < owners[index].end else None
 
 
 class LivePerfMap(PerfMap):
@@ -52,13 +60,15 @@ class LivePerfMap(PerfMap):
         super().__init__()
         self._root, self._owners, self._warn = root, {0, *owners}, warn
         self._path = f"/tmp/perf-{pid}.map"
-        self._position = 0
+        self._position, self._checked = 0, 0.0
         self._file = self._open()
 
     def covering(self, address: int) -> Function | None:
-        self._file = self._file or self._open()
-        if self._file and self._file.descriptor >= 0:
-            self._catch_up(self._file.descriptor)
+        if time.monotonic() - self._checked > _FRESH_FOR:
+            self._file = self._file or self._open()
+            if self._file and self._file.descriptor >= 0:
+                self._catch_up(self._file.descriptor)
+            self._checked = time.monotonic()
         return super().covering(address)
 
     def _open(self) -> File | None:
@@ -72,7 +82,7 @@ class LivePerfMap(PerfMap):
         if os.fstat(descriptor).st_size < self._position:  # it was started afresh
             self._position = 0
         while chunk := os.pread(descriptor, _CHUNK, self._position):
-            if self._position >= _MAX_SIZE:
+            if self._position >= _MAX_SIZE or self.pieces_added > _MAX_PIECES:
                 self._warn(f"{self._path} is too large; the rest of it is ignored")
                 return
             whole = chunk.rfind(b"\n") + 1
@@ -88,10 +98,11 @@ class LivePerfMap(PerfMap):
 
     def _take(self, line: bytes) -> bool:
         match = re.fullmatch(_LINE, line[:_MAX_LINE])
-        if match:
-            name = match[3].decode("utf-8", "surrogateescape")
-            self.add(Function(int(match[1], 16), int(match[2], 16), name))
-        return bool(match)
+        if match is None or int(match[2], 16) > _MAX_FUNCTION or self.pieces_added > _MAX_PIECES:
+            return False
+        name = match[3].decode("utf-8", "surrogateescape")
+        self.add(Function(int(match[1], 16), int(match[2], 16), name))
+        return True
 
     def close(self) -> None:
         if self._file:

@@ -89,9 +89,10 @@ def pack_symbols(symbols: Iterable[Symbol]) -> bytes:
             firsts.append(index)
     firsts.append(len(ordered))
     cold = [index for index, symbol in enumerate(ordered) if symbol.parent]
+    by_name = sorted(range(len(ordered)), key=[symbol.name for symbol in ordered].__getitem__)
     rows = columns.pack_rows(ordered, "nnssnn")
     return columns.pack(
-        [rows, pack_ranges(starts, ends), *map(columns.pack_numbers, (firsts, cold))]
+        [rows, pack_ranges(starts, ends), *map(columns.pack_numbers, (firsts, cold, by_name))]
     )
 
 
@@ -102,7 +103,7 @@ class SymbolTable:
         symbols, ranges, *indexes = columns.unpack(packed)
         self._ranges = Ranges(ranges)
         self._starts = self._ranges.starts
-        self._firsts, self._cold_symbols = map(columns.numbers, indexes)
+        self._firsts, self._cold_symbols, self._by_name = map(columns.numbers, indexes)
         addresses, sizes, self._names, self._versions, flags, parents = columns.unpack(symbols)
         self._addresses, self._sizes, self._flags, self._parents = map(
             columns.numbers, (addresses, sizes, flags, parents)
@@ -122,7 +123,9 @@ class SymbolTable:
 
     def named(self, name: str) -> list[Symbol]:
         """The symbols of exactly that name: each version, and each static namesake."""
-        return [self._symbol(index) for index in self._by_name.get(name, ())]
+        order, key = self._by_name, self.names.__getitem__
+        first, last = bisect_left(order, name, key=key), bisect_right(order, name, key=key)
+        return [self._symbol(index) for index in order[first:last]]
 
     def at(self, address: int) -> Function | None:
         """The function that starts at an address."""
@@ -140,13 +143,6 @@ class SymbolTable:
         """Where the first function beyond an address starts."""
         index = bisect_right(self._starts, address)
         return self._starts[index] if index < len(self._starts) else None
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for index, name in enumerate(self.names):
-            found.setdefault(name, []).append(index)
-        return found
 
     @cached_property
     def _version_names(self) -> Sequence[str]:

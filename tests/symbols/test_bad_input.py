@@ -3,6 +3,7 @@
 import os
 import random
 import struct
+import time
 import zlib
 
 import pytest
@@ -168,11 +169,13 @@ def test_the_innermost_symbol_covers_an_address(ranges):
 
 @given(RANGES)
 def test_the_last_line_of_a_perf_map_counts(ranges):
-    functions = [Function(start, size, str(n)) for n, (start, size) in enumerate(ranges)]
+    functions = [
+        Function(start << 12, size << 12, str(n)) for n, (start, size) in enumerate(ranges)
+    ]
     names = PerfMap()
     for function in functions:
         names.add(function)
-    for address in range(64):
+    for address in range(0, 64 << 12, 1 << 11):
         holders = [None, *(f for f in functions if f.address <= address < f.end)]
         assert names.covering(address) == holders[-1]
 
@@ -184,9 +187,11 @@ def test_a_perf_map_that_appears_late_grows_and_holds_junk(tmp_path):
     assert names.covering(0x1000) is None
     junk = random.Random(1).randbytes(5000) + b"x" * (3 << 20) + b"\n-1 -1 a\n"
     file.write_bytes(b"1000 10 first one\n" + junk + b"0x2000 0x10 sec")
+    time.sleep(0.002)
     assert names.covering(0x100F).name == "first one"
     with file.open("ab") as stream:
-        stream.write(b"ond \xff\r\n")
+        stream.write(b"ond \xff\r\n0 ffffffffffffffff everything\n")
+    time.sleep(0.002)
     assert names.covering(0x2000).name == "second \udcff"
     assert names.covering(0x1010) is None
     assert {warning.split()[0] for warning in warnings} == {"/tmp/perf-7.map"}

@@ -60,6 +60,13 @@ def test_libc_with_its_compressed_debug_file():
     assert check(LIBC, 150)
 
 
+def test_go(tmp_path):
+    (tmp_path / "main.go").write_text("package main\nfunc main() {}\n")
+    run("go", "build", "-o", "prog", "main.go", cwd=tmp_path)
+    run("objcopy", "--decompress-debug-sections", "prog", "plain", cwd=tmp_path)
+    assert check(tmp_path / "prog", 300, reference=tmp_path / "plain")
+
+
 def test_sections_compressed_by_zstd(build, tmp_path):
     program = build(PROGRAMS / "widgets.cc", "-O2", "-g")
     run("objcopy", "--compress-debug-sections=zstd", program, tmp_path / "packed")
