@@ -38,7 +38,8 @@ def test_no_hit_is_lost_or_doubled_across_changes(worker):
         assert value(session, "@calls") == value(session, "@syscalls") == total
         assert 0 < value(session, "@extra") < total
         assert session.stats().drops == {}
-        assert session.stats().hits == 2 * total + value(session, "@extra")
+        hits = {p.name: each.total for p, each in session.stats().by_probe.items() if p.pid}
+        assert hits == {"entry": total, "return": value(session, "@extra")}
 
 
 def test_variables_keep_their_values_and_begin_runs_once(worker):

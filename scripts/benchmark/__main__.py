@@ -1,0 +1,158 @@
+"""Runs each comparison for several rounds, the tracers in turn, and prints a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmark import hits, offline, runs
+from benchmark.tools import WrongResult
+
+Round = dict[str, float]
+
+
+class Ratio(NamedTuple):
+    ours: str
+    theirs: str
+    unit: str
+    goal: float  # the most that ours may be, as a multiple of theirs
+
+
+class Comparison(NamedTuple):
+    name: str
+    work: str
+    measure: Callable[[], Round]
+    ratios: tuple[Ratio, ...]
+    slow: bool = False  # a round takes many seconds, so there are at most three
+
+
+def _hit(goal: float, other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl", other, "ns", goal)
+
+
+def _time(goal: float, other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl", other, "s", goal)
+
+
+def _memory(goal: float, other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl, memory", f"{other}, memory", "MiB", goal)
+
+
+_TABLES = (_time(0.25, "pyelftools"), Ratio("dtl, cached", "pyelftools", "s", 0.01))
+COMPARISONS = (
+    Comparison(
+        "emulated",
+        "`count()` at an emulated entry",
+        partial(hits.count_at, "pushes"),
+        (_hit(0.95), _hit(1.15, "an empty program")),
+    ),
+    Comparison(
+        "stepped", "`count()` at an `endbr64` entry", partial(hits.count_at, "tests"), (_hit(0.4),)
+    ),
+    Comparison("stack", "`@[ustack()] = count()`, 20 frames", hits.deep_stack, (_hit(0.8),)),
+    Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(1.0),)),
+    Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(1.0),)),
+    Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(1.0),)),
+    Comparison(
+        "warm",
+        "start to exit, caches warm",
+        partial(runs.one_liner, fresh=False),
+        (_time(0.75), _memory(0.75)),
+    ),
+    Comparison(
+        "fresh", "start to exit, a new script", partial(runs.one_liner, fresh=True), (_time(2),)
+    ),
+    Comparison(
+        "many", "start to exit, 200 functions", runs.many_functions, (_time(0.1),), slow=True
+    ),
+    Comparison(
+        "libc", "start to exit, every entry in libc", runs.all_of_libc, (_time(3, "one function"),)
+    ),
+    Comparison(
+        "libc-table", "unwind table of libc", partial(offline.unwind_tables, "libc.so.6"), _TABLES
+    ),
+    Comparison(
+        "node-table",
+        "unwind table of node",
+        partial(offline.unwind_tables, "node"),
+        _TABLES,
+        slow=True,
+    ),
+    Comparison(
+        "naming",
+        "naming 100,000 addresses in libLLVM",
+        offline.naming,
+        (_time(0.2, "dladdr"),),
+        slow=True,
+    ),
+    Comparison(
+        "stacks",
+        "printing 100,000 distinct stacks",
+        runs.distinct_stacks,
+        (_time(12, "10,000"), _memory(12, "10,000")),
+        slow=True,
+    ),
+)
+
+
+def _figure(values: Sequence[float]) -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return f"{shown(median(values))} ({shown(min(values))} to {shown(max(values))})"
+
+
+def _row(comparison: Comparison, ratio: Ratio, rounds: Sequence[Round]) -> str:
+    ours, theirs = ([each[key] for each in rounds] for key in (ratio.ours, ratio.theirs))
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    cells = (
+        comparison.work + ratio.ours.removeprefix("dtl"),
+        f"{median(ours):.4g} {ratio.unit}",
+        f"{median(theirs):.4g} {ratio.unit}, {ratio.theirs.removesuffix(', memory')}",
+        _figure(ratios),
+        f"{ratio.goal:g}, {'met' if median(ratios) <= ratio.goal else '**missed**'}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def _machine() -> str:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    system, peer = os.uname(), subprocess.check_output(["bpftrace", "--version"], text=True).strip()
+    name = processor[1] if processor else system.machine
+    python = sys.version.split()[0]
+    return f"{os.cpu_count()} cores of {name}, Linux {system.release}, Python {python}, {peer}"
+
+
+def main() -> int:
+    names = [comparison.name for comparison in COMPARISONS]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"run only these: {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"there is no comparison called {unknown.pop()}")
+    print(f"{_machine()}\n\n| work | dtl | against | ratio (range) | goal |\n|---|---|---|---|---|")
+    for comparison in COMPARISONS:
+        if comparison.name not in (arguments.names or names):
+            continue
+        count = min(arguments.rounds, 3) if comparison.slow else arguments.rounds
+        try:
+            comparison.measure()  # fills the caches
+            rounds = [comparison.measure() for _ in range(count)]
+        except WrongResult as error:
+            print(f"{comparison.name}: {error}", file=sys.stderr)
+            return 1
+        for ratio in comparison.ratios:
+            print(_row(comparison, ratio, rounds), flush=True)
+    return 0
+
+
+sys.exit(main())

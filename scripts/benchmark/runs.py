@@ -1,0 +1,62 @@
+"""Whole runs, from start to exit. Each function measures one round."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from benchmark.tools import DTL, Run, build, expect, library, total, whole_run
+
+_unseen = itertools.count(1)
+
+
+def _on_trivial(tracer: str, script: str) -> Run:
+    flag = "-n" if tracer == DTL else "-e"
+    return whole_run([tracer, flag, script, "-c", f"{build('calls')} trivial"])
+
+
+def _figures(ours: Run, theirs: Run, other: str = "bpftrace") -> dict[str, float]:
+    return {
+        "dtl": ours.seconds,
+        other: theirs.seconds,
+        "dtl, memory": ours.mebibytes,
+        f"{other}, memory": theirs.mebibytes,
+    }
+
+
+def one_liner(*, fresh: bool) -> dict[str, float]:
+    predicate = f"/arg0 != {1000 + next(_unseen)}/" if fresh else ""
+    ours = _on_trivial(
+        DTL, f"pid$target:libc:malloc:entry {predicate} {{ @[ustack()] = count(); }}"
+    )
+    probe = f"uprobe:{library('libc.so.6')}:malloc"
+    only_child = predicate.replace("/", "/pid == cpid && ", 1) or "/pid == cpid/"
+    theirs = _on_trivial("bpftrace", f"{probe} {only_child} {{ @[ustack] = count(); }}")
+    expect("the calls of malloc", (total(ours.output), total(theirs.output)), (1, 1))
+    return _figures(ours, theirs)
+
+
+def many_functions() -> dict[str, float]:
+    ours = _on_trivial(DTL, "pid$target:a.out:many_*:entry { @ = count(); }")
+    theirs = _on_trivial("bpftrace", f"uprobe:{build('calls')}:many_* {{ @ = count(); }}")
+    for run in (ours, theirs):
+        expect("probes and calls", ("200 probes" in run.output, total(run.output)), (True, 2))
+    return _figures(ours, theirs)
+
+
+def all_of_libc() -> dict[str, float]:
+    every = _on_trivial(DTL, "pid$target:libc::entry { @[probefunc] = count(); }")
+    one = _on_trivial(DTL, "pid$target:libc:malloc:entry { @[probefunc] = count(); }")
+    for run in (every, one):
+        expect("the calls of malloc", re.findall(r"(?m)^  malloc +(\d+)", run.output), ["1"])
+    return _figures(every, one, "one function")
+
+
+def distinct_stacks() -> dict[str, float]:
+    def run(count: int) -> Run:
+        script = "pid$target:a.out:pushes:entry { @[ustack()] = count(); }"
+        done = whole_run([DTL, "-n", script, "-c", build("calls")], f"distinct {count}\n")
+        expect("the stacks printed", done.output.count("`pushes\n"), count)
+        return done
+
+    return _figures(run(100_000), run(10_000), "10,000")

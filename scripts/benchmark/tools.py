@@ -1,0 +1,98 @@
+"""Builds the targets, and runs the two tracers."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+DTL = str(Path(sys.executable).with_name("dtl"))
+_SCRATCH = tempfile.TemporaryDirectory(prefix="dtl-bench-")
+SCRATCH = Path(_SCRATCH.name)
+_ATTACHED = "__BPFTRACE_NOTIFY_PROBES_ATTACHED"
+ENVIRONMENT = {**os.environ, "DTL_CACHE_DIR": str(SCRATCH / "cache"), _ATTACHED: "1"}
+
+
+class WrongResult(Exception):
+    """A tracer's output is not what the target did, so its time means nothing."""
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise WrongResult(f"{what}: found {found}, and expected {wanted}")
+
+
+@functools.cache
+def build(name: str, *flags: str) -> str:
+    output = SCRATCH / f"{name}{len(flags)}"
+    source = Path(__file__).with_name(f"{name}.c")
+    protection = ["-fcf-protection=branch", "-mmanual-endbr"] * (os.uname().machine == "x86_64")
+    subprocess.run(["gcc", "-O2", "-w", *protection, *flags, source, "-o", output], check=True)
+    return str(output)
+
+
+@functools.cache
+def library(pattern: str) -> str:
+    """The real path of the first installed library whose name starts so."""
+    listing = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
+    return os.path.realpath(re.findall(rf"^\s*{re.escape(pattern)}.* => (.*)$", listing, re.M)[0])
+
+
+def total(output: str) -> int:
+    """The sum of the counts in either tracer's aggregations, histograms included."""
+    counts = re.findall(r"(?m)^(?:\s*|@?\]?: |.*\|[@ ]* )(\d+)\s*$|^\[.*[)\]]\s+(\d+) \|", output)
+    return sum(int(plain or bucket) for plain, bucket in counts)
+
+
+@contextmanager
+def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[None]:
+    """The probes are live within the block, and all the output is written after it."""
+    with (
+        output.open("w") as out,
+        subprocess.Popen(
+            [*command, "-p", str(pid)],
+            stdout=out,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=ENVIRONMENT,
+        ) as tracer,
+    ):
+        assert tracer.stderr
+        try:
+            said = []
+            while not re.search(f"matched|{_ATTACHED}", line := tracer.stderr.readline()):
+                said.append(line)
+                expect(f"{command} is running; it said {said}", bool(line), True)
+            time.sleep(0.3)  # what is left of its start-up would compete with the target
+            yield
+        finally:
+            tracer.terminate()
+            out.write(last_words := tracer.stderr.read())
+        expect(f"the exit status of {command}, which said {last_words!r}", tracer.wait(), 0)
+
+
+class Run(NamedTuple):
+    seconds: float
+    mebibytes: float
+    output: str
+
+
+def whole_run(command: Sequence[str], text: str = "") -> Run:
+    """From start to exit. The memory is the peak of the largest process."""
+    peak, output = SCRATCH / "peak", SCRATCH / "output"
+    timed = ["/usr/bin/time", "-f", "%M", "-o", str(peak), *command]
+    with output.open("w") as out:
+        started = time.perf_counter()
+        subprocess.run(
+            timed, input=text, text=True, stdout=out, stderr=out, env=ENVIRONMENT, check=True
+        )
+        seconds = time.perf_counter() - started
+    return Run(seconds, int(peak.read_text()) / 1024, output.read_text())
