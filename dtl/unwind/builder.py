@@ -14,9 +14,10 @@ from dtl.binary.module import Module
 from dtl.binary.pclntab import find_pclntab
 from dtl.unwind import golang, interpreter, rules
 from dtl.unwind.cfi import FrameSection
-from dtl.unwind.inference import Code, infer
+from dtl.unwind.inference import infer
 from dtl.unwind.rules import Kind, Rule, Span, uniform
 from dtl.unwind.sources import eh_frame
+from dtl.unwind.sweep import Code
 
 _MOST_DISASSEMBLED = 4 << 20
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
@@ -177,7 +178,7 @@ def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:
 def _trampolines(
     code: Sequence[Code], described: Sequence[Span], machine: _Machine
 ) -> Iterator[Span]:
-    """Code that is returned to with no call. Its rule starts a byte early, where that is looked up."""
+    """Code that is returned to with no call. Its rule starts a byte early, to be found."""
     starts = {span.start: span.end for span in described}
     for address, data, _ in code:
         for pattern in machine.sigreturns:

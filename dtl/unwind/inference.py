@@ -2,8 +2,8 @@
 
 The state of the frame flows from each function's entry along every jump. Code that no such path
 reaches (a switch's cases, a function with no symbol) is tried with each state that it could
-have, and one is kept only if the code confirms it, by returning or by joining known code with
-the stack where it should be. What stays unknown is left to the frame pointer, as a guess.
+have, and one is kept only if the code confirms it, by returning, calling or joining known
+code with the stack where it should be. What stays unknown is left to the frame pointer.
 """
 
 from __future__ import annotations
@@ -13,56 +13,23 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
-from dtl.arch.base import Architecture, Flow, StackEffect
-from dtl.unwind import rules
-from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Span, Where
+from dtl.arch.base import Architecture, Flow
+from dtl.unwind.frame_model import OUTERMOST, UNKNOWN, FrameModel, State, is_fit_to_call, merge
+from dtl.unwind.rules import SAME, Registers, Rule, Span
+from dtl.unwind.sweep import NO_EFFECT, Code, Step, stub_entries, sweep
 
-_NO_EFFECT = StackEffect()
-_CLEARS_FP = frozenset(("xor ebp, ebp", "xor rbp, rbp", "mov x29, #0", "mov x29, xzr"))
 _MOST_SUSPECTS = 32
 _MOST_CANDIDATES = 3
 _VISITS_PER_STEP = 24  # bounds the work that hostile code can cause
 
 
-class Code(NamedTuple):
-    address: int
-    data: bytes
-    is_plt: bool = False
-
-
-class _Step(NamedTuple):
-    """Instructions of which only the last touches the stack or transfers control."""
-
-    start: int
-    end: int
-    flow: Flow
-    target: int | None = None
-    effect: StackEffect = _NO_EFFECT
-    through_got: bool = False
-    clears_fp: bool = False
-    padded: bool = False  # it begins with padding
-
-
-class _State(NamedTuple):
-    sp: int | None  # how far below the CFA it is
-    fp: int | None
-    saved_ra: Saved
-    saved_fp: Saved = SAME
-    saved_spare: Saved = SAME
-
-
-_UNKNOWN = _State(None, None, LOST, LOST, LOST)
-_OUTERMOST = _State(None, None, (Where.LOST, 1), LOST, LOST)
-
-
 class _Trial:
     """What follows from one assumption, which is trusted if it is that of a known entry."""
 
-    def __init__(self, trusted: bool) -> None:
-        self.trusted = trusted
-        self.states: dict[int, _State] = {}
+    def __init__(self, trusted: bool, from_entry: bool) -> None:
+        self.trusted, self.from_entry = trusted, from_entry
+        self.states: dict[int, State] = {}
         self.confirmed = self.contradicted = False
 
 
@@ -75,13 +42,13 @@ def infer(
 ) -> Iterator[Span]:
     """One span for each piece of code. `entries` are addresses where functions begin."""
     ordered = sorted(entries)
-    swept = [list(_sweep(piece, ordered, architecture)) for piece in pieces]
-    flow = _Flow([step for steps in swept for step in steps], architecture, registers)
+    swept = [list(sweep(piece, ordered, architecture)) for piece in pieces]
+    flow = _Flow([step for steps in swept for step in steps], FrameModel(architecture, registers))
     stubs = (
         address
         for piece, steps in zip(pieces, swept, strict=True)
         if piece.is_plt
-        for address in _stub_entries(steps, architecture)
+        for address in stub_entries(steps, architecture)
     )
     found = iter(flow.solve([*entries, *stubs], program_entry))
     for piece, steps in zip(pieces, swept, strict=True):
@@ -94,45 +61,15 @@ def infer(
         yield Span(piece.address, end, tuple(changes), tuple(changes.values()))
 
 
-def _sweep(piece: Code, entries: Sequence[int], architecture: Architecture) -> Iterator[_Step]:
-    """Decoding starts afresh at each entry, so that data in the code misleads it only so far."""
-    start, end = piece.address, piece.address + len(piece.data)
-    inner = entries[bisect_right(entries, start) : bisect_right(entries, end - 1)]
-    stack_effect, is_padding = architecture.stack_effect, architecture.is_padding
-    here, padded = start, False
-    for first, last in pairwise((start, *inner, end)):
-        for each in architecture.decode(piece.data[first - start : last - start], first):
-            if each.address == here:
-                padded = is_padding(each)
-            if (effect := stack_effect(each)) == _NO_EFFECT:
-                effect = _NO_EFFECT
-            if each.flow or effect is not _NO_EFFECT:
-                clears = bool(effect.clobbers) and each.text in _CLEARS_FP
-                after, by_got = min(each.end, last), each.slot is not None
-                yield _Step(here, after, each.flow, each.target, effect, by_got, clears, padded)
-                here = after
-    yield _Step(here, end, Flow.STOP)
-
-
-def _stub_entries(steps: Sequence[_Step], architecture: Architecture) -> Iterator[int]:
-    """Every stub of a PLT, but for x86-64's first, which the others reach with a word pushed."""
-    if architecture.link or not steps[0].effect.sp:
-        yield steps[0].start
-    yield from (step.end for step in steps if step.flow is Flow.JUMP)
-
-
 class _Flow:
-    def __init__(self, steps: list[_Step], architecture: Architecture, registers: Registers):
+    def __init__(self, steps: list[Step], model: FrameModel) -> None:
         self._steps = steps
         self._ends = [step.end for step in steps]
-        self._architecture = architecture
-        self._registers = registers
-        linked = bool(architecture.link)
-        self._at_entry = _State(0, None, SAME) if linked else _State(8, None, (Where.AT_CFA, -8))
-        self._saved = (architecture.link, architecture.fp, architecture.dwarf[registers.spare])
-        self._after = lru_cache(maxsize=1 << 16)(self._apply)
+        self._model = model
+        self._at_entry = model.at_entry
+        self._after = lru_cache(maxsize=1 << 16)(model.after)
         self._targets = [self._index(step.target) for step in steps]
-        self._states: dict[int, _State] = {}
+        self._states: dict[int, State] = {}
         self._entries: set[int | None] = set()
         self._never_return: set[int | None] = set()
         self._visits = _VISITS_PER_STEP * len(steps)
@@ -159,8 +96,8 @@ class _Flow:
                 self._follow_function(entry)
         for first, last in pairwise((0, *ordered, len(self._steps))):
             self._follow_the_rest(range(first, last))
-        rule = lru_cache(maxsize=None)(self._rule)
-        return [rule(self._states.get(index, _UNKNOWN)) for index in range(len(self._steps))]
+        rule = lru_cache(maxsize=None)(self._model.rule)
+        return [rule(self._states.get(index, UNKNOWN)) for index in range(len(self._steps))]
 
     def _index(self, address: int | None) -> int | None:
         if address is None:
@@ -168,9 +105,9 @@ class _Flow:
         index = bisect_right(self._ends, address)
         return index if index < len(self._ends) and self._steps[index].start <= address else None
 
-    def _start_of_program(self, start: int) -> dict[int, _State]:
+    def _start_of_program(self, start: int) -> dict[int, State]:
         """Nothing, if it returns: a library's entry address can be that of any function."""
-        trial = self._explore(start, _OUTERMOST, trusted=True)
+        trial = self._explore(start, OUTERMOST, trusted=True)
         return {} if trial.contradicted else trial.states
 
     def _follow_function(self, entry: int) -> None:
@@ -180,14 +117,14 @@ class _Flow:
             calls = [
                 index
                 for index, state in trial.states.items()
-                if self._steps[index].flow is Flow.CALL and state is not _OUTERMOST
+                if self._steps[index].flow is Flow.CALL and state is not OUTERMOST
             ]
             for call in sorted(calls, reverse=True)[:_MOST_SUSPECTS]:
                 if self._try(call + 1, self._at_entry):
                     self._entries.add(call + 1)
             trial = self._explore(entry, self._at_entry, trusted=True)
         self._states.update(
-            dict.fromkeys(trial.states, _UNKNOWN) if trial.contradicted else trial.states
+            dict.fromkeys(trial.states, UNKNOWN) if trial.contradicted else trial.states
         )
 
     def _follow_the_rest(self, function: range) -> None:
@@ -208,13 +145,13 @@ class _Flow:
     def _give_up(self, index: int) -> None:
         """What follows would be confirmed by less of the code, as its last `ret` alone."""
         while index not in self._states and index not in self._entries:
-            self._states[index] = _UNKNOWN
+            self._states[index] = UNKNOWN
             if self._steps[index].flow not in (Flow.NEXT, Flow.BRANCH):
                 return
             index += 1
 
-    def _try(self, index: int, state: _State) -> bool:
-        if index in self._states or state in (_UNKNOWN, _OUTERMOST):
+    def _try(self, index: int, state: State) -> bool:
+        if index in self._states or state in (UNKNOWN, OUTERMOST):
             return False
         trial = self._explore(index, state, trusted=False)
         if trial.contradicted or not trial.confirmed:
@@ -222,11 +159,11 @@ class _Flow:
         self._states.update(trial.states)
         return True
 
-    def _explore(self, first: int, initial: _State, trusted: bool) -> _Trial:
+    def _explore(self, first: int, initial: State, trusted: bool) -> _Trial:
         """Follows every path. The way on from a call comes last, as the call may not return."""
-        trial = _Trial(trusted)
-        jumps: list[tuple[int | None, _State]] = [(first, initial)]
-        returns: deque[tuple[int | None, _State]] = deque()
+        trial = _Trial(trusted, initial == self._at_entry)
+        jumps: list[tuple[int | None, State]] = [(first, initial)]
+        returns: deque[tuple[int | None, State]] = deque()
         while (jumps or returns) and (trusted or not trial.contradicted):
             self._visits -= 1
             if self._visits < 0:
@@ -243,7 +180,7 @@ class _Flow:
                     self._judge_exit(trial, index, state)
                 continue
             if (known := trial.states.get(index)) is not None:
-                state = _merge(known, state)
+                state = merge(known, state)
                 if from_call or state == known:
                     continue
             trial.states[index] = state
@@ -263,7 +200,7 @@ class _Flow:
                 returns.append((index + 1, state))
         return trial
 
-    def _judge_exit(self, trial: _Trial, index: int | None, state: _State) -> None:
+    def _judge_exit(self, trial: _Trial, index: int | None, state: State) -> None:
         """A path leads to another function, or to code whose state is settled."""
         is_entry = index in self._entries
         expected = self._at_entry if index is None or is_entry else self._states[index]
@@ -273,67 +210,23 @@ class _Flow:
         if index is not None and (is_entry or not trial.trusted):
             trial.contradicted |= state.sp != expected.sp
 
-    def _judge_step(self, trial: _Trial, step: _Step, state: _State) -> _State:
+    def _judge_step(self, trial: _Trial, step: Step, state: State) -> State:
         """Gives the state after the step."""
         if step.flow is Flow.RETURN:
             trial.confirmed |= state.sp == self._at_entry.sp
-            trial.contradicted |= state is _OUTERMOST or state.sp not in (None, self._at_entry.sp)
+            trial.contradicted |= state is OUTERMOST or state.sp not in (None, self._at_entry.sp)
+        elif step.flow is Flow.CALL:
+            # Taken for an entry, the middle of a function would call with a misaligned stack.
+            trial.confirmed |= trial.from_entry and is_fit_to_call(state)
         elif step.flow is Flow.JUMP:
             trial.confirmed |= step.through_got and state == self._at_entry
-        if step.effect is _NO_EFFECT or state is _OUTERMOST:
+        if step.effect is NO_EFFECT or state is OUTERMOST:
             return state
         if state.saved_fp == SAME:
             if step.clears_fp:
-                return _OUTERMOST  # the ABI's mark of a thread's first frame
+                return OUTERMOST  # the ABI's mark of a thread's first frame
             # To leave a frame that it did not build, the code must have been jumped to.
             trial.contradicted |= step.effect.sp_from_fp is not None
+        if step.anchor:
+            return self._model.after_realignment(state, step)
         return self._after(state, step.effect)
-
-    def _apply(self, state: _State, effect: StackEffect) -> _State:
-        sp, fp, *saved = state
-        stored = dict(effect.saves)
-        written = {*effect.restores, *effect.clobbers}
-        if effect.fp_from_sp is not None:
-            written.add(self._architecture.fp)
-        for place, register in enumerate(self._saved):
-            if saved[place] != SAME:
-                continue
-            if register in stored:
-                saved[place] = LOST if sp is None else (Where.AT_CFA, stored[register] - sp)
-            elif register in written:
-                saved[place] = LOST
-        if effect.sp_from_fp is not None:
-            sp = None if fp is None else fp - effect.sp_from_fp
-        else:
-            sp = None if sp is None or effect.sp is None else sp - effect.sp
-        if self._architecture.fp in written:
-            fp = None if sp is None or effect.fp_from_sp is None else sp - effect.fp_from_sp
-        if sp is not None:  # a slot that has been popped has been restored
-            saved = [SAME if s[0] is Where.AT_CFA and s[1] < -sp else s for s in saved]
-        return _State(sp, fp, *saved)
-
-    def _rule(self, state: _State) -> Rule:
-        if state == _OUTERMOST:
-            return rules.OUTERMOST
-        sp, fp, ra, saved_fp, saved_spare = state
-        if ra == SAME and self._architecture.link:
-            ra = (Where.IN_REGISTER, self._registers.ra)
-        # With a frame record, FP is the safer base: a callee may pop its own arguments.
-        if fp is not None and (sp is None or saved_fp == (Where.AT_CFA, -fp)):
-            base, offset = self._registers.fp, fp
-        elif sp is not None:
-            base, offset = self._registers.sp, sp
-        else:
-            return rules.GUESS
-        if ra in (SAME, LOST):
-            return rules.GUESS
-        return Rule(Kind.FRAME, base, offset, ra, saved_fp, saved_spare)
-
-
-def _merge(a: _State, b: _State) -> _State:
-    """What two paths to one place agree on."""
-    if a == b:
-        return a
-    sp, fp = (x if x == y else None for x, y in ((a.sp, b.sp), (a.fp, b.fp)))
-    ra, saved_fp, spare = (x if x == y else LOST for x, y in zip(a[2:], b[2:], strict=True))
-    return _State(sp, fp, ra, saved_fp, spare)

@@ -28,7 +28,6 @@ _DW_OP_DEREF, _DW_OP_PLUS_UCONST, _DW_OP_LIT0, _DW_OP_BREG0 = 0x06, 0x23, 0x30, 
 _PLT_HEAD, _PLT_TAIL = bytes.fromhex("770880003f1a"), bytes.fromhex("2a332422")
 _PLT_ENTRY = 16
 _LONGEST_PLT = 1 << 22
-_LEA_SP_BYTES = 4
 
 _Steps = tuple[tuple[int, ...], tuple[Rule, ...]]
 
@@ -145,8 +144,6 @@ class _Machine:
             key = tuple(row[:_IGNORED])
             rule = known_rules.get(key) or known_rules.setdefault(key, self._rule(key))
             if rule is not last:
-                if last is not None and last.fp[0] is Where.AT_FP:
-                    _end_realignment(steps, found, here, rule)
                 steps.append(here)
                 found.append(rule)
                 last = rule
@@ -217,18 +214,8 @@ class _Machine:
             ra, fp, spare = (LOST if s[0] is Where.AT_CFA else s for s in (ra, fp, spare))
         if form == "unknown" or base >= registers.pc or sp != SAME or ra in (SAME, LOST):
             return rules.GUESS
-        if base == registers.sp and form == "direct":
-            fp, spare = (SAME if saved[0] is Where.AT_FP else saved for saved in (fp, spare))
         flags = rules.INDIRECT if form == "indirect" else 0
         return Rule(Kind.FRAME, base, offset, ra, fp, spare, flags, addend)
-
-
-def _end_realignment(steps: list[int], found: list[Rule], here: int, following: Rule) -> None:
-    """gcc leaves a realigned frame by `pop %rbp; lea N(%reg),%rsp`, and notes only the `lea`."""
-    last = found[-1]
-    if following.fp == SAME and not last.flags and steps[-1] < here - _LEA_SP_BYTES:
-        steps.append(here - _LEA_SP_BYTES)
-        found.append(last._replace(fp=SAME, spare=SAME))
 
 
 def _cfa(expression: bytes) -> tuple[int, int, _Form]:

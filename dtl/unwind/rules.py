@@ -40,7 +40,7 @@ class Kind(IntEnum):
 class Where(IntEnum):
     SAME = 0
     AT_CFA = 1
-    AT_FP = 2
+    AT_FP = 2  # while FP points into the frame: gcc does not say when it has been restored
     IN_REGISTER = 3
     LOST = 4
 

@@ -16,7 +16,7 @@ from dtl.binary.module import Module
 from dtl.unwind import rules
 from dtl.unwind.rules import RULE_BYTES, Registers, Rule
 
-_FORMAT = 3
+_FORMAT = 4
 _ROWS = 512
 _LEVELS = 3
 PAGE_BYTES = 6 * _ROWS

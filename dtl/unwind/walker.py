@@ -114,7 +114,8 @@ class _Walker:
             case Where.AT_CFA, offset:
                 return self._read(cfa + offset)
             case Where.AT_FP, offset:
-                return self._read(self._address(self._values.get(self._registers.fp)) + offset)
+                fp = self._values.get(self._registers.fp)
+                return same if fp is None or fp >= cfa else self._read(fp + offset)
             case Where.IN_REGISTER, number:
                 return self._values.get(number)
         return None

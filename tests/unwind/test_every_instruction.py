@@ -13,6 +13,7 @@ from tests.unwind.support import (
     by_functions,
     count_stacks,
     function,
+    is_whole,
 )
 
 pytestmark = pytest.mark.kernel
@@ -45,7 +46,7 @@ def test_the_callers_are_the_same_at_every_instruction(build, command):
     beyond_main = {stack[stack.index("main") :] for stack in found if "main" in stack}
     assert len(beyond_main) == 1
     (start,) = beyond_main
-    assert start == START or ("musl" in compiler and start[-1] == "_start")
+    assert start == START or ("musl" in compiler and len(start) == 3 and is_whole(start))
     callers = ("middle", "outer", *start)
     assert set(found) == {(*leaf, name, *callers) for name in SHAPES for leaf in ((), ("leaf",))}
 

@@ -7,9 +7,10 @@ import pytest
 
 from dtl.arch.machines import for_name
 from dtl.unwind import rules
-from dtl.unwind.inference import Code, infer
+from dtl.unwind.inference import infer
 from dtl.unwind.rules import Kind, Where
 from dtl.unwind.sources import function_ranges
+from dtl.unwind.sweep import Code
 from dtl.unwind.tables import unwind_table
 from tests.unwind.oracles import open_module
 from tests.unwind.support import PROGRAMS

@@ -88,7 +88,7 @@ def test_ten_thousand_loads_at_one_address_keep_their_names_and_leak_nothing(hos
             rounds += 1
             assert one_round(target) == "same address\n"
             seen.append(resources(tracer.process.pid))
-            return rounds > 2 and seen[-1][:2] == seen[-2][:2] == seen[-3][:2] or rounds == 12
+            return (rounds > 2 and seen[-1][:2] == seen[-2][:2] == seen[-3][:2]) or rounds == 12
 
         wait_until(settled)
         found = finish(target, tracer)

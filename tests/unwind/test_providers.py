@@ -3,7 +3,15 @@
 import pytest
 
 from tests.support.running import OWN_PID_NAMESPACE
-from tests.unwind.support import BY_STACK, PROGRAMS, START, by_functions, count_stacks, share_of
+from tests.unwind.support import (
+    BY_STACK,
+    PROGRAMS,
+    START,
+    by_functions,
+    count_stacks,
+    is_whole,
+    share_of,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -24,7 +32,7 @@ def test_every_system_call_of_a_program_with_threads_and_signals(build):
     script = "syscall:::entry /pid == $target/ { @[ustack(200)] = count(); }"
     found = by_functions(count_stacks(script, build(PROGRAMS / "hard_frames.c", "-O2")))
 
-    assert {stack[-1] for stack in found} <= {"_start", "clone3", "__start_context"}
+    assert [stack for stack in found if not is_whole(stack) or "guessed" in str(stack)] == []
     assert {"clone3", "__restore_rt"} <= {stack[0] for stack in found}
 
 

@@ -74,7 +74,7 @@ def assert_nearly_all_whole(stacks):
 
 @pytest.mark.parametrize(
     "command",
-    [sqlite(5000), python(5000), ["node", "-e", JAVASCRIPT]],
+    [sqlite(5000), python(12_000), ["node", "-e", JAVASCRIPT]],
     ids=["sqlite3", "python3", "node"],
 )
 def test_walks_reach_the_start(command):

@@ -144,6 +144,9 @@ DTL_FUNCTION(dtl_saved_register, struct dtl_frame *f, u64 where, u64 value, u64 
 	w = walk_of(f);
 	if (where == WHERE_SAME)
 		return same;
+	/* gcc's rules for a realigned frame stay in force after its epilogue has restored FP. */
+	if (where == WHERE_AT_FP && w->regs[REG_FP] - w->regs[REG_SP] >= cfa - w->regs[REG_SP])
+		return same;
 	if (where == WHERE_IN_REGISTER)
 		return register_value(w, value);
 	if (where == WHERE_LOST)

@@ -48,7 +48,6 @@ class Counting(gdb.Breakpoint):
 
 for command in (
     "set backtrace past-main on",
-    "set startup-with-shell off",
     "unset environment LINES",
     "unset environment COLUMNS",
     "tcatch load libc.so",
