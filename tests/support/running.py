@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 DTL = str(Path(sys.executable).with_name("dtl"))
 OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-PATIENCE = 120
+PATIENCE = int(os.environ.get("DTL_TEST_PATIENCE", 120))
 
 
 class Result(NamedTuple):
