@@ -16,6 +16,7 @@ class Change(StrEnum):
     LIBRARY = "library"  # it has mapped code from a file
     FORK = "fork"  # it is new
     EXEC = "exec"
+    THREAD_EXEC = "thread-exec"  # by another thread than the main one, to which uprobes were tied
 
 
 OnChange = Callable[[int, Change], None]

@@ -85,7 +85,7 @@ class Holds:
         if report.event == Event.EXEC:
             if (former := ptrace.event_tid(tid)) != tid:
                 self.forget(former)
-            self._on_change(tid, Change.EXEC)
+            self._on_change(tid, Change.EXEC if former == tid else Change.THREAD_EXEC)
         elif report.event in (Event.FORK, Event.VFORK):
             # The parent may exit before the child is first seen; the family must not seem empty.
             if (child := ptrace.event_tid(tid)) not in self._process_of:

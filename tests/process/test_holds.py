@@ -100,7 +100,12 @@ def test_forks_and_execs_are_followed(processes, host, hold, changes):
     child = int(host.ask("fork"))
     host.ask("thread")
     assert host.ask("exec") == "ready"
-    assert changes == [(child, Change.FORK), (host.pid, Change.EXEC)]
+    assert host.ask("thread-exec") == "ready"
+    assert changes == [
+        (child, Change.FORK),
+        (host.pid, Change.EXEC),
+        (host.pid, Change.THREAD_EXEC),
+    ]
     assert [target.pid for target in processes.collect()] == [child]
 
 

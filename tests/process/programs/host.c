@@ -49,6 +49,12 @@ static void *idle(void *unused)
 		pause();
 }
 
+static void *run_again(void *argv)
+{
+	execv(*(char **)argv, argv);
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	char line[4096], *argument;
@@ -85,7 +91,10 @@ int main(int argc, char **argv)
 			printf("%d\n", child);
 			continue;
 		} else if (!strcmp(line, "exec")) {
-			execv(argv[0], argv);
+			run_again(argv);
+		} else if (!strcmp(line, "thread-exec")) {
+			pthread_create(&thread, NULL, run_again, argv);
+			idle(NULL);
 		} else if (!strcmp(line, "leave-main")) {
 			pthread_create(&thread, NULL, idle, NULL);
 			pthread_exit(NULL);
