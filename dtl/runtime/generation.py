@@ -14,7 +14,7 @@ from dtl.kernel.maps import Maps
 from dtl.linkage import Hook, Library, MapKind, MapSpec
 from dtl.providers.base import Enabled, Needs, Probe
 from dtl.providers.lifecycle import BEGIN, END, ERROR
-from dtl.providers.registry import Entry, Providers, entries_for
+from dtl.providers.registry import Entry, Providers, entries_for, is_per_process
 from dtl.runtime.attachments import Attachments
 from dtl.runtime.control import MOST_PROBES
 from dtl.runtime.probes import ProbeIds, ProbeNames
@@ -138,7 +138,10 @@ class Generation:
         wanted = {
             clause.id
             for clause, enabling in self._enablings
-            if owner in entries_for(enabling.description) or ERROR in enabling.probes
+            if owner in entries_for(enabling.description)
+            # The pid and USDT providers share their programs.
+            or (owner.per_process and is_per_process(enabling.description))
+            or ERROR in enabling.probes
         }
         functions = self._generated.functions.items()
         return frozenset(name for name, served in functions if wanted.isdisjoint(served))
