@@ -83,6 +83,7 @@ class Holds:
         if tid not in self._process_of and not self._welcome(tid):
             return ptrace.detach(tid, report.signal)
         if report.event == Event.EXEC:
+            ptrace.discard_report(tid)  # until then the kernel disowns a thread whose id changed
             if (former := ptrace.event_tid(tid)) != tid:
                 self.forget(former)
             self._on_change(tid, Change.EXEC if former == tid else Change.THREAD_EXEC)
