@@ -89,6 +89,8 @@ def _read(
     budget = (1 << 20) + 16 * len(names)  # names can overlap, so their total is not bounded
     for index, (name_at, info, _, place, address, size) in enumerate(records(SYMBOL, table)):
         kind = info & 15
+        if name_at >= len(names) > 0:
+            raise CorruptFile("a symbol's name lies outside the table of names")
         if kind == _FILE:
             source = index
         if kind not in _KIND_FLAGS or not name_at or place in _NOWHERE:
@@ -124,7 +126,7 @@ def _link_cold_parts(functions: list[Symbol], sources: list[int]) -> None:
     parts = [
         (index, match[1])
         for index, symbol in enumerate(functions)
-        if ".cold" in symbol.name and (match := _COLD.fullmatch(symbol.name))
+        if ".cold" in symbol.name and not symbol.parent and (match := _COLD.fullmatch(symbol.name))
     ]
     wanted = {name for _, name in parts}
     homes: dict[str, dict[int, int]] = {name: {} for name in wanted}
@@ -146,6 +148,8 @@ def merge(tables: Iterable[list[Symbol]]) -> list[Symbol]:
         fresh = [symbol for symbol in table if (symbol.address, symbol.name) not in seen]
         seen.update((symbol.address, symbol.name) for symbol in fresh)
         merged += fresh
+    # MiniDebugInfo has the parts of exported functions, but not the functions.
+    _link_cold_parts(merged, [0] * len(merged))
     return merged
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from elftools.elf.enums import ENUM_RELOC_TYPE_AARCH64, ENUM_RELOC_TYPE_x64
 
-from dtl.arch.machines import for_name
 from dtl.binary import columns
 from dtl.binary.elf import SYMBOL, ElfFile, Section, records, text_at
 from dtl.binary.files import CorruptFile
@@ -17,6 +16,7 @@ from dtl.binary.symtab import Symbol, SymbolTable, pack_symbols
 _GOT_SECTIONS = (".got", ".got.plt")
 _RELOCATION = struct.Struct("<QIIQ")
 _TYPES = ENUM_RELOC_TYPE_x64 | ENUM_RELOC_TYPE_AARCH64
+_IRELATIVE = {"x86_64": 37, "aarch64": 1032}
 _MAX_TABLE = 16 << 20  # of a GOT or a PLT
 
 
@@ -45,7 +45,7 @@ def _read_slots(elf: ElfFile) -> dict[int, Slot]:
             slots[table.address + 8 * index] = Slot("", address)
     prefix = f"R_{elf.machine.upper()}"
     relative, *by_name = (_TYPES[f"{prefix}_{x}"] for x in ("RELATIVE", "GLOB_DAT", "JUMP_SLOT"))
-    resolved = for_name(elf.machine).irelative
+    resolved = _IRELATIVE[elf.machine]
     symbols, names = elf.data(".dynsym"), elf.data(".dynstr")
     budget = (1 << 20) + 16 * len(names)
     for section in (".rela.dyn", ".rela.plt", ".rela.iplt"):

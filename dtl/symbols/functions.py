@@ -11,6 +11,7 @@ from dtl.binary.imports import PLT_SECTIONS
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
 
+_LONGEST_ENTRY_CODE = 256
 _START_UP_SECTIONS = (".init", ".fini")  # each is one function, whose symbol has no size
 
 
@@ -39,7 +40,25 @@ def _pack_extents(module: Module) -> bytes:
     for section in filter(None, map(module.section, _START_UP_SECTIONS)):
         if module.functions.at(section.address) and section.address + section.size < 1 << 64:
             ranges.append((section.address, section.address + section.size))
+    if not any(start <= module.entry < end for start, end in ranges):
+        ranges += _entry_code(module, [start for start, _ in ranges])
     return columns.pack_rows(sorted(set(ranges)), "nn")
+
+
+def _entry_code(module: Module, starts: list[int]) -> Iterator[tuple[int, int]]:
+    """Every stack ends in `_start`, to which musl and the loader give no size or call-frame
+    information. It is short, and runs up to whatever comes next."""
+    position = module.entry
+    starts = [start for start in starts if start > position]
+    while module.labels.at(position) or (
+        position == module.entry and module.functions.at(position)
+    ):
+        following = (module.labels.next_start(position), module.functions.next_start(position))
+        end = min(filter(None, (*following, *starts)), default=0)
+        if not position < end <= module.entry + _LONGEST_ENTRY_CODE:
+            return
+        yield position, end
+        position = end
 
 
 _extents: WeakKeyDictionary[Module, _Extents] = WeakKeyDictionary()

@@ -107,6 +107,20 @@ def test_damaged_dwarf_leaves_the_symbols_and_warns_on_every_run(build, tmp_path
         assert naming.warnings == [f"cannot read the DWARF of {victim}: a number in it has no end"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [".symtab", ".dynsym", ".debug_info", ".debug_aranges", ".debug_line", ".debug_rnglists"],
+)
+def test_a_section_full_of_noise_is_reported(build, tmp_path, name):
+    program, victim = build(PROGRAMS / "calls.c", "-O2", "-g"), tmp_path / "victim"
+    with Naming() as naming:
+        section = naming.module(program).section(name)
+    data = bytearray(program.read_bytes())
+    data[section.offset : section.offset + section.size] = random.Random(1).randbytes(section.size)
+    victim.write_bytes(data)
+    assert exercise(victim, [[Location(None, symbols(program)["top"] + 8)]])
+
+
 def test_a_compression_bomb_is_refused(build, tmp_path):
     program, victim = build(PROGRAMS / "calls.c", "-O2", "-g", "-gz"), tmp_path / "victim"
     with Naming() as naming:

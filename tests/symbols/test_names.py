@@ -181,12 +181,19 @@ def test_a_debug_file_by_build_id_counts_once_it_is_installed(split, tmp_path):
         assert naming.at(program, address) == ["prog`handler"]
 
 
+def test_the_entry_point_of_musl_has_a_name_though_it_has_no_size(naming, build):
+    program = build("int main(void) {}", "-static", compiler="musl-gcc")
+    assert naming.at(program, symbols(program)["_start"] + 5) == ["prog`_start+0x5"]
+
+
 def test_minidebuginfo(naming, split, tmp_path):
-    program, debug, address = split()
-    run("objcopy", "--strip-debug", debug)
+    program, debug, address = split("-rdynamic")
+    exported = symbols(program, "-D")
+    run("objcopy", "--strip-debug", *(f"--strip-symbol={name}" for name in exported), debug)
     (tmp_path / "mini").write_bytes(lzma.compress(debug.read_bytes()))
     run("objcopy", f"--add-section=.gnu_debugdata={tmp_path / 'mini'}", program)
     assert naming.at(program, address) == ["prog`handler"]
+    assert naming.module(program).functions.at(exported["has_cold_part"]).cold
 
 
 @pytest.fixture

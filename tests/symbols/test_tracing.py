@@ -41,6 +41,11 @@ def own_frames(result, module):
     return [re.sub(r"\+0x\w+", "", x).split("`")[1] for x in stack if x.startswith(f"{module}`")]
 
 
+def only_child(process):
+    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
+        return int(children.read())
+
+
 def trace_waiter(process, pid=None):
     with Tracer("-n", STACKS, "-p", pid or process.pid) as tracer:
         process.communicate("\n")
@@ -84,8 +89,7 @@ def test_a_program_and_its_debug_file_in_other_namespaces(build, spawn, tmp_path
     script = f"mount -t tmpfs none {hidden} && cp {tmp_path}/waits* {hidden} && exec {hidden}/waits"
     process = spawn("unshare", "--mount", "--pid", "--kill-child", "sh", "-c", script)
     process.stdout.readline()
-    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
-        traced = trace_waiter(process, int(children.read()))
+    traced = trace_waiter(process, only_child(process))
     assert own_frames(traced, "waits") == ["leaf", "tailer [tail call]", "main", "_start"]
 
 
@@ -106,6 +110,14 @@ def test_a_tail_call_through_the_plt_follows_the_loaders_order_live_and_in_a_rep
     ]
     dtl("-q", "--record", tmp_path / "run", "-n", STACKS, "-c", program)
     assert dtl("report", tmp_path / "run").out == live.out
+
+
+def test_a_perf_map_is_read_inside_the_targets_namespaces(build, spawn):
+    program = build(PROGRAMS / "jit.c", "-O2")
+    process = spawn("unshare", "--mount", "--pid", "--kill-child", program)
+    process.stdout.readline()
+    [stack] = trace_waiter(process, only_child(process)).stacks
+    assert re.match(r"\[anon\]`made at run time\+0x\w+", stack[1])
 
 
 def test_node_is_named_from_its_perf_map(tmp_path):

@@ -85,7 +85,9 @@ class DwarfIndex:
         while position < len(data):
             size, offset_size = initial_length(data[position : position + 12])
             table, position = data[position : position + size], position + size
-            (offset,) = struct.unpack_from("<6xI" if offset_size == 4 else "<14xQ", table)
+            version, offset = struct.unpack_from("<4xHI" if offset_size == 4 else "<12xHQ", table)
+            if version != 2 or len(table) < size:
+                raise CorruptFile("its table of address ranges is damaged")
             for start, length in records(struct.Struct("<QQ"), table[4 * offset_size :]):
                 if is_live(start) and length and start + length < 1 << 64:
                     yield start, start + length, offset

@@ -139,6 +139,8 @@ class Unit:
         self.sections, self.offset = sections, offset
         size, self.offset_size = initial_length(sections.elf.part(".debug_info", offset, 12))
         self.data = data = sections.elf.part(".debug_info", offset, size)
+        if len(data) < size:
+            raise CorruptFile("a unit runs past the end of its section")
         position = 4 if self.offset_size == 4 else 12
         (self.version,) = struct.unpack_from("<H", data, position)
         if not 2 <= self.version <= 5:
