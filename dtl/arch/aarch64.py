@@ -175,7 +175,7 @@ class Aarch64(Architecture):
     result = "x0"
     stack_arguments = 0
     alignment = 4
-    irelative = 1032
+    system_calls = ("svc",)
     register_aliases = MappingProxyType(
         {f"R{n}": f"x{n}" for n in range(31)} | {"LR": "x30", "PS": "pstate"}
     )

@@ -126,7 +126,7 @@ class Shape(NamedTuple):
     size: int
     alignment: int
     aggregate: bool = False
-    scalars: tuple[tuple[int, int, bool], ...] = ()  # (offset, size, floating), if it is small
+    scalars: tuple[tuple[int, int, bool], ...] = ()  # (offset, size, floating); all, if it is small
     by_reference: bool = False  # a C++ class that cannot be copied as bytes
 
 
@@ -173,7 +173,7 @@ class Architecture(ABC):
     result: str
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
     alignment: int  # of an instruction
-    irelative: int  # the relocation that stores what an IFUNC's resolver chose
+    system_calls: tuple[str, ...]  # mnemonics
     register_aliases: Mapping[str, str]  # further names for uregs[], less the R_
 
     def place(self, register: str) -> int:

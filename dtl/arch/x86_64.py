@@ -163,7 +163,7 @@ class X86_64(Architecture):
     result = "rax"
     stack_arguments = 8
     alignment = 1
-    irelative = 37
+    system_calls = ("syscall", "sysenter", "int")
     register_aliases = MappingProxyType(
         {f"E{name.upper()}": f"r{name}" for name in (*CLASSIC, "ip", "fl")}
         | {"PS": "rfl", "RFLAGS": "rfl", "R0": "rax", "R1": "rdx"}

@@ -40,6 +40,7 @@ class TypeReader:
         """`definition` finds a struct that a unit only declares."""
         self._module, self._definition = module, definition
         self._structs: dict[object, Struct] = {}
+        self._seen: dict[tuple[tuple[int, int], str], Struct] = {}
         self._loading: set[Struct] = set()
 
     def of(self, entry: Entry) -> Type:
@@ -53,7 +54,9 @@ class TypeReader:
             raise CorruptFile("a type is defined by itself")
         tag, size = entry.tag, entry.number(_BYTE_SIZE) or 0
         if tag in _KEYWORDS:
-            return self._struct(entry, alias)
+            if (entry.key, alias) not in self._seen:
+                self._seen[entry.key, alias] = self._struct(entry, alias)
+            return self._seen[entry.key, alias]
         if tag == _BASE:
             return _base_type(entry, size, alias)
         if tag == _SUBROUTINE:
@@ -183,6 +186,8 @@ def is_passed_by_reference(holder: Entry) -> bool:
         if entry is None or entry.tag not in _KEYWORDS or entry.key in seen:
             continue
         seen.add(entry.key)
+        if _DECLARATION in entry.attributes and entry.name.startswith("basic_string<"):
+            return True  # clang leaves its definition to the library's debug information
         if convention := entry.number(_CONVENTION):  # clang says; with gcc it has to be inferred
             return convention == _BY_REFERENCE
         if any(_has_copy_semantics(entry, each) for each in entry.children()):

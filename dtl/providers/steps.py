@@ -88,17 +88,24 @@ def unless_within(start: int, size: int, steps: Sequence[Step]) -> list[Step]:
 
 def if_followed(chain: int, then: Sequence[Step], otherwise: Sequence[Step]) -> list[Step]:
     """Chooses by whether a jump's destination is one of those that the chain follows."""
-    leap = Step(_WHEN, (len(otherwise),))
-    return [Step(_FOLLOWED, (len(then) + 1, chain)), *then, leap, *otherwise]
+    return [Step(_FOLLOWED, (len(then) + 1, chain)), *then, _leap(len(otherwise)), *otherwise]
 
 
-def mark(chain: int) -> Step:
-    """Notes that the coming pass through a function's entry is no new call."""
-    return Step(_MARK, (chain, 0))
+def mark(chain: int, depth: int = 0) -> Step:
+    """Leaves a note on the current call, which the next test for it removes."""
+    return Step(_MARK, (chain, depth))
 
 
 def unless_marked(chain: int, depth: int, steps: Sequence[Step]) -> list[Step]:
     return [Step(_MARKED, (chain, depth, len(steps))), *steps]
+
+
+def if_marked(chain: int, depth: int, steps: Sequence[Step]) -> list[Step]:
+    return [*unless_marked(chain, depth, [_leap(len(steps))]), *steps]
+
+
+def _leap(skip: int) -> Step:
+    return Step(_WHEN, (skip,))  # a condition that never holds
 
 
 def defer(chain: int, depth: int, result: int, first: bool, past: int) -> Step:
@@ -121,7 +128,7 @@ def drain(chain: int, depth: int, known: bool) -> Step:
     return Step(_DRAIN, (chain, depth, known))
 
 
-class Trap(NamedTuple):
+class Breakpoint(NamedTuple):
     """One instruction to probe."""
 
     address: int
@@ -182,7 +189,9 @@ class StepTable:
         """Lists run-time addresses for `if_followed`."""
         self._followed |= {_LINK_KEY.pack(chain, 0, each & _WORD): b"\1" for each in destinations}
 
-    def add(self, pid: int, module: Module, traps: Iterable[Trap], on_return: bool = False) -> None:
+    def add(
+        self, pid: int, module: Module, traps: Iterable[Breakpoint], on_return: bool = False
+    ) -> None:
         sites = []
         for address, steps, semaphore in traps:
             offset = module.offset_of(address)

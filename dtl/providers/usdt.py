@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dtl.arch.base import Operand
-from dtl.arch.machines import for_name
+from dtl.arch.base import Operand, Probing
+from dtl.arch.machines import for_name, host
 from dtl.binary.module import Module
 from dtl.binary.usdt import Note, NoteArgument, read_notes
 from dtl.errors import did_you_mean
 from dtl.lang.types import Floating, Integer, Type
 from dtl.linkage import Hook
 from dtl.providers import steps
-from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider
+from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.names import matcher, shown, spellings
 from dtl.providers.pid.process import Process, split_provider
-from dtl.providers.steps import Step, StepTable, Trap
+from dtl.providers.steps import Breakpoint, Step, StepTable
 
 
 class _Sites(NamedTuple):
@@ -128,14 +128,19 @@ class UsdtProvider(Provider):
                 return f"arg{number} cannot be read: {argument.unavailable}"
         return ""
 
+    def trap(self, probe: Probe) -> Trap:
+        module, _, notes = _sites_of(probe)
+        nop = next(Code(module).decode(notes[0].address, notes[0].address + 16))
+        return Trap.EMULATED if host().probing(nop) is Probing.EMULATED else Trap.STEPPED
+
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
-        traps: dict[tuple[int, Module], dict[int, Trap]] = {}
+        traps: dict[tuple[int, Module], dict[int, Breakpoint]] = {}
         for each in enabled:
             module, _, notes = _sites_of(each.probe)
             found = traps.setdefault((each.probe.pid, module), {})
             for note in notes:
                 earlier = found[note.address].steps if note.address in found else ()
-                found[note.address] = Trap(
+                found[note.address] = Breakpoint(
                     note.address, [*earlier, *_steps(module, note, each)], note.semaphore
                 )
         for (pid, module), found in traps.items():

@@ -18,7 +18,7 @@ X86 = platform.machine() == "x86_64"
 def test_ifuncs_and_entries_that_the_kernel_refuses(build, flags):
     program = build(PROGRAMS / "library_calls.c", "-O1", "-fno-builtin", *flags)
     module = "a.out" if "-static" in flags else "libc"
-    sized, plain = ["memcmp", "memset", "memcpy"], ["strcmp", "strstr", "pthread_spin_lock"]
+    sized, plain = ["memcmp", "memset", "memcpy"], ["strcmp", "strstr"]
     script = f"""
         pid$target:a.out:begin:entry {{ on = 1; }}
         pid$target:{module}:fopen:entry {{ on = 0; }}
@@ -28,9 +28,12 @@ def test_ifuncs_and_entries_that_the_kernel_refuses(build, flags):
         {{ @[probefunc] = count(); }}
         pid$target:{module}:strlen:entry /on && arg0 == (long)&a.out`one/
         {{ @[probefunc] = count(); }}
+        pid$target:{module}:pthread_spin_lock:entry {{ @[probefunc] = count(); }}
         END {{ printa("calls %s %@d\\n", @); }}"""
     result = trace(program, script, "-q")
-    assert records(result, "calls") == {name: [1000] for name in [*sized, *plain, "strlen"]}
+    assert records(result, "calls") == {
+        name: [1000] for name in [*sized, *plain, "strlen", "pthread_spin_lock"]
+    }
     assert (
         "memcpy shares its implementation with" in result.err and "memmove" in result.err
     ) or not X86
@@ -79,7 +82,8 @@ def test_moved_entries_cannot_be_told_from_unmoved_ones(tmp_path):
     script = """
         pid$target:libsqlite3::entry, pid$target:libsqlite3:sub_*:entry, pid$target:libc::entry
         { @calls[probemod, probefunc, ustack()] = count();
-          @first[probemod, probefunc] = sum(arg0 < 1L << 47 && arg0 > 0 ? arg0 : 0); }"""
+          @arguments[probemod, probefunc] = sum((arg0 >> 47 ? 0 : arg0)
+              + (arg1 >> 47 ? 0 : 3 * arg1) + (arg2 >> 47 ? 0 : 5 * arg2)); }"""
     command = f"sqlite3 :memory: '.read {work}'"
     moved, unmoved = (
         trace(command, script, "-q", "-xrawstacks", *flags, prefix=["setarch", "-R"]).out

@@ -84,6 +84,17 @@ def test_libc_functions_that_leave_by_tail_jumps(build):
     assert result.err == ""
 
 
+def test_code_that_two_functions_share_returns_for_the_one_called(build):
+    program = build(PROGRAMS / "library_calls.c", "-O1", "-fno-builtin")
+    script = f"""
+        pid$target:a.out:begin:entry {{ on = 1; }}
+        pid$target:libc:fopen:entry {{ on = 0; }}
+        {probes(["memcpy", "mempcpy"], "return", "libc")} /on/
+        {{ @[probefunc, arg1 - (long)&a.out`copy] = count(); }}
+        END {{ printa("ret %s+%d %@d\\n", @); }}"""
+    assert records(trace(program, script, "-q"), "ret") == {"memcpy+0": [1000], "mempcpy+9": [1000]}
+
+
 def test_a_value_that_cannot_be_had_is_announced_once(build):
     source = """
         #include <stdlib.h>

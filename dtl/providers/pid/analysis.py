@@ -15,7 +15,7 @@ from dtl.providers.pid.outline import Outline, Prologue
 if TYPE_CHECKING:
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 1
+_FORMAT = 4
 
 
 class Notebook:
@@ -24,19 +24,20 @@ class Notebook:
     def __init__(self, module: Module, kind: str) -> None:
         self._module, self._kind = module, kind
         self._key = f"{module.debug_key}-{_FORMAT}"
-        lines = (cache.load(kind, self._key) or b"").split()
+        lines = (cache.load(kind, self._key) or b"").decode().splitlines()
         self._lines = dict(zip(lines[::2], lines[1::2], strict=True))
         self._saved = len(self._lines)
 
     def get(self, address: int, work_out: Callable[[], object]) -> Any:
-        key = b"%x" % address
+        key = f"{address:x}"
         if key not in self._lines:
-            self._lines[key] = json.dumps(work_out(), separators=(",", ":")).encode()
+            self._lines[key] = json.dumps(work_out(), separators=(",", ":"))
         return json.loads(self._lines[key])
 
     def save(self) -> None:
         if len(self._lines) > self._saved and self._module.intact():
-            cache.store(self._kind, self._key, b"\n".join(map(b" ".join, self._lines.items())))
+            text = "\n".join(map("\n".join, self._lines.items()))
+            cache.store(self._kind, self._key, text.encode())
             self._saved = len(self._lines)
 
 
@@ -48,6 +49,7 @@ class Analysis:
         self.code = Code(module)
         self._notebooks: dict[str, Notebook] = {}
         self._outlines: dict[int, Outline] = {}
+        self._prologues: dict[int, Prologue] = {}
 
     def recall(self, kind: str, address: int, work_out: Callable[[], object]) -> Any:
         """The result of `work_out`, as JSON gives it back."""
@@ -78,7 +80,9 @@ class Analysis:
 
             return read_prologue(self.code, entry, lambda: self.outline(entry))
 
-        return Prologue.revive(self.recall("prologues", entry, work_out))
+        if entry not in self._prologues:
+            self._prologues[entry] = Prologue.revive(self.recall("prologues", entry, work_out))
+        return self._prologues[entry]
 
     def offsets(self, entry: int) -> tuple[list[int], list[int]]:
         """The instructions of a function that can be probed, and those that cannot."""

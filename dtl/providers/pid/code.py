@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dtl.providers.pid.landing_pads import LandingPads
 
 _LARGEST_FUNCTION = 4 << 20
+_LONGEST_GAP = 512
 _SMALL_MODULE = 256 << 10
 _FEW_FUNCTIONS = 32
 _POINTER_SECTIONS = (".data", ".data.rel.ro", ".rodata", ".rela.dyn")
@@ -80,24 +81,27 @@ class Code:
 
     def is_jumped_into(self, start: int, end: int) -> bool:
         """Whether any direct jump or call of the module can land from `start` up to `end`."""
-        targets = self._far_targets
-        index = bisect_left(targets, start)
-        return (index < len(targets) and targets[index] < end) or any(self.near_jumps(start, end))
+        return bool(self.far_targets(start, end)) or any(self.near_jumps(start, end))
 
-    def near_jumps(self, start: int, end: int) -> Iterator[int]:
-        """The addresses of the short jumps that land from `start` up to `end`."""
+    def far_targets(self, start: int, end: int) -> Sequence[int]:
+        targets = self._far_targets
+        return targets[bisect_left(targets, start) : bisect_left(targets, end)]
+
+    def near_jumps(self, start: int, end: int, *, outside: bool = False) -> Iterator[int]:
+        """The short jumps that land from `start` up to `end`; or only those from `outside` that."""
         segment = self.module.elf.segment_at(start)
         first = max(start - NEAR, segment.address if segment else start)
         code = self.module.read(first, end + NEAR - first)
         for source, target in self.arch.near_jumps(code, first):
-            if start <= target < end and self._may_be_jump(source, target):
+            wanted = start <= target < end and not (outside and start - 1 <= source < end)
+            if wanted and self._may_be_jump(source, target):
                 yield source
 
     def _may_be_jump(self, source: int, target: int) -> bool:
-        function = self.function(source)
-        if function is None:
-            return True
-        for each in self.decode(function.address, function.end):
+        # Padding and start-up code are in no function, so the sweep starts at the one before.
+        earlier = (source, *range(source & -16, source - _LONGEST_GAP, -16))
+        function = next(filter(None, map(self.function, earlier)), None)
+        for each in self.decode(function.address, source + 16) if function else ():
             if each.end > source:
                 return each.target == target or each.mnemonic.startswith(".")
         return True

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from dtl.arch.base import Flow, Instruction, Operand, Probing
+from dtl.arch.base import Flow, Instruction, Operand
 from dtl.binary.symtab import Function
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Transfer
@@ -105,9 +105,8 @@ class Body:
                 exits.append(self._transfer(each))
         exits += filter(None, (self._fall_off(end) for _, end in self._ranges))
         ranges = [list(each) for each in self._ranges]
-        return Outline(
-            ranges, exits, loops, calls, self._complete, self._sealed(), bool(self._indirect)
-        )
+        traits = self._complete, self._sealed(), bool(self._indirect), self._shared()
+        return Outline(ranges, exits, loops, calls, *traits)
 
     # Finding the code
 
@@ -355,7 +354,14 @@ class Body:
         for each in self.instructions:
             stack, effect = self._stacks[each.address], arch.stack_effect(each)
             switches = effect.sp is None and effect.sp_from_fp is None
-            system = arch.probing(each) is Probing.UNSAFE and not each.operands
+            system = each.mnemonic in arch.system_calls
             if switches or system or (stack.sp or 0) > 0 or arch.sees_return_address(each, *stack):
                 return False
         return self._complete and not self._calls_itself_inside
+
+    def _shared(self) -> bool:
+        start, end = self._ranges[0]
+        own = {each.target for each in self.instructions} | {self._entry}
+        foreign = (each for each in self._code.far_targets(start, end) if each not in own)
+        near = self._code.near_jumps(start + 1, end, outside=True)
+        return any(each in self._stacks for each in foreign) or any(near)

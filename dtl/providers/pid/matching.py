@@ -16,6 +16,7 @@ from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, some
 
 ANY_ADDRESS = "-"
+_MOST_CODE = 4 << 20  # about a million instructions
 
 
 class Found(NamedTuple):
@@ -78,6 +79,8 @@ class Matcher:
             symbols = find_symbols(module, pattern) if module.open_path else []
             # An IFUNC's name, which people know, goes before that of its implementation.
             for symbol in sorted(symbols, key=lambda symbol: not symbol.ifunc):
+                if not symbol.ifunc and (module, symbol.address) in claimed:
+                    continue
                 spots = [spot for spot in self._code_of(module, symbol) if spot not in claimed]
                 claimed.update(spots)
                 for home in dict.fromkeys(spot.module for spot in spots):
@@ -136,6 +139,8 @@ class Matcher:
         fits = matcher(pattern)
         names = [name for name in (ENTRY, RETURN) if fits(name)]
         offsets = is_glob(pattern) and re.fullmatch(r"(?:[0-9a-f*?]|\[.*?\])*", pattern)
+        if offsets:
+            self._refuse_too_much(functions)
         for place, symbol, title in functions:
             if ".cold" not in symbol.name:  # only a part of a function, which nothing calls
                 yield from (self._probe(place, title, name) for name in names)
@@ -145,6 +150,19 @@ class Matcher:
                 for offset in good:
                     if fits(name := f"{offset:x}"):
                         yield self._probe(Place(place.module, (entry + offset,)), title, name)
+
+    def _refuse_too_much(self, functions: Sequence[Found]) -> None:
+        """Decoding it all would take minutes, only to find more probes than can be enabled."""
+        extents = (
+            self._knowledge.of(p.module).code.function(p.addresses[0]) for p, _, _ in functions
+        )
+        size = sum(each.size for each in extents if each)
+        if size > _MOST_CODE:
+            instead = self._description._replace(name=ENTRY)
+            raise DtlError(
+                f"'{self._description}' asks for every instruction in {size >> 20} MiB of code, "
+                f"and the limit is {_MOST_CODE >> 20} MiB; did you mean {instead}?"
+            )
 
     def _at_offset(self, functions: Sequence[Found], offset: int) -> list[Probe]:
         found, refusals = [], []

@@ -39,12 +39,13 @@ class Outline(NamedTuple):
     complete: bool  # no code can have been missed
     sealed: bool  # it neither looks at return addresses nor switches stacks, nor calls the kernel
     switches: bool  # it has indirect jumps within itself
+    shared: bool  # other code may jump into its middle, and so leave by its exits
 
     @classmethod
     def revive(cls, row: list[Any]) -> Outline:
-        ranges, *lists, complete, sealed, switches = row
+        ranges, *lists, complete, sealed, switches, shared = row
         exits, loops, calls = ([Transfer.revive(each) for each in rows] for rows in lists)
-        return cls(ranges, exits, loops, calls, complete, sealed, switches)
+        return cls(ranges, exits, loops, calls, complete, sealed, switches, shared)
 
 
 class Stop(NamedTuple):

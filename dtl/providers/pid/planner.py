@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,12 +11,12 @@ from dtl.arch.base import Access
 from dtl.arch.machines import host
 from dtl.binary.module import Module
 from dtl.providers import steps
-from dtl.providers.base import Enabled, Needs
+from dtl.providers.base import Enabled, Needs, Probe
 from dtl.providers.pid.arguments import Gathering, gather, result_type
 from dtl.providers.pid.outline import Stop
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, label, place_of, some
-from dtl.providers.steps import Step, StepTable, Trap
+from dtl.providers.steps import Breakpoint, Step, StepTable
 
 if TYPE_CHECKING:
     from dtl.providers.pid.returns import ExitPlan, Return, Router
@@ -66,23 +65,33 @@ class Planner:
             for spot in _spots(each) if each.probe.name not in (ENTRY, RETURN) else ():
                 gathering = gather(self._knowledge, each, spot)
                 self._add(spot, _Order.INSTRUCTION, gathering.steps(each))
-        callees = self._plan_returns(returns, entries, needs, chain) if returns else ()
+        exits = self._plan_returns(returns, entries, needs, chain) if returns else None
         self._plan_entries(entries)
-        for spot in callees:
-            self._guard(spot, chain)
+        if exits:
+            self._watch_entries(exits)
         self._emit()
+
+    def trap_of(self, probe: Probe) -> Spot:
+        """An instruction that carries a probe which has been planned."""
+        module, (address, *_), _ = place_of(probe)
+        spot = Spot(module, address)
+        if probe.name == RETURN and spot not in self._uretprobes:
+            exits = self._knowledge.of(module).outline(address).exits
+            return Spot(module, next((each.address for each in exits if each.returns), address))
+        moved = self._entries.get(spot) if probe.name in (ENTRY, RETURN) else None
+        return Spot(module, address + moved.past) if moved else spot
 
     def _add(self, spot: Spot, order: _Order, found: list[Step]) -> None:
         self._traps.setdefault(spot, []).append((order, found))
 
     def _emit(self) -> None:
-        traps: dict[tuple[Module, bool], list[Trap]] = {}
+        traps: dict[tuple[Module, bool], list[Breakpoint]] = {}
         for (module, address), parts in self._traps.items():
             ordered = [step for _, part in sorted(parts, key=lambda p: p[0]) for step in part]
-            traps.setdefault((module, False), []).append(Trap(address, ordered))
+            traps.setdefault((module, False), []).append(Breakpoint(address, ordered))
         for spot, each in self._uretprobes.items():
             step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True)
-            trap = Trap(spot.address + self._entries[spot].past, [step])
+            trap = Breakpoint(spot.address + self._entries[spot].past, [step])
             traps.setdefault((spot.module, True), []).append(trap)
         for (module, on_return), found in traps.items():
             self._table.add(self._process.pid, module, found, on_return)
@@ -92,9 +101,9 @@ class Planner:
     @cached_property
     def _may_move(self) -> bool:
         """A debugger puts its breakpoints just where a moved probe would go."""
-        tracer = self._process.status("TracerPid")
-        debugged = tracer not in ("", "0") and not os.path.exists(f"/proc/self/task/{tracer}")
-        return not (self._context.options.noslide or self._context.editable or debugged)
+        return not (
+            self._context.options.noslide or self._context.editable or self._process.debugged
+        )
 
     def _stop(self, spot: Spot, gathering: Gathering, *, level: bool = False) -> Stop | None:
         """Where to trap an entry. With `level`, only where the stack is as it was."""
@@ -145,29 +154,39 @@ class Planner:
 
     def _plan_returns(
         self, probes: Sequence[Enabled], entries: Sequence[Enabled], needs: Needs, chain: int
-    ) -> set[Spot]:
-        """Gives the functions to which tail jumps are followed."""
+    ) -> ExitPlan:
         from dtl.providers.pid.returns import ExitPlan, Return, Router
 
         router = Router(self._knowledge, self._process)
         returns = [
-            Return(each, spot, result_type(self._knowledge, each, spot), siblings)
+            Return(
+                each,
+                spot,
+                result_type(self._knowledge, each, spot),
+                siblings,
+                self._marks(each, spot),
+            )
             for each, spot, siblings in _siblings(probes)
         ]
         plan = ExitPlan(router, returns, chain)
         if not self._context.editable and not needs & Needs.USER_STACK:
             # A uretprobe fires after the exit, and so after the returns that wait for it.
-            self._choose_uretprobes(
-                router, [r for r in returns if r.function not in plan.callees], entries
-            )
-            plan = ExitPlan(
-                router, [r for r in returns if r.function not in self._uretprobes], chain
-            )
+            eligible = [each for each in returns if each.function not in plan.callees]
+            self._choose_uretprobes(router, eligible, entries)
+        if self._uretprobes:
+            others = [each for each in returns if each.function not in self._uretprobes]
+            plan = ExitPlan(router, others, chain)
         for spot, found in plan.steps(self._table):
             self._add(spot, _Order.EXIT, found)
         self._table.follow(chain, map(self._process.address, plan.guessed))
         self._report(plan)
-        return plan.callees
+        return plan
+
+    def _marks(self, probe: Enabled, spot: Spot) -> int:
+        """mempcpy runs on in the middle of memcpy, and its calls are not memcpy's to report."""
+        analysis = self._knowledge.of(spot.module)
+        markable = analysis.outline(spot.address).shared and analysis.code.is_entry(spot.address)
+        return _MARKS | probe.id if markable and self._stop(spot, _NOTHING) else 0
 
     def _choose_uretprobes(
         self, router: Router, returns: Sequence[Return], entries: Sequence[Enabled]
@@ -191,13 +210,20 @@ class Planner:
             if stop and (entry or stop.emulated):
                 self._entries[spot], self._uretprobes[spot] = stop, each
 
-    def _guard(self, spot: Spot, chain: int) -> None:
-        analysis = self._knowledge.of(spot.module)
-        if not analysis.code.is_entry(spot.address) or analysis.prologue(spot.address).loops:
-            return
+    def _watch_entries(self, plan: ExitPlan) -> None:
+        for spot in plan.callees:
+            analysis = self._knowledge.of(spot.module)
+            if analysis.code.is_entry(spot.address) and not analysis.prologue(spot.address).loops:
+                self._at_entry(spot, steps.guard, plan.chain)
+        for each in plan.returns:
+            if each.marks:
+                self._at_entry(each.function, steps.mark, each.marks)
+
+    def _at_entry(self, spot: Spot, step: Callable[[int, int], Step], chain: int) -> None:
         if stop := self._entries.get(spot) or self._stop(spot, _NOTHING):
+            self._entries[spot] = stop
             trap = spot._replace(address=spot.address + stop.past)
-            self._add(trap, _Order.GUARD, [steps.guard(chain, stop.depth)])
+            self._add(trap, _Order.GUARD, [step(chain, stop.depth)])
 
     def _report(self, plan: ExitPlan) -> None:
         if plan.incomplete:

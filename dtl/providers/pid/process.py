@@ -81,6 +81,12 @@ class Process:
         """A line of /proc/PID/status."""
         return self._proc("status").partition(f"\n{field}:")[2].partition("\n")[0].strip()
 
+    @cached_property
+    def debugged(self) -> bool:
+        """Whether something other than dtl has ptrace's hold on it."""
+        tracer = self.status("TracerPid")
+        return tracer not in ("", "0") and not os.path.exists(f"/proc/self/task/{tracer}")
+
     def address(self, spot: Spot) -> int:
         return self.loaded[spot.module].bias + spot.address & _WORD
 
@@ -89,7 +95,7 @@ class Process:
         try:
             with open(f"{proc_directory(self.pid)}/mem", "rb", buffering=0) as memory:
                 value = int.from_bytes(os.pread(memory.fileno(), 8, self.address(slot)), "little")
-        except (OSError, OverflowError):
+        except (OSError, OverflowError, KeyError):  # the process or the module is gone
             return None
         for module, loaded in self.loaded.items():
             if any(mapping.start <= value < mapping.end for mapping in loaded.mappings):

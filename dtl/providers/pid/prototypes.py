@@ -26,7 +26,8 @@ from dtl.unwind.tables import unwind_table
 _PARAMETER, _PARAMETER_PACK = 0x05, 0x4108
 _CONVENTION, _NOT_CALLABLE = 0x36, 3
 _GO, _RUST = 0x16, 0x1C
-_LARGEST_IN_REGISTERS = 64
+_MOST_PARTS = 4096
+_MOST_ELEMENTS = 16
 
 
 class Parameter(NamedTuple):
@@ -106,21 +107,26 @@ def _is_remade(analysis: Analysis, function: Entry, entry: int) -> bool:
 
 
 def _shape(kind: Type, holder: Entry) -> Shape:
-    scalars = tuple(_scalars(kind, 0)) if kind.size <= _LARGEST_IN_REGISTERS else ()
+    scalars = list(_scalars(kind))
+    alignment = max((size for _, size, _ in scalars), default=1)
     by_reference = isinstance(kind, Struct) and is_passed_by_reference(holder)
-    return Shape(kind.size, types.alignment(kind), _is_aggregate(kind), scalars, by_reference)
+    return Shape(kind.size, alignment, _is_aggregate(kind), tuple(scalars), by_reference)
 
 
-def _scalars(kind: Type, offset: int) -> Iterator[tuple[int, int, bool]]:
-    if isinstance(kind, Struct):
-        for member in kind.members:
-            inner = types.CHAR if member.bits else member.type
-            yield from _scalars(inner, offset + member.offset)
-    elif isinstance(kind, Array):
-        for n in range(kind.length if kind.element.size else 0):
-            yield from _scalars(kind.element, offset + n * kind.element.size)
-    elif kind.size:
-        yield offset, kind.size, isinstance(kind, Floating)
+def _scalars(whole: Type) -> Iterator[tuple[int, int, bool]]:
+    """All of them in a type that is small enough for registers; in another, enough to align it."""
+    pending = [(whole, 0)]
+    for _ in range(_MOST_PARTS):
+        if not pending:
+            return
+        kind, offset = pending.pop()
+        if isinstance(kind, Struct):
+            pending += [(types.CHAR if m.bits else m.type, offset + m.offset) for m in kind.members]
+        elif isinstance(kind, Array):
+            length = min(kind.length, _MOST_ELEMENTS)
+            pending += [(kind.element, offset + n * kind.element.size) for n in range(length)]
+        elif kind.size:
+            yield offset, kind.size, isinstance(kind, Floating)
 
 
 class _Reader:
@@ -161,8 +167,12 @@ class _Reader:
         )
         if own_rules or _is_remade(self._analysis, function, self._address):
             return None
-        shapes = [_shape(kind, each) for kind, each in zip(kinds, declared, strict=True)]
-        return self._arch.place_arguments(shapes, _shape(returned, function))
+        shapes = []
+        for kind, holder in zip((*kinds, returned), (*declared, function), strict=True):
+            shapes.append(_shape(kind, holder))
+            if isinstance(kind, Struct) and not kind.complete and not shapes[-1].by_reference:
+                return None
+        return self._arch.place_arguments(shapes[:-1], shapes[-1])
 
     def _locate(self, entry: Entry, kind: Type, at_entry: bool) -> Operand | None:
         found = dwarf_locations.locate(entry, LOCATION, self._address, self._around)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from dtl.arch.base import Probing
 from dtl.binary.module import Module
 from dtl.linkage import Hook
-from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider
+from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
 from dtl.providers.pid.matching import Matcher
 from dtl.providers.pid.names import is_glob
 from dtl.providers.pid.planner import Planner
-from dtl.providers.pid.process import Process, split_provider
+from dtl.providers.pid.process import Process, Spot, split_provider
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
 from dtl.providers.steps import StepTable
 
@@ -25,6 +26,7 @@ class PidProvider(Provider):
         self._table = StepTable(space=0)
         self._titles: dict[Place, str] = {}
         self._chains: dict[tuple[int, Module], int] = {}
+        self._traps: dict[Probe, Spot] = {}
         self._hinted: set[Description] = set()
 
     def _processes(self, description: Description) -> list[Process]:
@@ -34,7 +36,8 @@ class PidProvider(Provider):
     def match(self, description: Description) -> Sequence[Probe]:
         found: list[Probe] = []
         for process in self._processes(description):
-            found += Matcher(self._knowledge, process, description, self._titles).probes()
+            with self.context.modules.progress(f"matching {description}"):
+                found += Matcher(self._knowledge, process, description, self._titles).probes()
         if found and description not in self._hinted and not self.context.options.quiet:
             self._hinted.add(description)
             self._hint(description, found)
@@ -95,11 +98,22 @@ class PidProvider(Provider):
         for pid, probes in by_process.items():
             process = Process(pid, self.context)
             if process.loaded:
-                Planner(self._knowledge, process, self._table).plan(
-                    probes, needs, self._chain(probes)
-                )
+                planner = Planner(self._knowledge, process, self._table)
+                with self.context.modules.progress(f"placing {len(probes)} probes"):
+                    planner.plan(probes, needs, self._chain(probes))
+                if self.context.options.stats:
+                    self._traps |= {each.probe: planner.trap_of(each.probe) for each in probes}
         self._knowledge.save()
         return self._table.hooks()
+
+    def trap(self, probe: Probe) -> Trap:
+        spot = self._traps.get(probe)
+        if spot is None:
+            return Trap.STEPPED
+        code = self._knowledge.of(spot.module).code
+        there = next(code.decode(spot.address, spot.address + 16), None)
+        emulated = there and code.arch.probing(there) is Probing.EMULATED
+        return Trap.EMULATED if emulated else Trap.STEPPED
 
     def _chain(self, probes: Sequence[Enabled]) -> int:
         """A number for the returns that wait on tail calls. A later plan for the same clauses is

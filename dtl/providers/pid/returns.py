@@ -26,10 +26,14 @@ class Return(NamedTuple):
     function: Spot
     typed: tuple[int, bool] | None  # as steps.fire_return takes it
     siblings: frozenset[int]  # other versions of the function, which report for it after a jump
+    marks: int = 0  # if other code shares its exits: the chain in which its entry marks its calls
 
     def step(self, exit: Transfer, known: bool) -> Step:
         offset = exit.address - self.function.address
         return steps.fire_return(self.enabled.id, self.enabled.group, offset, known, self.typed)
+
+    def if_called(self, exit: Transfer, step: Step) -> list[Step]:
+        return steps.if_marked(self.marks, exit.depth, [step]) if self.marks else [step]
 
 
 class Route(NamedTuple):
@@ -65,10 +69,10 @@ class Router:
         spots = [Spot(module, each) for each in self._knowledge.of(module).pointed_to]
         if transfer.slot and (current := self._process.code_at(Spot(module, transfer.slot))):
             spots.append(current)
-        return tuple(filter(self._can_watch, spots))
+        return tuple(s for s in spots if s.module in self._process.loaded and self._can_watch(s))
 
     def _can_watch(self, spot: Spot) -> bool:
-        if not spot.module.open_path or spot.module not in self._process.loaded:
+        if not spot.module.open_path:
             return False
         code = self._knowledge.of(spot.module).code
         function = code.function(spot.address)
@@ -90,7 +94,7 @@ class ExitPlan:
     """The steps at the exits of some probed functions of one process, and of their tail callees."""
 
     def __init__(self, router: Router, returns: Sequence[Return], chain: int) -> None:
-        self._router, self.chain = router, chain
+        self._router, self.returns, self.chain = router, returns, chain
         self._exits: dict[tuple[Module, Transfer], _Exit] = {}
         self.callees: set[Spot] = set()
         self.guessed: set[Spot] = set()
@@ -151,7 +155,11 @@ class ExitPlan:
             yield Spot(module, transfer.address), steps.when(transfer.condition, found)
 
     def _leaving(self, table: StepTable, transfer: Transfer, exit: _Exit) -> list[Step]:
-        now = [each.step(transfer, transfer.returns) for each in exit.returns]
+        now = [
+            step
+            for each in exit.returns
+            for step in each.if_called(transfer, each.step(transfer, transfer.returns))
+        ]
         if exit.watched:
             now.append(steps.drain(self.chain, transfer.depth, transfer.returns))
         if transfer.returns:
@@ -171,8 +179,10 @@ class ExitPlan:
             # The stack is shown as at the jump, or as at the entry if the jump took a frame along.
             past = transfer.address - each.function.address if transfer.depth else 0
             first = not exit.watched and not found
-            found.append(steps.defer(self.chain, transfer.depth, key, first, past))
-        return found or [steps.arrive(self.chain, transfer.depth)]
+            found += each.if_called(
+                transfer, steps.defer(self.chain, transfer.depth, key, first, past)
+            )
+        return [*found, steps.arrive(self.chain, transfer.depth)] if exit.watched else found
 
 
 def _unless_inside(

@@ -56,4 +56,4 @@ class Proof:
         if imported & _UNFORESEEABLE or (leaves and imported & _HANDLES_SIGNALS):
             return False
         # Some kernels return through a system call of their own, which a filter would punish.
-        return self._process.status("Seccomp") in ("", "0")
+        return self._process.status("Seccomp") in ("", "0") and not self._process.debugged

@@ -1,4 +1,5 @@
-/* Calls libc through pointers, so that the compiler neither inlines nor drops a call. */
+/* Known numbers of calls to libc. Build it with -fno-builtin. */
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ int main(void)
 		sink += (long)strstr(one, "of");
 		memset(copy, 0, seven);
 		memcpy(copy, one, seven);
+		sink += (long)mempcpy(copy + 1, one, seven + 1);
 		pthread_spin_lock(&lock);
 		pthread_spin_unlock(&lock);
 	}

@@ -20,14 +20,14 @@ struct node {
 };
 
 int counter = 41;
-static struct node origin = { .name = "origin", .number = 9 };
+struct node origin = { .name = "origin", .number = 9 };
 volatile long sink;
 
 KEPT int visit(struct node *node, short depth, bool last)
 {
-	sink += node->number + depth + last;
+	sink += (long)node + depth + last;
 	counter++;
-	return -7 + (sink < -1000);
+	return -7 + (sink == -1000);
 }
 
 KEPT struct big mixed(double real, int a, struct pair pair, struct big big, long b, long c, long d, long e, signed char f, int g)
@@ -62,6 +62,7 @@ int main(int count, char **words)
 {
 	struct node node = { "first", &origin, 5, -9, { 65 }, { { { 1, 2 } }, { { 3, 4 }, { 5, -6 } } }, BLUE, "tag" };
 
+	asm volatile("" : : "r"(&node) : "memory"); /* or the unread members are never stored */
 	sink += visit(&node, -3 * count, count);
 	sink += mixed(count, count, (struct pair){ 2, count }, (struct big){ { count, 2, 3, 4, 55 } }, 3, 4, 5, 6, -7 * count, -8 * count).words[0];
 	sink += ten(count, 2, 3, 4, 5, 6, 7, 8, 9, -10);
