@@ -30,6 +30,11 @@ need_packages() {
 		"${missing[@]}" </dev/null >&2
 }
 
+# Where PYTHONDONTWRITEBYTECODE is set, every start would otherwise compile the checkout anew.
+precompile() {
+	"$venv/bin/python" -m compileall -q "$root/dtl"
+}
+
 # Installs this checkout into .venv, with an extra if one is named. PYTHON picks the interpreter.
 need_venv() {
 	local stamp=$venv/installed${1:+-$1} state
@@ -41,4 +46,5 @@ need_venv() {
 	"$venv/bin/pip" install --quiet --disable-pip-version-check \
 		--editable "$root${1:+[$1]}" </dev/null >&2
 	echo "$state" >"$stamp"
+	precompile
 }

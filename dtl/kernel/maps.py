@@ -154,6 +154,11 @@ class Maps:
                 self._made[name] = Map(self._specs[name])
             return self._made[name]
 
+    def __iter__(self) -> Iterator[Map]:
+        """Those that have been made."""
+        with self._lock:
+            return iter(list(self._made.values()))
+
     def get(self, name: str) -> Map | None:
         """The map, if anything has used it yet."""
         return self._made.get(name)

@@ -44,11 +44,11 @@ class LifecycleProvider(Provider):
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         points: list[Point] = []
-        for probe, number, group, _ in enabled:
+        for probe, number, group, wanted in enabled:
             if period := _period(probe.name):
-                points.append(Timer(period, (number, group, True)))
+                points.append(Timer(period, (number, group, True, wanted)))
             elif probe != ERROR:  # the clause that faults fires it
-                points.append(Once(probe == END, (number, group, False)))
+                points.append(Once(probe == END, (number, group, False, wanted)))
         if not points:
             return ()
         return (Hook("dtl_lifecycle", ProgramKind.DIRECT, _LIBRARY, tuple(points)),)

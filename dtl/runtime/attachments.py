@@ -58,7 +58,7 @@ class Attachments:
         return sum(program.missed() for program in self._programs.values())
 
     def detach(self, pid: int | None = None) -> None:
-        """Start to take down one process's links, or all. `close` waits until that is done."""
+        """Start to take down one process's links, or all."""
         doomed = []
         for owner in list(self._links) if pid is None else [pid]:
             doomed += self._links.pop(owner, [])
@@ -68,10 +68,13 @@ class Attachments:
             thread.start()
             self._closing = [*filter(threading.Thread.is_alive, self._closing), thread]
 
-    def close(self) -> None:
-        self.detach()
+    def await_detached(self) -> None:
         for thread in self._closing:
             thread.join()
+
+    def close(self) -> None:
+        self.detach()
+        self.await_detached()
         while self._programs:
             self._programs.popitem()[1].close()
 

@@ -34,6 +34,7 @@ class Surroundings(NamedTuple):
     ids: ProbeIds
     names: ProbeNames
     counting: bool  # each probe's hits are counted
+    multi: bool  # uprobe_multi may be used
 
 
 class Generation:
@@ -65,10 +66,8 @@ class Generation:
         library = generated.library.join(support, Library((), (groups,), constants))
         around.maps.declare(library.maps)
         self._group(on_error)
-        context = around.providers.context
-        self.attachments = Attachments(
-            library, around.maps, context.warn, multi=not context.options.nomulti
-        )
+        warn = around.providers.context.warn
+        self.attachments = Attachments(library, around.maps, warn, multi=around.multi)
 
     def enable_checked(self, begun: Collection[int]) -> None:
         """Enable the clauses' probes. BEGIN has already run for those whose ids are in `begun`."""
@@ -98,7 +97,7 @@ class Generation:
         return bitmaps
 
     def _enable(self, matches: Sequence[Sequence[Probe]]) -> None:
-        maps, providers, ids, names, counting = self._around
+        maps, providers, ids, names, counting, _ = self._around
         bitmaps = self._bitmaps(matches)
         if len(self.live) + len(bitmaps) > MOST_PROBES:
             raise DtlError(f"more than {MOST_PROBES} probes match; narrow the descriptions")

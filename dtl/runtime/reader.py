@@ -56,7 +56,7 @@ class Reader:
         *,
         probe: Callable[[int], Probe],
         places: Places,
-        stack_drops: Callable[[], int],
+        other_drops: dict[str, Callable[[], int]],
     ) -> None:
         self._maps, self._control, self._layouts = maps, control, layouts
         self._probe, self._places = probe, places
@@ -67,8 +67,7 @@ class Reader:
         self._output = maps["output"].memory
         self._words = memoryview(self._output)[:LAST_OFFSET].cast("q")
         self._drops = self._words[DROPS_OFFSET // WORD :]
-        others = {"stack": stack_drops, "firing": lambda: control.busy_drops}
-        self.losses = Losses(self._drops, others)
+        self.losses = Losses(self._drops, other_drops)
         self._drops_due = 0.0
         self._policy, self._room = options.bufpolicy, options.bufsize or _KEPT_BYTES
         self._kept: deque[bytes] = deque()

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtl.check.namespace import Namespace
 from dtl.check.tree import Clause
 from dtl.codegen.generate import Generated
 from dtl.kernel.links import wait_for_hits
 from dtl.kernel.maps import Maps
-from dtl.kernel.requirements import require_tracing
 from dtl.linkage import Hook, Library, Once, ProgramKind
 from dtl.providers.base import Needs, Probe, Trap
-from dtl.providers.registry import Providers
 from dtl.runtime.attachments import Attachments
+from dtl.runtime.compilation import Compilation
 from dtl.runtime.control import (
     MOST_PROBES,
     Control,
@@ -27,19 +25,14 @@ from dtl.runtime.control import (
 from dtl.runtime.decoding import Places
 from dtl.runtime.forks import ForkRelief
 from dtl.runtime.generation import Generation, Surroundings, needs_of
-from dtl.runtime.probes import ProbeIds, ProbeNames
+from dtl.runtime.probes import ProbeNames
 from dtl.runtime.reader import Reader
+from dtl.runtime.thread_arrays import Sweeper
 from dtl.runtime.ticker import Ticker
 
 if TYPE_CHECKING:
     from dtl.runtime.kernel_stacks import KernelStacks
     from dtl.runtime.stacks import StackStore
-
-FIXED_OPTIONS = (
-    *("aggsize", "bufpolicy", "bufsize", "debugdir", "dynvarsize", "maxstacks", "nomulti"),
-    *("nspec", "specsize", "strsize"),
-)
-"""These shape maps and other things that last for the whole session."""
 
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
 
@@ -50,24 +43,50 @@ class Hits(NamedTuple):
     trap: Trap
 
 
+class Stats(NamedTuple):
+    probes: int  # that are live
+    drops: Mapping[str, int]  # by Drop.kind
+    by_probe: Mapping[Probe, Hits]  # with the option `stats`, or in an editable session
+    walks: Mapping[str, int]  # with the option `stats`: stack walks, by how they ended
+
+    @property
+    def hits(self) -> int:
+        return sum(hits.total for hits in self.by_probe.values())
+
+
 class Tracing:
     """Only `halt` may be called while another method runs."""
 
-    def __init__(self, providers: Providers, ids: ProbeIds, namespace: Namespace) -> None:
-        require_tracing()
-        self._context = context = providers.context
-        self._namespace = namespace
+    FIXED_OPTIONS = (
+        *("aggsize", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "nomulti"),
+        *("nspec", "specsize", "strsize"),
+    )
+    """These shape maps and other things that last as long as this does."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        self._context = context = compilation.providers.context
+        self._options = options = compilation.options
+        self._namespace = compilation.namespace
+        self.editable = context.editable
         self.maps = Maps()
         self.control = Control(self.maps)
-        counting = context.editable or context.options.stats
-        self._around = Surroundings(self.maps, providers, ids, ProbeNames(self.maps), counting)
+        self._around = Surroundings(
+            self.maps,
+            compilation.providers,
+            compilation.ids,
+            ProbeNames(self.maps),
+            counting=context.editable or options.stats,
+            multi=not options.nomulti,
+        )
+        self._sweeper = Sweeper()
+        self._missed = 0  # by the programs of earlier generations
         self._ticker = Ticker()
         self._generations = 0
         self._begun: set[int] = set()
         self.generation: Generation | None = None
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
-        self._forks = ForkRelief(self.maps, self._watches, not context.options.nomulti)
+        self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
         if in_nested_pid_namespace():
             self.watch([_FIND_NAMESPACE])
             self._watches.run_once(at_end=False)
@@ -85,15 +104,11 @@ class Tracing:
             self.maps,
             self.control,
             self._namespace.layouts,
-            self._context.options,
+            self._options,
             probe=self._around.ids.probe,
             places=places,
-            stack_drops=self._stack_drops,
+            other_drops={"stack": self._stack_drops, "firing": self._firing_drops},
         )
-
-    def descriptors(self) -> list[int]:
-        """One of these is readable when there is work that should not wait."""
-        return [self.reader.fileno(), *([self.stacks.fileno()] if self.stacks else [])]
 
     def watch(self, hooks: Sequence[Hook]) -> None:
         """Attach hooks that fire no probe, for the rest of the session."""
@@ -123,22 +138,32 @@ class Tracing:
             self.control.announce(self._generations)
             wait_for_hits()
         self.control.switch_to(self._generations)
-        self._ticker.schedule(new.attachments.ticks)
         if old:
+            self._ticker.schedule(new.attachments.ticks)
             wait_for_hits()
+            self._missed += old.attachments.missed()
             old.attachments.close()
             self.control.announce(0)
 
-    def follow(self, pid: int) -> None:
-        """Catch up with a process that is new, or has new code."""
+    def start(self) -> None:
+        """Let the installed probes fire."""
+        self.control.start()
+        self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
+
+    def follow(self, pids: Sequence[int]) -> None:
+        """Catch up with processes that are new, or have new code."""
         if self.stacks:
-            self.stacks.prepare(pid)
+            for pid in pids:
+                self.stacks.prepare(pid)
         if self.generation:
             self.generation.enable_new()
 
-    def forget(self, pid: int) -> None:
+    def forget(self, pid: int, *, wait: bool = False) -> None:
+        """Take down a process's probes; with `wait`, before returning."""
         if self.generation:
             self.generation.forget(pid)
+            if wait:
+                self.generation.attachments.await_detached()
 
     def tend(self) -> None:
         """The chores that are due every few milliseconds."""
@@ -146,15 +171,18 @@ class Tracing:
             self.stacks.poll()
         if self.generation:
             self._forks.poll(self.generation.attachments.uprobes)
+        self._sweeper.poll(self.maps)
 
-    def hits(self) -> dict[Probe, Hits]:
+    def stats(self) -> Stats:
         table, providers = self.maps.get("hits"), self._around.providers
         found = {}
         for key, value in table.items() if table else ():
             probe = self._around.ids.probe(*struct.unpack("I", key))
             total, nanoseconds = struct.unpack("QQ", value)
             found[probe] = Hits(total, nanoseconds, providers.of(probe).trap(probe))
-        return found
+        live = len(self.generation.live) if self.generation else 0
+        walks = self.stacks.ends() if self.stacks else {}
+        return Stats(live, self.reader.losses.totals(), found, walks)
 
     def halt(self) -> None:
         """No probe fires from now on. It takes no lock, so a signal handler can call it."""
@@ -188,7 +216,7 @@ class Tracing:
         self.maps.close()
 
     def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
-        options, editable = self._context.options, self._context.editable
+        options, editable = self._options, self.editable
         matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
         can_grow = editable or options.zdefs or options.follow
         return firing_library(
@@ -205,6 +233,10 @@ class Tracing:
         if VTIMESTAMP_HOOK.entry not in self._watches:
             self.watch([VTIMESTAMP_HOOK])
 
+    def _firing_drops(self) -> int:
+        missed = self.generation.attachments.missed() if self.generation else 0
+        return self.control.busy_drops + self._missed + missed
+
     def _stack_drops(self) -> int:
         kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0
         return kernel + (self.stacks.drops() if self.stacks else 0)
@@ -214,7 +246,7 @@ class Tracing:
             from dtl.runtime.stacks import StackStore
 
             context = self._context
-            self.stacks = StackStore(self.maps, context.modules, context.options, context.warn)
+            self.stacks = StackStore(self.maps, context.modules, self._options, context.warn)
         return self.stacks
 
     @cached_property

@@ -136,20 +136,21 @@ def printing() -> dict[str, float]:
 def sqlite() -> dict[str, float]:
     """Nanoseconds added to each malloc. sqlite3 times its own statements."""
 
-    def run(tracer: Sequence[str] | None) -> float:
+    def run(*tracer: str) -> float:
         with started("sqlite3") as target:
             target.ask("select 1;")
             clock = "select (julianday('now') - 2460000) * 86400e9"
-            with tracing(tracer, target.pid, OUTPUT) if tracer else nullcontext():
+            command = [word.replace("PID", str(target.pid)) for word in tracer]
+            with tracing(command, target.pid, OUTPUT) if tracer else nullcontext():
                 before = float(target.ask(f"{clock};"))
                 return float(target.ask(f"{WORKLOAD}{clock};")) - before
 
-    untraced = run(None)
-    ours = run([DTL, "-n", "pid$target:libc:malloc:entry { @[ustack()] = count(); }"])
+    untraced = run()
+    ours = run(DTL, "-n", "pid$target:libc:malloc:entry { @[ustack()] = count(); }")
     calls = total(OUTPUT.read_text())
     expect("dtl's unfinished stacks", OUTPUT.read_text().count("[stack ends"), 0)
-    theirs = run(
-        ["bpftrace", "-e", f"uprobe:{library('libc.so.6')}:malloc {{ @[ustack] = count(); }}"]
-    )
+    # Under -p, bpftrace's probe in a shared library still fires in every process.
+    probe = f"uprobe:{library('libc.so.6')}:malloc /pid == PID/"
+    theirs = run("bpftrace", "-e", probe + " { @[ustack] = count(); }")
     expect("bpftrace's count of malloc", total(OUTPUT.read_text()), calls)
     return {"dtl": (ours - untraced) / calls, "bpftrace": (theirs - untraced) / calls}

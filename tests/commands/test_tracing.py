@@ -88,6 +88,10 @@ def test_probes_are_listed_by_any_field_and_by_their_id():
     assert "no probe has the id 999999" in dtl("-i", "999999", status=1).err
 
 
+def test_a_script_with_no_clause_is_refused():
+    assert "no probes matched" in dtl("-n", "int x;", status=1).err
+
+
 def test_e_checks_without_running_and_s_shows_the_c():
     result = dtl("-eSn", 'BEGIN { printf("ran"); exit(9); }')
     assert result.out == ""

@@ -95,6 +95,14 @@ def test_clauses_follow_a_new_target_and_ticks_go_on(worker):
         assert value(session, "@calls") == 7
 
 
+def test_sizes_can_be_set_until_the_first_clause():
+    with dtl.Session(editable=True) as session:
+        assert (session.poll(0), session.aggregations()) == ([], {})
+        session.set_option("strsize", "3")
+        add(session, '#pragma D option bufsize=1m\nBEGIN { printf("%s", "abcdef"); }')
+        assert texts(session) == ["abc"]
+
+
 def test_only_an_editable_session_can_be_changed():
     with dtl.Session("BEGIN {}") as session, pytest.raises(dtl.DtlError, match="editable"):
         add(session, "END {}")

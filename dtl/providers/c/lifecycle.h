@@ -1,21 +1,25 @@
-/* BEGIN, END and tick-N. dtl runs these itself, with the probe and its group as the context. */
-#include "fire.h"
+/* BEGIN, END and tick-N, which dtl runs itself; see dtl/providers/lifecycle.py. */
+#include "events.h"
 
-DTL_INLINE u64 fire_without_arguments(u64 *context, enum dtl_hook hook)
+struct occasion {
+	u64 probe;
+	u64 group;
+	u64 is_tick;
+	u64 needs;
+};
+
+DTL_PROGRAM(dtl_lifecycle, struct occasion *occasion)
 {
-	struct dtl_frame *f = dtl_enter(hook);
+	struct dtl_frame *f = begin_event(occasion->is_tick ? DTL_HOOK_TIMER : DTL_HOOK_ONCE);
 
 	if (!f)
 		return 0;
-#pragma unroll
-	for (int n = 0; n < DTL_ARGS; n++)
-		f->arg[n] = 0;
-	dtl_fire(f, context[0], context[1]);
+	if (occasion->needs & (DTL_NEEDS_ARG(0) | DTL_NEEDS_KERNEL_STACK))
+		take_kernel_stack(f, occasion, 1);
+	/* As for a sample taken in the kernel, a tick's arg0 is the kernel's program counter. */
+	if (occasion->is_tick && f->kernel_depth)
+		f->arg[0] = f->kernel_stack[0];
+	dtl_fire(f, occasion->probe, occasion->group);
 	dtl_leave(f);
 	return 0;
-}
-
-DTL_PROGRAM(dtl_lifecycle, u64 *context)
-{
-	return fire_without_arguments(context, context[2] ? DTL_HOOK_TIMER : DTL_HOOK_ONCE);
 }
