@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cache, cached_property
 
 from dtl.binary.symtab import Function
@@ -57,11 +58,16 @@ class KernelSymbols:
         return int(self._lines[line][:_ADDRESS_DIGITS], 16)
 
     def address_of(self, name: str) -> int | None:
-        found = re.search(rb" %s[\n\t]" % re.escape(name.encode()), self._text)
-        if not found:
-            return None
-        start = self._text.rfind(b"\n", 0, found.start()) + 1
-        return int(self._text[start : start + _ADDRESS_DIGITS], 16) or None
+        return next(self._addresses(re.escape(name)), 0) or None
+
+    def matching(self, pattern: str) -> list[Function]:
+        """The functions whose names match a regular expression."""
+        return [found for at in self._addresses(pattern) if at and (found := self.covering(at))]
+
+    def _addresses(self, pattern: str) -> Iterator[int]:
+        for found in re.finditer(rb" %s[\n\t]" % pattern.encode(), self._text):
+            start = self._text.rfind(b"\n", 0, found.start()) + 1
+            yield int(self._text[start : start + _ADDRESS_DIGITS], 16)
 
 
 def _read(path: str) -> bytes:

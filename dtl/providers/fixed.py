@@ -16,6 +16,9 @@ KERNEL = "vmlinux"
 _ROW = struct.Struct("=I")
 _ENABLING = struct.Struct("=III")
 
+TRACING_CODE = MapSpec("tracing_code", MapKind.HASH, 8, 1, 1 << 14)
+"""The blocks of 16 bytes that hold the kernel's code between a tracepoint and its programs."""
+
 
 def fits(field: str, pattern: str) -> bool:
     return not pattern or fnmatchcase(field, pattern)
@@ -36,10 +39,24 @@ def enabling_table(name: str, rows: int) -> MapSpec:
     return MapSpec(name, MapKind.ARRAY, _ROW.size, _ENABLING.size, rows, transient=True)
 
 
-def enabling_rows(enabled: Mapping[int, Enabled]) -> dict[bytes, bytes]:
-    return {
+def enabling_rows(table: MapSpec, enabled: Mapping[int, Enabled]) -> dict[str, dict[bytes, bytes]]:
+    """A hook's rows, for the probes in these rows of a table."""
+    rows = {
         _ROW.pack(row): _ENABLING.pack(each.id, each.group, each.needs)
         for row, each in enabled.items()
+    }
+    if any(each.needs & Needs.KERNEL_STACK for each in enabled.values()):
+        return {table.name: rows, TRACING_CODE.name: _tracing_code()}
+    return {table.name: rows}
+
+
+def _tracing_code() -> dict[bytes, bytes]:
+    from dtl.binary.kallsyms import kernel_symbols
+
+    return {
+        struct.pack("=Q", block): b"\1"
+        for function in kernel_symbols().matching(r"__(traceiter|bpf_trace)_(sched|signal|sys)_\w+")
+        for block in range(function.address // 16, (function.end + 15) // 16)
     }
 
 
@@ -104,9 +121,9 @@ class EventProvider(Provider):
 
         table = enabling_table(f"{self.name}_probes", len(self.events))
         unit = header_unit(f"{self.name}.h", self.defines())
-        library = Library((unit,), (table,)).join(self.library())
+        library = Library((unit,), (table, TRACING_CODE)).join(self.library())
         by_row = {_row(each.probe): each for each in enabled}
-        rows = {table.name: enabling_rows(by_row)}
+        rows = enabling_rows(table, by_row)
         sources = dict.fromkeys(source for row in by_row for source in self.events[row].sources)
         return [
             Hook(entry, ProgramKind.TRACEPOINT, library, (Tracepoint(tracepoint),), rows)

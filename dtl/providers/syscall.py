@@ -11,7 +11,7 @@ from dtl.errors import did_you_mean
 from dtl.lang import types
 from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider
-from dtl.providers.fixed import KERNEL, described, enabling_rows, enabling_table, fits
+from dtl.providers.fixed import KERNEL, TRACING_CODE, described, enabling_rows, enabling_table, fits
 
 UNKNOWN = "unknown"
 """Stands for the 32-bit calls, and for numbers that have no name here."""
@@ -37,7 +37,7 @@ _TABLES = {
 }
 _LIBRARY = Library(
     (header_unit("syscall.h", {"OTHER_CALLS": _OTHER_CALLS}),),
-    (*_TABLES.values(), MapSpec("exec_calls", MapKind.TASK_STORAGE, 4, 8)),
+    (*_TABLES.values(), TRACING_CODE, MapSpec("exec_calls", MapKind.TASK_STORAGE, 4, 8)),
 )
 
 
@@ -104,7 +104,7 @@ class SyscallProvider(Provider):
                 _kind(rows.values()),
                 _LIBRARY,
                 (Tracepoint("sys_enter" if side == "entry" else "sys_exit"),),
-                {_TABLES[side].name: enabling_rows(rows)},
+                enabling_rows(_TABLES[side], rows),
             )
             for side, rows in wanted.items()
         ]

@@ -14,9 +14,6 @@ from dtl.providers.kernel_builtins import KERNEL_STACK_DROPS, KERNEL_STACKS
 
 _DEPTH = 0xFF  # the bits of an id that count its frames
 
-# How many of these lie between a tracepoint and its program depends on who else is tracing.
-_TRACING = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_")
-
 
 class KernelStacks:
     def __init__(self, maps: Maps, modules: Modules, warn: Warn) -> None:
@@ -43,8 +40,6 @@ class KernelStacks:
         if stored is None:
             return RawStack((), "too many distinct stacks; raise -x maxstacks")
         addresses = array("Q", stored)[:depth]
-        while addresses and _is_tracing(addresses[0]):
-            del addresses[0]
         locations = (self.location(address, exact=not n) for n, address in enumerate(addresses))
         return RawStack(tuple(filter(None, locations)))
 
@@ -52,8 +47,3 @@ class KernelStacks:
         """The stacks that found no room, so far."""
         counter = self._maps.get(KERNEL_STACK_DROPS)
         return int.from_bytes(counter.memory[:8], sys.byteorder) if counter else 0
-
-
-def _is_tracing(address: int) -> bool:
-    symbol = kernel_symbols().covering(address)
-    return symbol is not None and symbol.name.startswith(_TRACING)

@@ -19,6 +19,7 @@ syscall::clock_nanosleep:entry /pid == $target/ { self->napping = tid; }
 sched:::off-cpu /self->napping && curlwpsinfo->pr_state == SSLEEP && !self->since/
 {
     self->since = timestamp;
+    @switches[stack(2)] = count();
 }
 sched:::on-cpu /self->since/
 {
@@ -41,6 +42,7 @@ END
     printa("slow %@d\n", @slow);
     printa("naps %d %d %s %@d\n", @naps);
     printa("asleep %@d\n", @asleep);
+    printa("\nprobe`switch%k%@d\n", @switches);
     printa("\nprobe`woken%k%@d\n", @woken);
 }
 """
@@ -96,6 +98,11 @@ def test_on_cpu_is_about_the_incoming_thread(traced):
     assert 18 <= naps <= 20  # a nap can be over before the thread has left its CPU
     assert number(traced, "asleep") > naps * 1_000_000
     assert samples(traced, "woken", "nap", "main", "_start") == naps
+
+
+@pytest.mark.kernel
+def test_a_kernel_stack_starts_at_the_tracepoint(traced):
+    assert samples(traced, "switch", "__schedule", "schedule") >= 18
 
 
 @pytest.mark.kernel

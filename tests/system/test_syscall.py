@@ -112,3 +112,17 @@ def test_numbers_equal_those_of_the_kernel_headers(machine, compiler):
     assert len(known) > 300
     assert {name: calls[name].number for name, _ in known} == {name: int(n) for name, n in known}
     assert len({call.number for call in calls.values()}) == len(calls)
+
+
+@pytest.mark.kernel
+def test_a_string_on_an_untouched_page_is_read_or_reported(trace, build):
+    source = """
+    #include <unistd.h>
+    static const struct { char before[1 << 17], path[1 << 17]; } data = {"", "/untouched"};
+    int main(void) { return !chdir(data.path); }
+    """
+    result = trace("syscall::chdir:entry { trace(copyinstr(arg0)); }", build(source))
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (7, 3):
+        assert result.lines == ["/untouched"]
+    else:
+        assert result.lines == ["/untouched"] or "invalid address" in result.err

@@ -46,10 +46,24 @@ DTL_INLINE void take_kernel_stack(struct dtl_frame *f, void *context, u64 skippe
 /* The program itself, and the kernel's bpf_trace_run that called it. */
 #define TRACING_FRAMES 2
 
+/* Up to two more frames lead there from the tracepoint, by who else is tracing it. */
+DTL_INLINE void take_stack_at_tracepoint(struct dtl_frame *f, void *context)
+{
+#pragma unroll
+	for (int skipped = TRACING_FRAMES; skipped <= TRACING_FRAMES + 2; skipped++) {
+		u64 block;
+
+		take_kernel_stack(f, context, skipped);
+		block = f->kernel_stack[0] / 16;
+		if (!bpf_map_lookup_elem(DTL_MAP(tracing_code), &block))
+			break;
+	}
+}
+
 DTL_INLINE void finish_event(struct dtl_frame *f, void *context, struct enabling *probe)
 {
 	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
-		take_kernel_stack(f, context, TRACING_FRAMES);
+		take_stack_at_tracepoint(f, context);
 	dtl_fire(f, probe->probe, probe->group);
 	dtl_leave(f);
 }
