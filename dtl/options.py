@@ -72,6 +72,7 @@ class Options(NamedTuple):
     stackframes: int = 100
     stackindent: int = 14
     stats: bool = False
+    stdc: str = "a"
     strsize: int = 256
     switchrate: int = 20_000_000
     ustackframes: int = 100
@@ -122,14 +123,18 @@ def _flag(text: str | None) -> bool:
     raise ValueError(f"is on or off, not '{text}'")
 
 
-def _policy(text: str) -> str:
-    if text not in ("switch", "fill", "ring"):
-        raise ValueError(f"is switch, fill or ring, not '{text}'")
-    return text
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"is {', '.join(choices[:-1])} or {choices[-1]}, not '{text}'")
+        return text
+
+    return parse
 
 
 _PARSERS: Mapping[str, Callable[[str], object]] = {
-    "bufpolicy": _policy,
+    "bufpolicy": _one_of("switch", "fill", "ring"),
+    "stdc": _one_of("a", "c", "s", "t"),
     "cpppath": str,
     "switchrate": parse_period,
 }
@@ -192,7 +197,6 @@ _IGNORED_BY_FORM: Mapping[str, Callable[[str], object] | str] = {
     "late": "dynamic|static",
     "linkmode": "kernel|primary|dynamic|static",
     "linktype": "elf|dof",
-    "stdc": "[acst]",
     "version": VERSION,
 }
 IGNORED = {name: form for names, form in _IGNORED_BY_FORM.items() for name in names.split()}

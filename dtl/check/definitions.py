@@ -45,11 +45,12 @@ class Definitions:
             require_unscoped(declarator.name, declarator.span)
             if storage == "typedef":
                 self._typedef(declarator, self._types.derive(specifiers, base, declarator))
-            elif storage == "extern":
-                self._extern(declarator, self._types.derive(specifiers, base, declarator))
+                continue
+            declarator, keys = self._split_keys(declarator)
+            type = self._types.derive(specifiers, base, declarator)
+            if storage == "extern":
+                self._extern(declarator, type)
             else:
-                declarator, keys = self._split_keys(declarator)
-                type = self._types.derive(specifiers, base, declarator)
                 self._variable(storage, declarator, type, keys)
 
     def _split_keys(self, declarator: s.Declarator) -> tuple[s.Declarator, s.Derivation | None]:

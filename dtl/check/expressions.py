@@ -128,6 +128,8 @@ class Expressions:
         if sign == "sizeof":
             if isinstance(operand, Field) and operand.member.bits:
                 raise error("D_SIZEOF_BITFIELD", span, "cannot apply sizeof to a bit-field")
+            if isinstance(written, s.Text):
+                return Constant(len(written.value) + 1, t.SIZE, span)
             return operators.sizeof(operand.type, span)
         if sign == "stringof":
             return operators.stringof(operand, checker.string, span)

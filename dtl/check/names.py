@@ -9,6 +9,7 @@ from dtl.check import conversions as c
 from dtl.check.checker import Checker
 from dtl.check.namespace import Inline
 from dtl.check.registry import BUILTINS
+from dtl.check.string_subroutines import AF_INET, AF_INET6
 from dtl.check.tree import (
     AggregationRef,
     Constant,
@@ -29,6 +30,14 @@ from dtl.providers.base import Needs
 from dtl.source import Span
 
 NO_TARGET = "name a process with -p PID, or start one with -c COMMAND"
+
+_FAULTS = "UNKNOWN BADADDR BADALIGN ILLOP DIVZERO NOSCRATCH KPRIV UPRIV TUPOFLOW BADSTACK BADSIZE"
+CONSTANTS = {
+    "NULL": 0,
+    "AF_INET": AF_INET,
+    "AF_INET6": AF_INET6,
+    **{f"DTRACEFLT_{name}": n for n, name in enumerate([*_FAULTS.split(), "BADINDEX"])},
+}
 
 
 def value(checker: Checker, name: str, span: Span) -> Expression:
@@ -63,8 +72,8 @@ def value(checker: Checker, name: str, span: Span) -> Expression:
 
 
 def _predefined(name: str, span: Span) -> Constant | None:
-    if name == "NULL":
-        return Constant(0, t.INT, span)
+    if name in CONSTANTS:
+        return Constant(CONSTANTS[name], t.INT, span)
     if name.startswith("R_"):
         from dtl.arch.machines import host
 

@@ -21,7 +21,18 @@ from dtl.errors import did_you_mean
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.syntax import Token
-from dtl.lang.types import Array, Function, Integer, Member, Pointer, String, Struct, Type, Void
+from dtl.lang.types import (
+    Array,
+    Function,
+    Integer,
+    Member,
+    Pointer,
+    Space,
+    String,
+    Struct,
+    Type,
+    Void,
+)
 from dtl.source import Span
 
 _ARITHMETIC = ("*", "/", "+", "-")
@@ -238,10 +249,24 @@ def cast(operand: Expression, type: Type, span: Span) -> Expression:
         possible = c.same(type, given)
     if not possible or c.is_dynamic(operand):
         raise error("D_CAST_INVAL", span, f'cannot cast {describe(operand)} to "{type.name}"')
+    if isinstance(type, Pointer) and type.space is Space.KERNEL:
+        type = Pointer(type.target, _origin(operand))
     result = convert(operand, type)
     # A cast is no place to assign to, even when it changes nothing.
     is_place = isinstance(result, Stored | Dereference | Field | Element) and t.is_scalar(type)
     return Convert(result, result.type, span) if is_place else result._replace(span=span)
+
+
+def _origin(address: Expression) -> Space:
+    """A pointer keeps its space through arithmetic on it as an integer."""
+    while not isinstance(address.type, Pointer):
+        if isinstance(address, Convert):
+            address = address.operand
+        elif isinstance(address, Binary) and address.operator in ("+", "-", "&", "|"):
+            address = address.left
+        else:
+            return Space.KERNEL
+    return address.type.space
 
 
 def stringof(operand: Expression, string: String, span: Span) -> Expression:

@@ -12,7 +12,7 @@ from dtl.lang.types import Pointer
 from dtl.layout import FaultKind
 
 _FAR = 1 << 40  # beyond the end of any string
-_AF_INET, _AF_INET6 = 2, 10
+AF_INET, AF_INET6 = 2, 10
 
 _Emit = Callable[[Emitter, Call], str]
 
@@ -111,8 +111,8 @@ def _inet_ntoa(is_ipv6: bool) -> _Emit:
 
 def _inet_ntop(gen: Emitter, call: Call) -> str:
     family, address = gen.values(call.arguments)
-    is_ipv6 = gen.local(f"{family} == {_AF_INET6}", "is_ipv6")
-    gen.fault(f"!{is_ipv6} && {family} != {_AF_INET}", FaultKind.ILLEGAL_OPERATION)
+    is_ipv6 = gen.local(f"{family} == {AF_INET6}", "is_ipv6")
+    gen.fault(f"!{is_ipv6} && {family} != {AF_INET}", FaultKind.ILLEGAL_OPERATION)
     return _internet_text(gen, call, address, is_ipv6)
 
 

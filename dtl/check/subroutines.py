@@ -30,6 +30,17 @@ def _check_allocation(checker: Checking, call: Call) -> Expression:
     return call._replace(type=Pointer(VOID, Space.OWN))
 
 
+def _check_destination(position: int) -> Callable[[Checking, Call], Expression]:
+    def check(checker: Checking, call: Call) -> Expression:
+        destination = call.arguments[position]
+        if not isinstance(destination.type, Pointer) or destination.type.space is not Space.OWN:
+            message = f"{call.builtin.name} copies only to memory from alloca or copyin"
+            raise error("D_PROTO_ARG", destination.span, message)
+        return call
+
+    return check
+
+
 def _allocate(gen: Emitter, size: str) -> str:
     """Gives the address of zeroed scratch memory."""
     limit = scratch_bytes(gen)
@@ -124,6 +135,7 @@ BUILTINS = (
         "void bcopy(void *, void *, size_t)",
         "Copies from the first address to the second, which must be in scratch memory.",
         _bcopy,
+        _check_destination(1),
     ),
     Builtin(
         Kind.SUBROUTINE,
@@ -138,7 +150,8 @@ BUILTINS = (
         "void copyinto(uintptr_t, size_t, void *)",
         "Copies the process's bytes into scratch memory.",
         _copyinto,
-        needs=Needs.USER_MEMORY,
+        _check_destination(2),
+        Needs.USER_MEMORY,
     ),
     Builtin(
         Kind.SUBROUTINE,

@@ -29,6 +29,16 @@ def bare(value: str) -> str:
     return value[1:-1] if depth else value
 
 
+def condition(value: str) -> str:
+    """As it reads best in an `if`: a comparison needs no widening there."""
+    inner = bare(value).removeprefix("(u64)")
+    return bare(inner) if bare(inner) != inner else bare(value)
+
+
+def negated(value: str) -> str:
+    return f"!{value}" if value.isidentifier() else f"!({condition(value)})"
+
+
 def wrapped(value: str, type: Type) -> str:
     return f"as_{c_type(type)}({bare(value)})" if 0 < type.size < 8 else value
 

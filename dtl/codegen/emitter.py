@@ -30,7 +30,7 @@ from dtl.check.tree import (
     Text,
 )
 from dtl.codegen import arithmetic
-from dtl.codegen.arithmetic import bare, converted, is_signed, literal, wrapped
+from dtl.codegen.arithmetic import bare, condition, converted, is_signed, literal, wrapped
 from dtl.codegen.places import Place, Places, name_of
 from dtl.codegen.writer import Writer
 from dtl.lang import types as t
@@ -39,6 +39,7 @@ from dtl.layout import WORD, FaultKind
 from dtl.linkage import Library
 from dtl.options import Options
 
+_TESTS = (*COMPARISONS, "&&", "||", "^^")
 _SHORT_TEXT = 32  # a constant up to this long is compared in line
 
 
@@ -68,7 +69,7 @@ class ClauseEmitter(Writer):
     def _if(self, statement: If, action: int) -> None:
         self.code.comment(f"if ({statement.condition.span.text})")
         with self.temporaries():
-            header = f"if ({bare(self.value(statement.condition))})"
+            header = f"if ({condition(self.value(statement.condition))})"
         for opening, branch in ((header, statement.then), ("else", statement.otherwise)):
             if branch or opening is header:
                 with self.block(opening):
@@ -184,9 +185,9 @@ class ClauseEmitter(Writer):
             self._any(left)
             return self.value(right)
         if sign in ("&&", "||"):
-            result = self.local(f"{self.value(left)} != 0", "holds")
+            result = self.local(self._truth(left), "holds")
             with self.block(f"if ({'!' * (sign == '||')}{result})"):
-                self.line(f"{result} = {self.value(right)} != 0;")
+                self.line(f"{result} = {self._truth(right)};")
             return result
         if isinstance(left.type, String):
             return self._compare_text(sign, left, right)
@@ -196,6 +197,12 @@ class ClauseEmitter(Writer):
         if sign in COMPARISONS:
             return arithmetic.comparison(sign, first, second, is_signed(left.type))
         return self._operate(sign, first, second, right, node.type)
+
+    def _truth(self, expression: Expression) -> str:
+        """0 or 1."""
+        value = self.value(expression)
+        is_test = isinstance(expression, Binary) and expression.operator in _TESTS
+        return condition(value) if is_test else f"{value} != 0"
 
     def _operate(self, sign: str, first: str, second: str, right: Expression, type: Type) -> str:
         if sign in ("/", "%") and not (isinstance(right, Constant) and right.value):
@@ -221,7 +228,7 @@ class ClauseEmitter(Writer):
         return tests if other.value else [*tests, f"{state} != DTL_NULL"]
 
     def _choose(self, node: Conditional) -> str:
-        header = f"if ({bare(self.value(node.condition))})"
+        header = f"if ({condition(self.value(node.condition))})"
         result = self.local("", "chosen")
         for opening, branch in ((header, node.then), ("else", node.otherwise)):
             with self.block(opening):
@@ -295,7 +302,7 @@ class ClauseEmitter(Writer):
             if isinstance(expression, Text):
                 self._write_text(expression, f"DTL_AT({result})", size)
             elif isinstance(expression, Conditional):
-                with self.block(f"if ({bare(self.value(expression.condition))})"):
+                with self.block(f"if ({condition(self.value(expression.condition))})"):
                     self._memory_into(expression.then, result)
                 with self.block("else"):
                     self._memory_into(expression.otherwise, result)

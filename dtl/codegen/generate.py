@@ -15,7 +15,7 @@ from dtl.check import support
 from dtl.check.namespace import Namespace
 from dtl.check.tree import Clause
 from dtl.codegen import records
-from dtl.codegen.arithmetic import bare
+from dtl.codegen.arithmetic import negated
 from dtl.codegen.emitter import ClauseEmitter
 from dtl.ctext import CText
 from dtl.errors import DtlError
@@ -82,7 +82,7 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
         gen.locate(0, clause.predicate.span)
         gen.code.comment(f"/{clause.predicate.span.text}/")
         with gen.temporaries():
-            gen.line(f"if (!({bare(gen.value(clause.predicate))}))")
+            gen.line(f"if ({negated(gen.value(clause.predicate))})")
         gen.line("\treturn 0;")
     records.begin_clause(gen)
     for action, statement in enumerate(clause.body, 1):

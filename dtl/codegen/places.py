@@ -23,7 +23,7 @@ from dtl.check.tree import (
     Stored,
     Variable,
 )
-from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, wrapped
+from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
 from dtl.codegen.storage import size_of
 from dtl.codegen.writer import Writer
 from dtl.lang.types import Array, Member, Space, String, Type, slot_size
@@ -243,7 +243,7 @@ class Places:
         failed = f"bpf_map_update_elem({arguments}, DTL_AT({copy}), BPF_ANY)"
         if place.variable and place.variable.scope is Scope.THREAD:
             failed = f"!DTL_WORD({place.base} + {WORD}) || {failed}"
-        with out.block(f"if (!({kept}))"):
+        with out.block(f"if ({negated(kept)})"):
             out.line(f"bpf_map_delete_elem({arguments});")
         with out.block(f"else if ({failed})"):
             out.line(_DROP)

@@ -66,9 +66,7 @@ class Writer:
     def local(self, value: str, name: str = "value", type: str = "u64") -> str:
         name = re.sub(r"\W+", "_", name).lower()
         self._names[name] = self._names.get(name, 0) + 1
-        unique = (
-            f"{name}_{self._names[name]}_" if name[-1].isdigit() else f"{name}_{self._names[name]}"
-        )
+        unique = f"{name}_{self._names[name]}"
         declared = type + ("" if type.endswith("*") else " ") + unique
         self.line(f"{declared} = {bare(value)};" if value else f"{declared};")
         return unique

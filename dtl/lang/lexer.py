@@ -43,11 +43,9 @@ _CAST = r"""\s*\)\s*[\w"'`$~(]"""
 
 @functools.cache
 def _scanners() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    """For blanks, for a probe description, and for anything else."""
+    """For blanks, for a probe description, and for any other token but an operator."""
     patterns = dict(tables().patterns)
     blank, probe = patterns.pop("BLANK"), patterns.pop("PROBE")
-    operators = sorted((t for t in tables().literals if not t.isalpha()), key=len, reverse=True)
-    patterns["OPERATOR"] = "|".join(map(re.escape, operators))
     token = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
     return re.compile(blank), re.compile(probe), re.compile(token)
 
@@ -119,8 +117,8 @@ class Lexer:
         if self._before[1] in (";", "}", ",") and (probe := self._scan_probe(start)):
             return probe
         found = self._token.match(text, start)
-        if not found or found.lastgroup == "CONTROL_LINE" or text.startswith("/*", start):
-            raise self._unreadable(start)
+        if not found or found.lastgroup == "CONTROL_LINE":
+            return self._operator(start)
         kind, word = found.lastgroup or "", found[0]
         span = self._take(found.end())
         if kind == "NAME":
@@ -129,9 +127,16 @@ class Lexer:
             return self._macro(word, span)
         if kind == "INTEGER" and re.match(r"\.|[eE][-+]?[0-9]", text[span.end : span.end + 3]):
             raise error("D_SYNTAX", span, "D has no floating-point constants")
-        if word == "/" and self.in_predicate and self._ends_predicate():
-            return Token("_END_PREDICATE", word, span)
-        return Token(word if kind == "OPERATOR" else kind, word, span)
+        return Token(kind, word, span)
+
+    def _operator(self, start: int) -> Token:
+        ahead = self._text[start : start + 3]
+        word = next((ahead[:n] for n in (3, 2, 1) if ahead[:n] in self._literals), "")
+        if not word or ahead.startswith("/*"):
+            raise self._unreadable(start)
+        span = self._take(start + len(word))
+        ends = word == "/" and self.in_predicate and self._ends_predicate()
+        return Token("_END_PREDICATE" if ends else word, word, span)
 
     def _ends_predicate(self) -> bool:
         at = self._after_blanks(self._at)
@@ -193,6 +198,9 @@ class Lexer:
         value = self._pragmas.arguments.get(macro, span, self._pragmas.options.defaultargs)
         if macro.startswith("$$"):
             return Token("STRING", f'"{value}"', span)
+        if not re.fullmatch(r"[-+][0-9]\w*|[\w`]+", value, re.ASCII):
+            is_quoted = len(value) > 1 and value[0] == value[-1] == '"'
+            return Token("STRING", value if is_quoted else f'"{value}"', span)
         if re.match("[-+]?[0-9]", value):
             if not re.fullmatch(f"[-+]?{tables().patterns['INTEGER']}", value):
                 message = f"macro argument {macro} is '{value}', which is not an integer"

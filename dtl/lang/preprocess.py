@@ -29,6 +29,8 @@ def preprocess(source: Source, options: Options) -> Source:
     """The result keeps the preprocessor's line markers, so positions stay those of the file."""
     folder = os.path.dirname(source.name) if source.is_file else ""
     command = [options.cpppath, *_FLAGS, *options.cppargs, f"-I{folder or '.'}"]
+    if options.stdc == "s":
+        command.append("-traditional-cpp")
     text = re.sub(r"\A[ \t]*#!.*", "", source.text).encode(errors="surrogateescape")
     with tempfile.TemporaryFile() as output:
         try:
