@@ -10,7 +10,6 @@ from prompt_toolkit.document import Document
 
 from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError
-from dtl.output import progress
 from dtl.repl import cursor
 from dtl.repl.commands import COMMANDS, execute
 from dtl.repl.shell import Shell
@@ -26,7 +25,7 @@ _PLAIN_WORDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
 def run(session: Session, command: str | None = None) -> int:
     """Take over an editable session that has not been started. Gives the exit status."""
     shell = Shell(session, COMMANDS)
-    session.context.modules.progress = progress.working
+    session.context.modules.progress = shell.status.working
     # Raw between prompts too, so that Ctrl-C is only ever a key and interrupts no change.
     with closing(session), get_app_session().input.raw_mode():
         shell.start()
@@ -55,28 +54,32 @@ def _greet(shell: Shell, command: str | None) -> None:
 
 def _step(shell: Shell) -> None:
     try:
-        text = shell.read()
+        text = shell.read().rstrip()
     except KeyboardInterrupt:
         text = ""
-    text = _PLAIN_WORDS.get(text.strip(), text)
-    if not text.strip() or cursor.is_command(text):
-        shell.editing = None
+    text = _PLAIN_WORDS.get(text.lstrip(), text)
     try:
         if cursor.is_command(text):
+            shell.editing = None
             execute(shell, text)
-        elif text.strip():
+        else:
             _submit(shell, text)
     except DtlError as error:
         shell.console.report(error)
+    except (OSError, EOFError):
+        raise  # the terminal is gone, or the session is ending
+    except Exception as error:  # a bug in one command should not cost what has been gathered
+        shell.console.report(DtlError(f"internal error ({error!r}); this is a bug in dtl"))
 
 
 def _submit(shell: Shell, text: str) -> None:
-    """Unless it goes live, the text comes back to the prompt, with the cursor at the fault."""
-    shell.draft = Document(text := text.rstrip())
+    """After an error the text comes back to the prompt, with the cursor at the fault."""
     try:
-        if shell.add(Script(text, _INPUT)):
-            shell.draft, shell.editing = Document(), None
-    except CompileError as error:
-        places = [found.span.start for found in error.diagnostics if found.span.source.text == text]
+        if not cursor.is_blank(text):
+            shell.add(Script(text, _INPUT))
+    except DtlError as error:
+        diagnostics = error.diagnostics if isinstance(error, CompileError) else ()
+        places = [found.span.start for found in diagnostics if found.span.source.text == text]
         shell.draft = Document(text, min(places, default=len(text)))
         raise
+    shell.editing = None

@@ -21,6 +21,7 @@ from dtl.providers.registry import NAMES
 from dtl.repl.fuzzy import LIMIT, Names
 from dtl.repl.worksheet import Worksheet
 from dtl.session import Session
+from dtl.symbols.demangle import qualified_name
 from dtl.tools.lookup import Spec, find_bodies
 
 _PLAIN_NAME = re.compile(r"[\w.]+", re.ASCII)
@@ -51,34 +52,41 @@ def _struct_in(type: Type | None) -> Struct | None:
     return type if isinstance(type, Struct) else None
 
 
+def _readable_names(module: Module) -> list[str]:
+    def build() -> bytes:
+        return columns.pack_strings(function_names(module))
+
+    return columns.strings(module.cached("completions", module.debug_key, build))
+
+
 class Catalog:
     """Safe to use beside the thread that `preload` starts."""
 
     def __init__(self, session: Session, worksheet: Worksheet) -> None:
         self._session, self._worksheet = session, worksheet
         self._indexes: dict[Module, Names] = {}
+        self._demangled: set[Module] = set()
         self._locks: dict[Module, threading.Lock] = {}
         self._listed: dict[tuple[str, tuple[int, ...]], list[Probe]] = {}
 
     def preload(self) -> None:
         """Index the target's functions in the background, so that no keystroke waits for that."""
+        threading.Thread(target=self.load, daemon=True).start()
 
-        def load() -> None:
-            with suppress(DtlError, OSError, ValueError):  # the session closed meanwhile
-                for module in self._modules("pid$target", ""):
-                    self._index(module)
-
-        threading.Thread(target=load, daemon=True).start()
+    def load(self) -> None:
+        """Demangling a large program takes seconds, so its raw names are searched meanwhile."""
+        with suppress(DtlError, OSError, ValueError):  # the session closed meanwhile
+            modules = self._modules("pid$target", "")
+            for module in modules:
+                self._index(module)
+            for module in (each for each in modules if each not in self._demangled):
+                self._demangled.add(module)
+                self._indexes[module] = Names(_readable_names(module))
 
     def _index(self, module: Module) -> Names:
         with self._locks.setdefault(module, threading.Lock()):
             if module not in self._indexes:
-                packed = module.cached(
-                    "completions",
-                    module.debug_key,
-                    lambda: columns.pack_strings(function_names(module)),
-                )
-                self._indexes[module] = Names(columns.strings(packed))
+                self._indexes[module] = Names(function_names(module, nodemangle=True))
             return self._indexes[module]
 
     def _modules(self, provider: str, pattern: str) -> list[Module]:
@@ -100,9 +108,10 @@ class Catalog:
         ]
         found.sort(key=lambda match: (match[0], len(match[1])))
         homes: dict[str, str] = {}
-        for _, name, module in found:
+        for _, symbol, module in found[:LIMIT]:
+            name = qualified_name(symbol)
             homes.setdefault(name if _PLAIN_NAME.fullmatch(name) else f'"{name}"', module)
-        return [Choice(*each) for each in homes.items()][:LIMIT]
+        return [Choice(*each) for each in homes.items()]
 
     def field(self, earlier: Sequence[str]) -> list[Choice]:
         """What can follow these fields of a description; for pid's functions, see `functions`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from prompt_toolkit.document import Document
@@ -115,17 +115,18 @@ def _known(shell: Shell, word: str) -> str:
     return name
 
 
-def _snapshot(shell: Shell, name: str) -> Aggregation:
-    with progress.working(f"reading {name}"):
-        return shell.session.aggregations().get(name) or Aggregation(name, "count", ())
+def _snapshots(shell: Shell, names: Sequence[str]) -> list[Aggregation]:
+    with progress.working(f"reading {', '.join(names)}"):
+        aggregations = shell.session.aggregations()
+    return [aggregations.get(name) or Aggregation(name, "count", ()) for name in names]
 
 
 def _print(shell: Shell, words: str) -> None:
     names = [_known(shell, word) for word in words.split()]
     if not (names := names or [name for name, _ in shell.catalog.aggregations()]):
         raise DtlError("there are no aggregations yet")
-    for name in names:
-        shell.console.say(shell.aggregation_text(_snapshot(shell, name)))
+    for aggregation in _snapshots(shell, names):
+        shell.console.say(shell.aggregation_text(aggregation))
 
 
 def _clear(shell: Shell, word: str) -> None:
@@ -148,7 +149,7 @@ def _flame(shell: Shell, operands: str) -> None:
     word, _, file = operands.partition(" ")
     if not file:
         raise DtlError("name a file too, as in :flame @a graph.html")
-    aggregation, path = _snapshot(shell, _known(shell, word)), _path(file.strip())
+    (aggregation,), path = _snapshots(shell, [_known(shell, word)]), _path(file.strip())
     format = choose(None, path, default="flamegraph")
     with open(path, "wb") as stream:
         writer = format.open(

@@ -6,6 +6,7 @@ import asyncio
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from prompt_toolkit.application import Application
@@ -58,7 +59,7 @@ class Console:
         self.coloured = colour.wanted(sys.stdout)
         self._lock = threading.Lock()
         self._waiting: list[str] = []
-        self._throttle = Throttle()
+        self._throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
 
     def paint(self, text: str, style: Style | None) -> str:
         """The text, made harmless and then coloured."""
@@ -69,10 +70,10 @@ class Console:
         with self._lock:
             self._waiting.append(self.paint(text.removesuffix("\n"), style) + "\n")
 
-    def offer(self, text: str, style: Style | None = None) -> None:
-        """Queue traced output, unless there is a flood of it."""
+    def offer(self, kind: str, text: str, style: Style | None = None) -> None:
+        """Queue traced output, unless there is a flood of its kind."""
         with self._lock:
-            if self._throttle.admits(text, room=len(self._waiting) < _BACKLOG):
+            if self._throttles[kind].admits(text, room=len(self._waiting) < _BACKLOG):
                 self._waiting.append(self.paint(text, style))
 
     def say(self, text: str, style: Style | None = None, *, first: bool = False) -> None:
@@ -98,8 +99,8 @@ class Console:
         )
         self.show("\n".join([self.paint(first, "strong"), *map(printable, others)]))
 
-    def flush(self, *, final: bool = False) -> None:
-        self._write(self._take(final))
+    def flush(self) -> None:
+        self._write(self._take(final=True))
 
     async def relay(self, app: Application[str]) -> None:
         """Move what is queued to above the prompt, for as long as that is up.
@@ -120,7 +121,7 @@ class Console:
     def _take(self, final: bool) -> str:
         with self._lock:
             text, self._waiting = "".join(self._waiting), []
-            withheld = self._throttle.report(final=final)
+            withheld = sum(each.report(final=final) for each in self._throttles.values())
         if text and not text.removesuffix(colour.RESET).endswith("\n"):
             text += "\n"
         if withheld:

@@ -140,6 +140,10 @@ def _scanned(text: str) -> _Scan:
     return scan
 
 
+def is_blank(text: str) -> bool:
+    return all(token.kind in ("space", "comment", "remark") for token in tokens(text))
+
+
 def is_command(text: str) -> bool:
     """`:list` is a command; `:::BEGIN` and `:libc:malloc:entry` are probe descriptions."""
     return bool(re.match(r"\s*:[\w?]*(\s|\Z)", text))

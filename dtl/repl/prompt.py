@@ -50,10 +50,10 @@ def _history() -> History:
 
 def _enter(event: KeyPressEvent) -> None:
     buffer = event.current_buffer
-    if buffer.complete_state and buffer.complete_state.current_completion:
-        buffer.complete_state = None  # keep what was chosen from the menu, and go on typing
-    elif cursor.is_finished(buffer.text):
+    if cursor.is_finished(buffer.text):
         buffer.validate_and_handle()
+    elif buffer.complete_state and buffer.complete_state.current_completion:
+        buffer.complete_state = None  # keep what was chosen from the menu, and go on typing
     else:
         _newline(event)
 
@@ -79,11 +79,15 @@ def _bindings() -> KeyBindings:
     return bindings
 
 
+def _continuation(width: int, line: int, wraps: int) -> StyleAndTextTuples:
+    return [("class:continuation", " " * width if wraps else "...> ")]
+
+
 def editor(completer: Completer, toolbar: Callable[[], StyleAndTextTuples]) -> PromptSession[str]:
     return PromptSession(
         PROMPT,
         multiline=True,
-        prompt_continuation=[("class:continuation", "...> ")],
+        prompt_continuation=_continuation,
         key_bindings=_bindings(),
         lexer=Highlighter(),
         style=STYLE,

@@ -58,7 +58,7 @@ class Shell:
         """Stop the probes, and show what END and the aggregations have to say."""
         self.session.stop()
         self._pump.join()
-        self.console.flush(final=True)
+        self.console.flush()
         if self._failure:
             raise self._failure
 
@@ -82,11 +82,12 @@ class Shell:
         if isinstance(event, Record) and event.probe.name in ("BEGIN", "END"):
             self.console.post(event.line)
         elif isinstance(event, Record):
-            self.console.offer(event.line)
+            is_report = any(item.action == "printa" for item in event.items)
+            self.console.offer("report" if is_report else "record", event.line)
         elif isinstance(event, Aggregation):
             self.console.post(self.aggregation_text(event))
         elif isinstance(event, Fault | Drop):
-            self.console.offer(f"{event}\n", "error")
+            self.console.offer(type(event).__name__, f"{event}\n", "error")
         else:
             self.console.post(str(event), "warning")
 
@@ -121,7 +122,7 @@ class Shell:
         with open(descriptor, "rb", buffering=0) as pipe:
             while data := pipe.read(1 << 16):
                 for line in decoder.decode(data).splitlines(keepends=True):
-                    self.console.offer(line)
+                    self.console.offer("command", line)
 
     def resume(self) -> None:
         if not self._held:
@@ -138,14 +139,14 @@ class Shell:
 
     # Clauses
 
-    def add(self, script: Script) -> bool:
+    def add(self, script: Script) -> None:
         """Make D text live, unless the user thinks better of it."""
         change = self._checked(script)
         if change is None:
-            return False
+            return
         sites = plural(change.probe_count, "probe")
         if change.probe_count > MANY_PROBES and not self.ask(f"This matches {sites}. Enable them?"):
-            return False
+            return
         with progress.working(f"compiling, and enabling {sites}"):
             entries = self.worksheet.apply(change, script.text, self.editing)
         if entries:
@@ -153,7 +154,6 @@ class Shell:
             self.console.say(f"[{numbers}] live, matched {sites}", "code", first=True)
         if entries and self._held_for_a_clause:
             self.resume()
-        return True
 
     def _checked(self, script: Script) -> Change | None:
         try:
@@ -213,5 +213,6 @@ class Shell:
             "held" if self._held else "",
             f"editing [{self.editing.number}]" if self.editing else "",
             BUILTINS[call].signature if call in BUILTINS else "",
+            *(f"{task}..." for task in self.status.tasks[-1:]),
         ]
         return [*self.status.fragments, *(("bold", f" | {note}") for note in notes if note)]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
+from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.session import Session
 from dtl.values import decode
@@ -32,6 +36,20 @@ class Status:
         self._hits = self._rate = 0
         self._is_stale = True
         self.fragments: StyleAndTextTuples = []
+        self.tasks: list[str] = []
+
+    @contextmanager
+    def working(self, task: str) -> Iterator[None]:
+        """Background work shows in the toolbar, as a progress line would cover the input."""
+        if threading.current_thread() is threading.main_thread():
+            with progress.working(task):
+                yield
+            return
+        self.tasks.append(one_line(task))
+        try:
+            yield
+        finally:
+            self.tasks.remove(one_line(task))
 
     def invalidate(self) -> None:
         self._is_stale = True

@@ -15,12 +15,13 @@ from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
 
 from dtl.frames import Frame, Stack
 from dtl.output.profile import key_label, one_line, profile_of
+from dtl.output.text_values import histogram_text
 from dtl.repl.highlight import STYLE
-from dtl.values import Aggregation, Key
+from dtl.values import Aggregation, Histogram, Key, decode
 
 _INTERVAL = 0.5
 _BAR = 10
-_KEYS = "q leave | space pause | enter whole stacks | up, down scroll"
+_KEYS = "q leave | space pause | enter details | up, down scroll"
 _COLUMNS = f"{'VALUE':>14} {'PER SECOND':>11} {'SHARE':>6} {'':{_BAR}} "
 _NOT_ADDITIVE = ("min", "max", "avg", "stddev")
 
@@ -30,6 +31,7 @@ class _Row(NamedTuple):
     value: int
     rate: float | None
     share: float | None
+    histogram: Histogram | None
 
 
 def _brief(frame: Frame) -> str:
@@ -56,7 +58,7 @@ class Top:
         self._rows: list[_Row] = []
         self._taken_at: float | None = None
         self._first = 0
-        self._paused = self._whole_stacks = False
+        self._paused = self._detailed = False
         body = Window(FormattedTextControl(self._body), always_hide_cursor=True)
         heading = Window(FormattedTextControl(self._heading), height=1, style="class:heading")
         footer = Window(FormattedTextControl(toolbar), height=1, style="class:bottom-toolbar")
@@ -83,12 +85,14 @@ class Top:
         total = sum(map(abs, weights.values())) if additive else 0
         elapsed = now - self._taken_at if additive and self._taken_at else 0
         earlier = {row.keys: row.value for row in self._rows}
+        histograms = {keys: v for keys, v in aggregation.rows if isinstance(v, Histogram)}
         self._rows = [
             _Row(
                 keys,
                 value,
                 (value - earlier.get(keys, 0)) / elapsed if elapsed else None,
                 abs(value) / total if total else None,
+                histograms.get(keys),
             )
             for keys, value in sorted(weights.items(), key=lambda row: -row[1])
         ]
@@ -109,7 +113,7 @@ class Top:
         for row in islice(self._rows, self._first, None):
             rate = "" if row.rate is None else f"{row.rate:,.0f}"
             share = "" if row.share is None else f"{row.share:.1%}"
-            first, *others = _key_lines(row.keys, self._whole_stacks)
+            first, *others = _key_lines(row.keys, self._detailed)
             yield [
                 ("", f"{row.value:14,} {rate:>11} {share:>6} "),
                 ("class:bar", f"{'#' * round(_BAR * (row.share or 0)):{_BAR}} "),
@@ -117,6 +121,8 @@ class Top:
             ]
             for line in others:
                 yield [("", f"{'':{len(_COLUMNS)}}{line}\n")]
+            if row.histogram and (self._detailed or len(self._rows) == 1):
+                yield [("", decode(histogram_text(row.histogram)) + "\n")]
 
     def _bindings(self) -> KeyBindings:
         bindings = KeyBindings()
@@ -125,7 +131,7 @@ class Top:
         for key, rows in (("up", -1), ("down", 1), ("pageup", -10), ("pagedown", 10)):
             bindings.add(key)(self._scroller(rows))
         bindings.add(" ")(self._toggle_pause)
-        bindings.add("enter")(self._toggle_stacks)
+        bindings.add("enter")(self._toggle_details)
         return bindings
 
     def _scroller(self, rows: int) -> Callable[[object], None]:
@@ -137,5 +143,5 @@ class Top:
     def _toggle_pause(self, _: object) -> None:
         self._paused = not self._paused
 
-    def _toggle_stacks(self, _: object) -> None:
-        self._whole_stacks = not self._whole_stacks
+    def _toggle_details(self, _: object) -> None:
+        self._detailed = not self._detailed

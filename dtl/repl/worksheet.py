@@ -51,10 +51,8 @@ def _pragmas(options: Options) -> Iterator[str]:
 
 def _declarations(text: str) -> list[str]:
     """What stands between clauses. Pragmas are left out, as the session's options hold them."""
-    tokens = cursor.tokens(text)
-    if all(token.kind in ("space", "comment", "remark", "directive") for token in tokens):
-        return []
-    return ["".join(token.text for token in tokens if token.kind != "directive").strip()]
+    kept = "".join(token.text for token in cursor.tokens(text) if token.kind != "directive")
+    return [] if cursor.is_blank(kept) else [kept.strip()]
 
 
 class Worksheet:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from dtl.values import decode
 
 _LARGEST_SOURCE = 16 << 20
 _LONGEST_SOURCE_LINE = 120
+_BEFORE, _AFTER = 16, 6  # instructions shown around a marked one
 _HOT, _WARM = 0.10, 0.02  # shares of the function that are worth a colour
 
 
@@ -48,6 +49,14 @@ def body_of(module: Module, function: Function) -> Body:
     return Body(module, function, tuple(filter(None, parts)))
 
 
+def _surroundings(body: Body, marked: Container[int]) -> set[int]:
+    addresses = [instruction.address for instruction in body.instructions]
+    for index, address in enumerate(addresses):
+        if address in marked and len(addresses) > 2 * _BEFORE:
+            return set(addresses[max(index - _BEFORE, 0) : index + _AFTER + 1])
+    return set(addresses)
+
+
 class Count(NamedTuple):
     hits: int | None  # None where it cannot be known
     inferred: bool = False
@@ -69,7 +78,7 @@ class Lister:
         notes: Mapping[int, str] | None = None,
         unit: str = "count",
     ) -> Iterator[str]:
-        """`counts` and `notes` go by instruction address."""
+        """`counts` and `notes` go by address. With a note, only its surroundings are shown."""
         total = sum(count.hits or 0 for count in (counts or {}).values())
         heading = "" if counts is None else f"{unit.upper():>12} {'SHARE':>6} "
         size = sum(len(instruction.code) for instruction in body.instructions)
@@ -77,10 +86,11 @@ class Lister:
         yield f"{self._paint(body.name, 'strong')} {self._paint(about, 'faint')}"
         yield self._paint(f"{heading}   {'OFFSET':>7}  INSTRUCTION", "strong")
         margin, place = " " * (len(heading) + 3), ""
+        shown = _surroundings(body, notes or {})
         for part in body.parts:
-            if part is not body.parts[0]:
+            if part is not body.parts[0] and part[0].address in shown:
                 yield margin + self._paint(f"{self._name(body.module, part[0].address)}:", "strong")
-            for instruction in part:
+            for instruction in (each for each in part if each.address in shown):
                 earlier, place = place, self._place(body.module, instruction.address) or place
                 if place != earlier:
                     yield f"{margin}{'':9}{self._paint(place, 'faint')}"
@@ -89,6 +99,8 @@ class Lister:
                 )
                 note = (notes or {}).get(instruction.address, "")
                 yield figures + self._instruction(body, part, instruction, note)
+        if hidden := len(body.instructions) - len(shown):
+            yield margin + self._paint(f"({hidden} more; the name alone shows them all)", "faint")
 
     def _paint(self, text: str, style: Style) -> str:
         return paint(text, style, self._coloured)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dtl.arch.base import Flow
@@ -71,9 +71,14 @@ def find_bodies(context: Context, spec: Spec, *, hint: bool = True) -> list[Body
         return bodies
     if spec.mark == "inlined":
         raise DtlError(f"{spec.function} was inlined; its code is in the next real frame below")
-    near = hint and did_you_mean(spec.function, (n for m in modules for n in function_names(m)))
+    near = _near_names(modules, spec.function) if hint else ""
     where = spec.module or "any module"
     raise DtlError(f"no function '{spec.function}' in {where}" + (f"; {near}" if near else ""))
+
+
+def _near_names(modules: Iterable[Module], word: str) -> str:
+    names = (name for module in modules for name in function_names(module, "::" not in word))
+    return did_you_mean(word, (name for name in names if abs(len(name) - len(word)) < 4))
 
 
 def _spots(context: Context, process: Process, module: Module, spec: Spec) -> Iterator[Spot]:

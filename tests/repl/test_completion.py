@@ -30,7 +30,9 @@ def offers(build):
         session.run([str(program)])
         worksheet = Worksheet(session)
         worksheet.apply(session.prepare(SCRIPT), SCRIPT)
-        suggester = Suggester(Catalog(session, worksheet), COMMANDS)
+        catalog = Catalog(session, worksheet)
+        catalog.load()
+        suggester = Suggester(catalog, COMMANDS)
         tab = CompleteEvent(completion_requested=True)
         yield lambda text: list(suggester.get_completions(Document(text), tab))
 

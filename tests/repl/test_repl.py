@@ -177,10 +177,7 @@ def test_reusing_an_aggregation_with_other_keys_offers_to_reset_it(repl, shop):
     shop.serve(9)
     keyed = f"{ORDER} {{ @orders[probefunc] = count(); }}"
     repl.enter(keyed, r"Reset @orders, and drop \[1\]\? \[y/N\]")
-    repl.send("n\r")
-    repl.expect_line(f"dtl> {keyed}")
-    repl.send(CTRL_C)
-    repl.ready()
+    repl.do("n", "dtl>")
     assert repl.value("@orders") == 9
     repl.enter(keyed, "Reset")
     repl.do("y", r"\[2\] live")
@@ -191,8 +188,7 @@ def test_reusing_an_aggregation_with_other_keys_offers_to_reset_it(repl, shop):
 def test_a_very_wide_clause_asks_first(repl):
     asked = repl.enter("pid$target:libc:_IO_*: { @ = count(); }", r"matches ([\d,]+) probes\. ")
     assert int(asked[1].replace(",", "")) > 10_000
-    repl.send(f"\r{CTRL_C}")
-    repl.ready()
+    repl.do("", "dtl>")
     repl.do(":list", "no clauses")
 
 
