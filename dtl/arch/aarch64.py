@@ -165,7 +165,6 @@ def _stack_effect(name: str, operands: str) -> StackEffect:
 
 class Aarch64(Architecture):
     name = "aarch64"
-    machine = 183
     registers = (*(f"x{n}" for n in range(31)), "sp", "pc", "pstate")
     dwarf = registers[:33]
     sp, fp, pc, link = "sp", "x29", "pc", "x30"
@@ -174,7 +173,7 @@ class Aarch64(Architecture):
     scratch = registers[:19]
     result = "x0"
     stack_arguments = 0
-    alignment = 4
+    trap_samples = (bytes.fromhex("01000014 c0035fd6"), bytes.fromhex("e00300aa c0035fd6"))
     system_calls = ("svc",)
     register_aliases = MappingProxyType(
         {f"R{n}": f"x{n}" for n in range(31)} | {"LR": "x30", "PS": "pstate"}

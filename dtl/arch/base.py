@@ -160,7 +160,6 @@ class Registers:
 
 class Architecture(ABC):
     name: str  # as uname has it
-    machine: int  # ELF's e_machine
     registers: tuple[str, ...]  # in the order of struct pt_regs, and so of a frame's regs[]
     dwarf: tuple[str, ...]  # by DWARF register number
     sp: str
@@ -172,7 +171,7 @@ class Architecture(ABC):
     scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
     result: str
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
-    alignment: int  # of an instruction
+    trap_samples: tuple[bytes, bytes]  # idle functions: one starts emulated, the other stepped
     system_calls: tuple[str, ...]  # mnemonics
     register_aliases: Mapping[str, str]  # further names for uregs[], less the R_
 

@@ -147,7 +147,6 @@ def _stack_effect(name: str, operands: str) -> StackEffect:
 
 class X86_64(Architecture):
     name = "x86_64"
-    machine = 62
     registers = (
         *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx"),
         *("rdx", "rsi", "rdi", "orig_rax", "rip", "cs", "rfl", "rsp", "ss"),
@@ -162,7 +161,7 @@ class X86_64(Architecture):
     scratch = (*arguments, "rax", "r10", "r11")
     result = "rax"
     stack_arguments = 8
-    alignment = 1
+    trap_samples = (bytes.fromhex("53 5b c3"), bytes.fromhex("89c0 c3"))
     system_calls = ("syscall", "sysenter", "int")
     register_aliases = MappingProxyType(
         {f"E{name.upper()}": f"r{name}" for name in (*CLASSIC, "ip", "fl")}

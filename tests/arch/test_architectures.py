@@ -122,6 +122,13 @@ def test_stack_effects(arch, code, expected):
     assert arch.stack_effect(one(arch, code)) == expected
 
 
+@pytest.mark.parametrize("arch", [X86, ARM])
+def test_trap_samples(arch):
+    runs = [list(arch.decode(code, 0)) for code in arch.trap_samples]
+    assert [arch.probing(run[0]).name for run in runs] == ["EMULATED", "STEPPED"]
+    assert [run[-1].flow for run in runs] == [Flow.RETURN] * 2
+
+
 def is_taken(condition, value):
     return condition.table >> sum(bool(value & m) << n for n, m in enumerate(condition.masks)) & 1
 

@@ -84,6 +84,24 @@ def test_libc_functions_that_leave_by_tail_jumps(build):
     assert result.err == ""
 
 
+def test_a_plt_stub_returns_what_its_function_does(build):
+    program = build(PROGRAMS / "library_calls.c", "-O1", "-fno-builtin")
+    result = trace(program, probes(["strdup@plt"], "return") + SHOW, "-q")
+    assert records(result, "ret") == {"strdup@plt": records(result, "got")["strdup"]}
+
+
+def test_every_call_in_a_real_library_returns_once():
+    everything = ["", "sub_*"]
+    script = f"""
+        {probes(everything, "entry", "libsqlite3")} {{ @[probefunc] = sum(1); }}
+        {probes(everything, "return", "libsqlite3")} {{ @[probefunc] = sum(-1); }}
+        END {{ printa("open %s %@d\\n", @); }}"""
+    query = "create table t(a); insert into t values (1), ('b'); select upper(a) from t order by 1"
+    balances = records(trace(f'sqlite3 :memory: "{query}"', script, "-q"), "open")
+    assert len(balances) > 300
+    assert {name: left for name, left in balances.items() if left != [0]} == {}
+
+
 def test_code_that_two_functions_share_returns_for_the_one_called(build):
     program = build(PROGRAMS / "library_calls.c", "-O1", "-fno-builtin")
     script = f"""

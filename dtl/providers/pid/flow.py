@@ -113,6 +113,9 @@ class Body:
     def _add_range(self, start: int, end: int) -> None:
         self._ranges.append((start, end))
         self._pads += self._code.landing_pads.of(start)
+        # One sweep is cheaper than a call to the decoder for each block. It proves nothing.
+        sweep = self._code.decode(start, min((end, *(at for at in self._data if at >= start))))
+        self._decoded |= {each.address: each for each in sweep}
 
     def _holds(self, address: int) -> bool:
         return any(start <= address < end for start, end in self._ranges)

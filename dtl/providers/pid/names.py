@@ -52,6 +52,8 @@ def find_symbols(module: Module, pattern: str) -> list[Symbol]:
     """In order of address, and there with the name that people write first."""
     if pattern in ("", "*"):
         return [symbol for function in module.functions for symbol in function.symbols]
+    if pattern.endswith("@plt"):
+        return [stub.symbols[0] for stub in module.imports.stubs if matcher(pattern)(stub.name)]
     # `*` and `[` are also parts of names, as in `operator[]` and Go's `main.(*T).f`.
     found = _named(module, _literal_names(module.functions.names, pattern))
     if not found and "@" in pattern:

@@ -13,6 +13,7 @@ from dtl.binary.module import Module
 from dtl.providers import steps
 from dtl.providers.base import Enabled, Needs, Probe
 from dtl.providers.pid.arguments import Gathering, gather, result_type
+from dtl.providers.pid.code import is_clone
 from dtl.providers.pid.outline import Stop
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, label, place_of, some
@@ -132,6 +133,12 @@ class Planner:
             if self._mark_reentries(spot, siblings, _MARKS | each.id):
                 found = steps.unless_marked(_MARKS | each.id, stop.depth, found)
             self._add(spot._replace(address=spot.address + stop.past), _Order.ENTRY, found)
+        reading = (each.probe for each in entries if each.needs & Needs.ARGS)
+        if clones := [label(probe) for probe in reading if is_clone(probe.function)]:
+            self._context.hint(
+                f"the compiler made {some(clones)}, and may have dropped or reordered parameters; "
+                "with debug information, args[] has them as the source does"
+            )
         if skipped:
             self._context.warn(
                 f"skipped the entry of {some(skipped)}: the kernel cannot probe the first "
@@ -235,6 +242,6 @@ class Planner:
             reading = [r for r in uncertain if r.enabled.needs & (Needs.ARG1 | Needs.TYPED)]
             names = some([label(each.enabled.probe) for each in reading or uncertain])
             (self._context.warn if reading else self._context.hint)(
-                f"{names} can leave by a tail jump that dtl cannot follow, as through a pointer; "
-                "return then fires at the jump, where the return value is unknown and arg1 is 0"
+                f"{names} can leave by a tail jump, as through a pointer, that dtl cannot always "
+                "follow; return then fires at the jump, where the value is unknown and arg1 is 0"
             )

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dtl.binary.imports import PLT_SECTIONS
-from dtl.binary.mappings import proc_directory
+from dtl.binary.mappings import proc_directory, read_word
 from dtl.binary.module import Module
 from dtl.binary.modules import Loaded
 from dtl.providers.base import Context
@@ -93,9 +93,8 @@ class Process:
     def code_at(self, slot: Spot) -> Spot | None:
         """The code that a word of memory points to now, unless that is only a PLT stub."""
         try:
-            with open(f"{proc_directory(self.pid)}/mem", "rb", buffering=0) as memory:
-                value = int.from_bytes(os.pread(memory.fileno(), 8, self.address(slot)), "little")
-        except (OSError, OverflowError, KeyError):  # the process or the module is gone
+            value = read_word(proc_directory(self.pid), self.address(slot))
+        except (OSError, KeyError):  # the process or the module is gone
             return None
         for module, loaded in self.loaded.items():
             if any(mapping.start <= value < mapping.end for mapping in loaded.mappings):
