@@ -10,6 +10,7 @@ import threading
 import time
 from array import array
 from collections import deque
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class ModuleIds:
         linker = Linker(compile_units([header_unit("identify_file.h")]), maps, {})
         self._identifier = program.load(linker, "dtl_identify_file", ProgramKind.DIRECT)
         self._lock = threading.RLock()  # never held while a table is built
-        self._loading = threading.Lock()
+        self._loading = threading.RLock()
         self._origins = {words.UNKNOWN_MODULE: _UNKNOWN}
         self._ids: dict[Module, int] = {}
         self._loaded: set[int] = set()
@@ -125,15 +126,15 @@ class ModuleIds:
 
     def _open(self, number: int, pid: int, mapping: Mapping) -> Module | None:
         """The process may be gone, and the path may lead elsewhere by now: the id must agree."""
-        for attempt in (
-            lambda: self._modules.of_mapping(pid, mapping),
-            lambda: self._modules.of_path(mapping.path, pid),
-            lambda: self._modules.of_path(mapping.path),
-        ):
-            module = attempt()
-            if module and self._identify(module) == number:
-                return module
-        return None
+        found = self._candidates(pid, mapping)
+        return next(
+            (module for module in found if module and self._identify(module) == number), None
+        )
+
+    def _candidates(self, pid: int, mapping: Mapping) -> Iterator[Module | None]:
+        yield self._modules.of_mapping(pid, mapping)
+        yield self._modules.of_path(mapping.path, pid)
+        yield self._modules.of_path(mapping.path)
 
     def _identify(self, module: Module) -> int:
         """The kernel's id for the module's file, or 0. No page of the mapping is touched."""
@@ -162,7 +163,8 @@ class ModuleIds:
 
     def _table(self, number: int) -> Table:
         module = self.origin(number).module
-        return unwind_table(module) if module else table_of_guesses()
+        with self._loading:  # whoever comes second finds it in the cache
+            return unwind_table(module) if module else table_of_guesses()
 
     def _load(self, number: int) -> None:
         with self._loading:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from dtl.arch.machines import for_name
@@ -19,6 +19,8 @@ from dtl.unwind.rules import Kind, Rule, Span, uniform
 from dtl.unwind.sources import eh_frame
 from dtl.unwind.sweep import Code
 
+_MOST_CODE = 512 << 20
+_MOST_TRAMPOLINES = 64
 _MOST_DISASSEMBLED = 4 << 20
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
 _PLT_SECTIONS = (".plt", ".iplt")
@@ -55,7 +57,7 @@ class Rows(NamedTuple):
 def build_rows(module: Module) -> Rows:
     registers, machine = rules.BY_MACHINE[module.machine], _MACHINES[module.machine]
     code = _code_of(module)
-    go = module.attempt("Go functions", lambda: _go_spans(module), [])
+    go: list[Span] = module.attempt("Go functions", lambda: _go_spans(module), [])
     described = _without_overlaps(go, _cfi_spans(module, ".eh_frame", eh_frame(module)))
     gaps = _gaps(code, described, machine)
     sparse = _size(gaps) * _FEW_GAPS > _size(code)
@@ -71,7 +73,8 @@ def build_rows(module: Module) -> Rows:
     spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
 
     addresses, found = _flatten(spans)
-    for span in (*_program_start(module, described), *_trampolines(code, described, machine)):
+    special = chain(_program_start(module, described), _trampolines(code, described, machine))
+    for span in islice(special, _MOST_TRAMPOLINES):
         _overwrite(addresses, found, span)
     share = 100 - -(-100 * _size(gaps) // max(_size(code), 1))
     source = "Go's table" if go else "call-frame information"
@@ -125,7 +128,7 @@ def _code_of(module: Module) -> list[Code]:
     places = [(s.address, s.size, s.name.startswith(_PLT_SECTIONS)) for s in sections] or [
         (s.address, s.file_size, False) for s in module.segments if s.executable
     ]
-    code, end, budget = [], 0, module.elf.blob.size
+    code, end, budget = [], 0, _MOST_CODE
     for address, size, is_plt in sorted(places):
         if address >= end and (data := module.read(address, min(size, budget))):
             code.append(Code(address, data, is_plt))
@@ -192,9 +195,7 @@ def _trampolines(
 
 def _occurrences(pattern: bytes, data: bytes) -> Iterator[int]:
     found = -1
-    for _ in range(16):
-        if (found := data.find(pattern, found + 1)) < 0:
-            return
+    while (found := data.find(pattern, found + 1)) >= 0:
         yield found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -45,6 +46,8 @@ _OMITTED = 0xFF
 _USUAL_ENCODING = _PC_RELATIVE | 11
 _LONG_ENTRY = 0xFFFFFFFF
 _LONGEST_CIE = 1024
+_LARGEST_SECTION = 64 << 20  # bounds the memory that a small compressed section can take
+_NOT_ZERO = re.compile(rb"[^\0]")
 
 
 def encoded(data: bytes, position: int, encoding: int) -> tuple[int, int]:
@@ -65,15 +68,20 @@ def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde
     cies: dict[int, Cie] = {}
     end = 0
     while end + 8 <= len(data):
+        if end > _LARGEST_SECTION:
+            complain("it is too large")
+            return
         try:
             position, end, word = _entry(data, end)
         except MALFORMED:
             complain("an entry runs past the end of its section")
             return
-        if position == end:
-            if debug:
-                continue
+        if position == end and not debug:
             return
+        if position == end:
+            found = _NOT_ZERO.search(data, end)
+            end += (found.start() - end) & -4 if found else len(data)
+            continue
         try:
             pointer = word.unpack_from(data, position)[0]
             if pointer == ((1 << 8 * word.size) - 1 if debug else 0):

@@ -55,7 +55,6 @@ INDIRECT = 1  # the CFA is the word at base + offset, plus the addend
 TRAMPOLINE = 2  # no call precedes the address that is returned to, so it is exact
 INTERRUPTS = 4  # the caller was interrupted, so its address is exact
 SWITCHES = 8  # the caller may be on another stack
-PLAIN = 128  # only in packed rules: the kernel's fast loop can run it
 
 _PACKED = struct.Struct("<4ih6B")
 RULE_BYTES = _PACKED.size
@@ -71,31 +70,22 @@ class Rule(NamedTuple):
     flags: int = 0
     addend: int = 0
 
-    def pack(self, registers: Registers) -> bytes:
+    def pack(self) -> bytes:
         """As struct dtl_rule. A rule whose numbers do not fit becomes a guess."""
         (ra_where, ra), (fp_where, fp), (spare_where, spare) = self.ra, self.fp, self.spare
-        plain = (
-            self.kind is Kind.FRAME
-            and not self.flags
-            and self.base in (registers.sp, registers.fp)
-            and ra_where is Where.AT_CFA
-            and max(fp_where, spare_where) <= Where.AT_CFA
-            and not (ra | fp | spare) % 8
-        )
-        flags = PLAIN if plain else self.flags
         numbers = (self.offset, ra, fp, spare, self.addend)
         try:
             return _PACKED.pack(
-                *numbers, self.kind, self.base, flags, ra_where, fp_where, spare_where
+                *numbers, self.kind, self.base, self.flags, ra_where, fp_where, spare_where
             )
         except struct.error:
-            return GUESS.pack(registers)
+            return GUESS.pack()
 
     @classmethod
     def unpack(cls, data: bytes, position: int) -> Rule:
         offset, *values, addend, kind, base, flags, a, b, c = _PACKED.unpack_from(data, position)
         ra, fp, spare = zip(map(Where, (a, b, c)), values, strict=True)
-        return cls(Kind(kind), base, offset, ra, fp, spare, flags & ~PLAIN, addend)
+        return cls(Kind(kind), base, offset, ra, fp, spare, flags, addend)
 
 
 GUESS = Rule(Kind.GUESS)

@@ -7,16 +7,18 @@ level, the number of a rule. The same bytes are cached on disk and searched from
 
 from __future__ import annotations
 
+import gc
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from dtl.binary.module import Module
 from dtl.unwind import rules
-from dtl.unwind.rules import RULE_BYTES, Registers, Rule
+from dtl.unwind.rules import RULE_BYTES, Rule
 
-_FORMAT = 4
+_FORMAT = 5
 _ROWS = 512
 _LEVELS = 3
 PAGE_BYTES = 6 * _ROWS
@@ -44,20 +46,33 @@ def unwind_table(module: Module) -> Table:
     def build() -> bytes:
         from dtl.unwind.builder import build_rows
 
-        offsets, found, summary = build_rows(module)
-        pages = pack_pages(offsets, found, rules.BY_MACHINE[module.machine])
+        with _no_collections():
+            offsets, found, summary = build_rows(module)
+        pages = pack_pages(offsets, found)
         return pages + b"\n" + summary.encode()
 
     pages, _, status = module.cached("unwind", f"{module.key}-{_FORMAT}", build).rpartition(b"\n")
     return Table(pages, status.decode())
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A build makes a million tuples and no cycle. Searching them would add a third to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def table_of_guesses() -> Table:
     """For a module whose file cannot be had."""
-    return Table(pack_pages([0], [rules.GUESS], rules.X86_64), "frame pointers only")
+    return Table(pack_pages([0], [rules.GUESS]), "frame pointers only")
 
 
-def pack_pages(offsets: Sequence[int], found: Sequence[Rule], registers: Registers) -> bytes:
+def pack_pages(offsets: Sequence[int], found: Sequence[Rule]) -> bytes:
     """The offsets ascend from 0."""
     if len(offsets) > _MOST_ROWS:
         offsets, found = offsets[:_MOST_ROWS], [*found[: _MOST_ROWS - 1], rules.GUESS]
@@ -68,7 +83,7 @@ def pack_pages(offsets: Sequence[int], found: Sequence[Rule], registers: Registe
         by_identity[identity] = (
             numbers.setdefault(rule, len(numbers)) if has_room else numbers.get(rule, 0)
         )
-    packed = b"".join(rule.pack(registers) for rule in numbers)
+    packed = b"".join(rule.pack() for rule in numbers)
     pages = [
         packed[start : start + PAGE_BYTES].ljust(PAGE_BYTES, b"\0")
         for start in range(0, len(packed), PAGE_BYTES)

@@ -113,7 +113,7 @@ def test_pages_give_back_the_rows(some, count, seed):
     chance = random.Random(seed)
     offsets = [0, *sorted(chance.sample(range(1, 1 << 31), count - 1))]
     found = [rule._replace(offset=chance.randrange(40)) for rule in chance.choices(some, k=count)]
-    table = Table(pack_pages(offsets, found, rules.X86_64), "")
+    table = Table(pack_pages(offsets, found), "")
 
     for row in {0, count - 1, *chance.choices(range(count), k=20)}:
         for offset in (max(offsets[row] - 1, 0), offsets[row], offsets[row] + 1):
@@ -123,7 +123,7 @@ def test_pages_give_back_the_rows(some, count, seed):
 def test_a_table_of_three_full_levels():
     count = 512 * 512 + 700
     some = [Rule(Kind.FRAME, 7, 8 * n) for n in range(7)]
-    table = Table(pack_pages(range(count), [some[n % 7] for n in range(count)], rules.X86_64), "")
+    table = Table(pack_pages(range(count), [some[n % 7] for n in range(count)]), "")
 
     assert all(table.rule_at(n) == some[n % 7] for n in range(count - 1, 0, -331))
 
@@ -131,7 +131,7 @@ def test_a_table_of_three_full_levels():
 def test_a_frame_too_large_for_a_rule_is_left_to_the_frame_pointer():
     huge = Rule(Kind.FRAME, 7, 1 << 40, (Where.AT_CFA, -8), SAME)
 
-    assert Table(pack_pages([0], [huge], rules.X86_64), "").rule_at(5) == rules.GUESS
+    assert Table(pack_pages([0], [huge]), "").rule_at(5) == rules.GUESS
 
 
 def test_damaged_entries_never_raise(build):

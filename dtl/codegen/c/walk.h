@@ -47,7 +47,8 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_frame *f, u64 limit, u64 storing)
 	w->limit = limit;
 	w->storing = storing;
 	w->whole_at = 1;
-	w->depth = w->descents = w->last_descent = w->dropped = w->window_size = 0;
+	w->depth = w->descents = w->last_descent = w->dropped = 0;
+	w->window_size = w->window_room = 0;
 	clear_chunk(&w->chunk, 0);
 	if (f->task)
 		return END_OTHER_THREAD;
@@ -98,7 +99,11 @@ DTL_INLINE u64 walk_frame(struct dtl_frame *f)
 		return END_COMPLETE;
 	if (w->depth >= w->limit)
 		return END_FRAME_LIMIT;
-	return w->rule.kind == KIND_SIGNAL ? dtl_leave_signal(f) : dtl_run_rule(f);
+	if (w->rule.kind == KIND_SIGNAL)
+		return dtl_leave_signal(f);
+	if (w->rule.kind == KIND_FRAME)
+		dtl_remember_plain_rule(f, word);
+	return dtl_run_rule(f);
 }
 
 DTL_STATIC(dtl_walk_step, u64 step, struct dtl_frame **frame)

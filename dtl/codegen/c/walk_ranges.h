@@ -13,6 +13,7 @@
 #define VM_MAYSHARE 0x80
 #define OVERLAYFS_MAGIC 0x794c7630
 #define PATH_STEPS 128
+#define NO_WORD (1ull << 62) /* from here up, nothing has a rule */
 
 /* A direct load through a pointer whose type the verifier knows: far cheaper than a helper. */
 #define MEMBER(type, pointer, offset) (*(type *)((char *)(pointer) + (offset)))
@@ -230,6 +231,7 @@ DTL_FUNCTION(dtl_learn_range, struct dtl_frame *f, u64 address)
 		return 0;
 	w->range.start = w->search.first;
 	w->range.size = w->search.last - w->search.first + 1;
+	w->range.to_word = NO_WORD - w->range.start;
 	flags = DTL_KERNEL(u64, w->search.vma + DTL_OFFSET(vm_area_struct, vm_flags));
 	if (flags & VM_EXEC)
 		describe_code(w, flags);

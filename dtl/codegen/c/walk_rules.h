@@ -5,12 +5,11 @@
 #include "walk_ranges.h"
 #include "walk_tables.h"
 
-#define WINDOW_BYTES 2048
-#define WINDOW_BEHIND 64 /* the registers that a frame saves lie just below its return address */
+#define PAGE_BYTES 4096 /* or a fraction of one */
 #define MOST_DESCENTS 8
 #define MOST_PROBED_RETURNS 64
 
-DTL_IMPORT(dtl_read_stack, struct dtl_frame *f, u64 address);
+DTL_IMPORT(dtl_move_window, struct dtl_frame *f, u64 address);
 DTL_IMPORT(dtl_saved_register, struct dtl_frame *f, u64 where, u64 value, u64 cfa, u64 same);
 DTL_IMPORT(dtl_run_plain_rules, struct dtl_frame *f);
 DTL_IMPORT(dtl_guess_rule, struct dtl_frame *f);
@@ -18,44 +17,45 @@ DTL_IMPORT(dtl_run_rule, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_signal, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_uprobes, struct dtl_frame *f);
 
-DTL_INLINE u64 window_word(struct walk *w, u64 address)
+/*
+ * Copies the stack from a little before an address on. The first attempt cannot fault, which
+ * makes it cheaper, and lets it run on into a page that may be no part of the stack.
+ */
+DTL_FUNCTION(dtl_move_window, struct dtl_frame *f, u64 address)
 {
-	return *(u64 *)((char *)w->window + (address & (PAGE_BYTES - 8)));
-}
-
-/* Moves the window to an address, and gives the word there. It never spans two pages. */
-DTL_FUNCTION(dtl_read_stack, struct dtl_frame *f, u64 address)
-{
-	u64 skip = address & (PAGE_BYTES - 1), start, size;
+	u64 start = (address - SAVED_BEHIND) & -64, size = WINDOW_BYTES, page = address & -PAGE_BYTES;
+	u64 last_page = (start + size - 1) & -PAGE_BYTES;
 	struct walk *w;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	skip = skip > WINDOW_BEHIND ? skip - WINDOW_BEHIND : 0;
-	start = (address & -PAGE_BYTES) + skip;
-	size = PAGE_BYTES - skip < WINDOW_BYTES ? PAGE_BYTES - skip : WINDOW_BYTES;
-	DTL_OPAQUE(skip);
-	DTL_OPAQUE(size);
-	w->window_size = 0;
-	if (size > WINDOW_BYTES || address & 7 ||
-	    DTL_READ_USER((char *)w->window + (skip & (PAGE_BYTES - 1)), size, start)) {
-		w->unreadable = 1;
-		return 0;
+	if (last_page == w->bad_page || bpf_probe_read_user(w->window, size, start)) {
+		if (last_page != page)
+			w->bad_page = last_page;
+		if (start < page)
+			start = page;
+		size = page + PAGE_BYTES - start;
+		DTL_OPAQUE(size);
+		if (size > WINDOW_BYTES)
+			size = WINDOW_BYTES;
+		if (DTL_READ_USER(w->window, size, start))
+			size = 0;
 	}
 	w->window_start = start;
 	w->window_size = size;
-	return window_word(w, address);
+	w->window_room = size < SAVED_BYTES ? 0 : size - SAVED_BYTES + 1;
+	return 0;
 }
 
-/* The word at an aligned address; else 0, with w->unreadable set. */
-DTL_INLINE u64 stack_word(struct dtl_frame *f, u64 address)
+DTL_INLINE int in_window(struct walk *w, u64 address)
 {
-	struct walk *w = walk_of(f);
+	return address - w->window_start < w->window_size && !(address & 7);
+}
 
-	if (address - w->window_start < w->window_size)
-		return window_word(w, address);
-	return dtl_read_stack(f, address);
+DTL_INLINE char *window_at(struct walk *w, u64 address)
+{
+	return w->window + ((address - w->window_start) & (WINDOW_BYTES - 1));
 }
 
 /* aarch64 signs a return address in the bits above those that addresses use. */
@@ -88,29 +88,31 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_frame *f)
 	sp = w->regs[REG_SP];
 #pragma nounroll
 	for (slot = first; slot != last; slot++) {
-		union rule rule;
-		u64 word, cfa, ra;
+		volatile union plain_rule *plain = &w->plain;
+		u64 word, rule, cfa, stretch;
+		char *saved;
 
 		DTL_OPAQUE(slot);
-		if (slot >= CHUNK_WORDS)
-			break;
-		if (!recall_range(f, address) || w->range.kind != RANGE_MODULE)
+		if (slot >= CHUNK_WORDS || !recall_range(f, address))
 			break;
 		word = address + w->range.to_word;
-		if (!recall_rule(&rule, word) || rule.flags != PLAIN)
+		if (!(rule = recall_plain_rule(word)))
 			break;
-		cfa = sp;
-		if (rule.base != REG_SP)
-			cfa = w->regs[REG_FP];
-		cfa += rule.offset;
-		if (cfa <= sp || cfa & 7 || !(ra = stack_word(f, cfa + rule.ra)))
+		plain->word = rule;
+		cfa = sp + (u16)rule;
+		if (rule & FROM_FP && (cfa = w->regs[REG_FP] + (u16)rule - FROM_FP) <= sp)
 			break;
-		if (rule.spare_where)
-			w->regs[REG_SPARE] = stack_word(f, cfa + rule.spare);
-		if (rule.fp_where)
-			w->regs[REG_FP] = stack_word(f, cfa + rule.fp);
+		stretch = cfa - (u16)(rule >> 16);
+		if (stretch - w->window_start >= w->window_room) {
+			dtl_move_window(f, stretch + SAVED_BEHIND);
+			if (stretch - w->window_start >= w->window_room)
+				break;
+		}
+		saved = window_at(w, stretch);
+		address = unsigned_address(w, *(u64 *)(saved + SAVED_BEHIND)) - 1;
+		*(u64 *)((char *)w->regs + plain->fp_to) = *(u64 *)(saved + plain->fp_at);
+		*(u64 *)((char *)w->regs + plain->spare_to) = *(u64 *)(saved + plain->spare_at);
 		w->chunk.words[slot] = word + 1;
-		address = unsigned_address(w, ra) - 1;
 		sp = cfa;
 	}
 	DTL_OPAQUE(first);
@@ -152,8 +154,8 @@ DTL_FUNCTION(dtl_saved_register, struct dtl_frame *f, u64 where, u64 value, u64 
 	if (where == WHERE_LOST)
 		return 0;
 	address = value + (where == WHERE_AT_CFA ? cfa : w->regs[REG_FP]);
-	if (address - w->window_start < w->window_size && !(address & 7))
-		return window_word(w, address);
+	if (in_window(w, address))
+		return *(u64 *)window_at(w, address);
 	if (DTL_READ_USER(&word, sizeof(word), address))
 		w->unreadable = 1;
 	return word;

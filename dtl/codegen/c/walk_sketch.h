@@ -27,15 +27,21 @@ DTL_IMPORT(dtl_sketch_word, struct dtl_frame *f, u64 position);
 DTL_FUNCTION(dtl_sketch_word, struct dtl_frame *f, u64 position)
 {
 	struct walk *w;
-	u64 value;
+	u64 address, value;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	if (position < REG_SLOTS)
+	address = w->sketch_base + 8 * (position - REG_SLOTS);
+	if (position < REG_SLOTS) {
 		value = position < REG_PC ? register_value(w, position) : 0;
-	else
-		value = stack_word(f, w->sketch_base + 8 * (position - REG_SLOTS));
+	} else {
+		/* After a page that cannot be read, try again at the next one. */
+		if (!in_window(w, address) &&
+		    (w->window_size || position == REG_SLOTS || !(address % PAGE_BYTES)))
+			dtl_move_window(f, address);
+		value = in_window(w, address) ? *(u64 *)window_at(w, address) : 0;
+	}
 	value = unsigned_address(w, value);
 	return value < LOWEST_CODE || value >> 48 ? 0 : value;
 }

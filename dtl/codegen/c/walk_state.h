@@ -18,11 +18,11 @@
 #define WORD_GUESSED (1ull << 62)
 #define WORD_BITS 50
 
-/* DWARF's register numbers. */
+/* DWARF's register numbers. Beyond the first frame, REG_UNUSED holds nothing of value. */
 #ifdef DTL_AARCH64
-enum { REG_SPARE = 19, REG_FP = 29, REG_LINK = 30, REG_SP = 31, REG_PC = 32 };
+enum { REG_UNUSED = 0, REG_SPARE = 19, REG_FP = 29, REG_LINK = 30, REG_SP = 31, REG_PC = 32 };
 #else
-enum { REG_SPARE = 3, REG_FP = 6, REG_SP = 7, REG_PC = 16 };
+enum { REG_UNUSED = 0, REG_SPARE = 3, REG_FP = 6, REG_SP = 7, REG_PC = 16 };
 #endif
 #define REG_SLOTS 64 /* a power of two, for the verifier */
 
@@ -46,7 +46,7 @@ enum {
 /* Rule in dtl/unwind/rules.py. */
 enum { KIND_GUESS, KIND_FRAME, KIND_OUTERMOST, KIND_SIGNAL };
 enum { WHERE_SAME, WHERE_AT_CFA, WHERE_AT_FP, WHERE_IN_REGISTER, WHERE_LOST };
-enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8, PLAIN = 128 };
+enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8 };
 
 union rule {
 	struct {
@@ -55,6 +55,28 @@ union rule {
 		u8 kind, base, flags, ra_where, fp_where, spare_where;
 	};
 	u64 words[3];
+};
+
+/*
+ * A rule of the usual shape, in a form that runs with no branch. All that its frame saved lies
+ * in one short stretch of the stack, with the return address SAVED_BEHIND bytes into it.
+ */
+#define SAVED_BEHIND 56
+#ifdef DTL_AARCH64
+#define SAVED_BYTES 192
+#else
+#define SAVED_BYTES 64
+#endif
+#define FROM_FP 1
+
+union plain_rule {
+	struct {
+		u16 offset; /* of the CFA from SP; or, with FROM_FP added, from FP */
+		u16 below; /* from the stretch up to the CFA */
+		u8 fp_at, spare_at; /* in the stretch */
+		u8 fp_to, spare_to; /* in regs[], in bytes; REG_UNUSED's, if it was not saved */
+	};
+	u64 word;
 };
 
 /* Part of an address space: a mapping, or the hole between two. */
@@ -96,13 +118,14 @@ struct announcement {
 };
 
 #define RANGES 32
-#define PAGE_BYTES 4096
+#define WINDOW_BYTES 2048
 
 struct walk {
 	/* These outlast a firing. Only the frame's holder sees them, so they need no lock. */
 	struct stamp stamp;
 	u64 ranges_learnt;
 	struct range range; /* the one last used */
+	u64 bad_page; /* the last one that a window ran into and could not read */
 
 	u64 marks; /* WORD_EXACT and WORD_GUESSED, for the frame at regs[REG_PC] */
 	u64 depth, limit, end;
@@ -111,11 +134,13 @@ struct walk {
 	u64 address_mask, pending_return;
 	u64 storing, dropped, id;
 	u64 window_start, window_size, unreadable;
+	u64 window_room; /* how far into the window a whole stretch of saved registers can begin */
+	union plain_rule plain;
 	union chunk chunk;
 	union rule rule;
 	u64 regs[REG_SLOTS];
 	struct range ranges[RANGES];
-	u64 window[PAGE_BYTES / 8]; /* part of a page of the stack, at its offset in that page */
+	char window[WINDOW_BYTES]; /* a copy of part of the stack */
 
 	u64 sketch_base, sketch_bytes, sketch_position, sketch_words;
 	u64 context[REG_PC + 1];

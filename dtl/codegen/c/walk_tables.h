@@ -21,20 +21,35 @@ union table_page {
 };
 
 /* Every CPU writes these without a lock. A torn entry fails its check, and so is a miss. */
-#define CACHE_BITS 13
-struct cached_rule {
-	u64 check;
-	union rule rule;
+#define CACHE_BITS 12
+#define PLAIN_CACHE_BITS 14
+
+struct rule_cache {
+	struct cached_rule {
+		u64 check;
+		union rule rule;
+	} any[1 << CACHE_BITS];
+	struct cached_plain_rule {
+		u64 check, rule;
+	} plain[1 << PLAIN_CACHE_BITS];
 };
+
+#define RULE_CACHE ((struct rule_cache *)DTL_DATA(rule_cache))
 
 #define MIX 0x9e3779b97f4a7c15ull
 
 DTL_IMPORT(dtl_table_row, u64 module, u64 page, u64 offset);
+DTL_IMPORT(dtl_remember_plain_rule, struct dtl_frame *f, u64 word);
 DTL_IMPORT(dtl_find_rule, struct dtl_frame *f, u64 word);
 
 DTL_INLINE struct cached_rule *cache_entry(u64 word)
 {
-	return (struct cached_rule *)DTL_DATA(rule_cache) + (word * MIX >> (64 - CACHE_BITS));
+	return &RULE_CACHE->any[word * MIX >> (64 - CACHE_BITS)];
+}
+
+DTL_INLINE struct cached_plain_rule *plain_cache_entry(u64 word)
+{
+	return &RULE_CACHE->plain[word * MIX >> (64 - PLAIN_CACHE_BITS)];
 }
 
 DTL_INLINE u64 check_of(u64 word, union rule *rule)
@@ -51,6 +66,46 @@ DTL_INLINE int recall_rule(union rule *rule, u64 word)
 	rule->words[1] = DTL_SHARED(entry->rule.words[1]);
 	rule->words[2] = DTL_SHARED(entry->rule.words[2]);
 	return DTL_SHARED(entry->check) == check_of(word, rule);
+}
+
+/* The word's plain_rule, or 0. */
+DTL_INLINE u64 recall_plain_rule(u64 word)
+{
+	struct cached_plain_rule *entry = plain_cache_entry(word);
+	u64 rule = DTL_SHARED(entry->rule);
+
+	return DTL_SHARED(entry->check) == word + rule * MIX ? rule : 0;
+}
+
+/* Caches w->rule for the fast path, if it is of the usual shape. */
+DTL_FUNCTION(dtl_remember_plain_rule, struct dtl_frame *f, u64 word)
+{
+	struct cached_plain_rule *entry = plain_cache_entry(word);
+	u64 offset, below, fp_at, spare_at;
+	union plain_rule plain;
+	union rule *rule;
+
+	if (!f)
+		return 0;
+	rule = &walk_of(f)->rule;
+	offset = rule->offset;
+	below = SAVED_BEHIND - rule->ra;
+	fp_at = rule->fp_where ? below + rule->fp : 0;
+	spare_at = rule->spare_where ? below + rule->spare : 0;
+	if (rule->flags || (rule->base != REG_SP && rule->base != REG_FP) ||
+	    rule->ra_where != WHERE_AT_CFA || (rule->fp_where | rule->spare_where) > WHERE_AT_CFA ||
+	    !offset || offset & ~0xfff8ull || below >> 16 || fp_at > SAVED_BYTES - 8 ||
+	    spare_at > SAVED_BYTES - 8 || recall_plain_rule(word))
+		return 0;
+	plain.offset = offset + (rule->base == REG_FP ? FROM_FP : 0);
+	plain.below = below;
+	plain.fp_at = fp_at;
+	plain.spare_at = spare_at;
+	plain.fp_to = 8 * (rule->fp_where ? REG_FP : REG_UNUSED);
+	plain.spare_to = 8 * (rule->spare_where ? REG_SPARE : REG_UNUSED);
+	entry->rule = plain.word;
+	entry->check = word + plain.word * MIX;
+	return 0;
 }
 
 DTL_INLINE union table_page *table_page(u64 module, u64 page)
