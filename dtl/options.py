@@ -80,6 +80,8 @@ class Options(NamedTuple):
 
     def set(self, name: str, value: str | None = None) -> Options:
         """These options with one changed, from its text as the user wrote it."""
+        if name == "cppargs" and value:
+            return self._replace(cppargs=(*self.cppargs, *value.split()))
         if name in _CPP_FLAGS:
             name, value = "cppargs", value and _CPP_FLAGS[name] + value
         if name not in NAMES:

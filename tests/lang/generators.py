@@ -97,7 +97,9 @@ class IntegerProgram:
 
 DECLARATIONS = f"""
 {RECORD}
-struct outer {{ struct record r[2]; string s; char name[5]; int *p; union {{ int i; char c; }} u; }};
+struct outer {{
+    struct record r[2]; string s; char name[5]; int *p; union {{ int i; char c; }} u;
+}};
 struct view {{ int n; string s; char name[8]; struct record r; }};
 translator struct view <struct outer o> {{ n = o.u.i + 1; s = o.s; name = o.name; r = o.r[1]; }};
 inline int twice[int n] = n + n;

@@ -27,7 +27,7 @@ def test_layouts_equal_those_of_c(build):
         struct a { char c; long l; short s; };
         struct b { int x:3; char c; unsigned y:30; long z:40; int :0; char last; };
         union c { char bytes[9]; int i; };
-        struct d { char c; struct { short s; union c u; }; struct a list[2][3]; void *p; char last; };
+        struct d { char c; struct { short s; union c u; }; struct a list[2][3]; void *p, *last; };
     """
     sizes = [f"sizeof({name})" for name in ("struct a", "struct b", "union c", "struct d")]
     sizes += [f"offsetof(struct {place})" for place in ("b, c", "b, last", "d, u", "d, last")]
@@ -110,7 +110,7 @@ def test_a_fault_abandons_its_clause_and_fires_error():
 def test_built_in_variables():
     script = """BEGIN {
         printf("%d %d %d %d %d %d\\n", pid == $pid, ppid, uid, gid, progenyof(ppid), progenyof(-5));
-        printf("%d %d\\n", timestamp == timestamp, curthread->group_leader->tgid == curthread->tgid);
+        printf("%d %d\\n", timestamp == timestamp, pidof(curthread->group_leader) == pid);
         printf("%d\\n%d\\n%s\\n%s\\n", timestamp, walltimestamp, execname, execargs);
     }"""
     before = time.monotonic_ns(), time.time_ns()
@@ -141,7 +141,8 @@ def test_the_targets_memory_is_read_even_if_it_is_untouched(build):
 
 def test_threads_share_globals_exactly_and_keep_their_own(threads):
     script = f"""{WORK} {{
-        total++; by[arg0 & 1] += 2; wrong += self->calls++ != arg0; wrong += self->seen[arg0 & 3]++ != arg0 / 4;
+        total++; by[arg0 & 1] += 2; wrong += self->calls++ != arg0;
+        wrong += self->seen[arg0 & 3]++ != arg0 / 4;
     }}
     END {{ printf("%d %d %d", total, by[1], wrong); }}"""
     script = "long wrong, by[int]; " + script
