@@ -16,6 +16,8 @@ _SIGSTOP = 19
 _REFUSED = {
     "void breakpoint()": "there is no kernel debugger to enter",
     "void chill(int)": "dtl never holds up the thread that it traces",
+    "void copyout(any, any, any)": "dtl never writes to a process's memory",
+    "void copyoutstr(any, any, any)": "dtl never writes to a process's memory",
     "void panic()": "dtl never harms the system",
     "void pcap(any, int)": "dtl has no network probes",
 }
@@ -39,11 +41,6 @@ def _emit_raise(gen: Emitter, call: Call) -> None:
     gen.fault(f"f->task || (u64){signal} - 1 >= 64", FaultKind.ILLEGAL_OPERATION)
     gen.line(f"bpf_send_signal({signal});")
 
-
-REFUSED = tuple(
-    Builtin(Kind.ACTION, signature, f"Refused: {reason}.", emit_entry, _check_plain)
-    for signature, reason in _REFUSED.items()
-)
 
 BUILTINS = (
     *printing.BUILTINS,
@@ -79,7 +76,10 @@ BUILTINS = (
         _emit_raise,
         _check_plain,
     ),
-    *REFUSED,
+    *(
+        Builtin(Kind.ACTION, signature, f"Refused: {reason}.", lambda gen, call: None)
+        for signature, reason in _REFUSED.items()
+    ),
 )
 
 

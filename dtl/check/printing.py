@@ -47,8 +47,6 @@ def _require_value(call: Call, family: str) -> Expression:
         raise error(tag, value.span, f"{name}() cannot take an aggregation", "printa() prints one")
     if isinstance(value.type, types.Void):
         raise error(f"{family}_VOID", value.span, f"{name}() needs a value, and this has none")
-    if isinstance(value.type, types.Struct) and not value.type.complete:
-        raise error(f"{family}_DYN", value.span, f"{value.type.name} is not defined")
     return value
 
 
@@ -76,7 +74,7 @@ def _check_print(checker: Checking, call: Call) -> Call:
 
 def _check_tracemem(checker: Checking, call: Call) -> Call:
     address, size, *shown = call.arguments
-    if not (types.is_scalar(address.type) or isinstance(address.type, types.String | types.Array)):
+    if not (types.is_scalar(address.type) or isinstance(address.type, types.Array)):
         message = f"tracemem() takes a pointer or an integer, not {address.type.name}"
         raise error("D_TRACEMEM_ADDR", address.span, message)
     length = checker.constant(size)
@@ -84,9 +82,8 @@ def _check_tracemem(checker: Checking, call: Call) -> Call:
         message = "tracemem() takes a size that is a positive constant"
         hint = "a third argument, which can vary, says how many of those bytes to show"
         raise error("D_TRACEMEM_SIZE", size.span, message, hint if length is None else "")
-    if not types.is_scalar(address.type):
-        element = address.type.element if isinstance(address.type, types.Array) else types.CHAR
-        address = checker.convert(address, types.Pointer(element))
+    if isinstance(address.type, types.Array):
+        address = checker.convert(address, types.Pointer(address.type.element))
     fields = (Field(layout.Kind.BYTES, length), Field(layout.Kind.INTEGER))
     values = (address, shown[0] if shown else Constant(length, types.INT64, size.span))
     return call._replace(detail=Entry(Action("tracemem", fields), values))

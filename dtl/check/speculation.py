@@ -12,7 +12,9 @@ from dtl.layout import HEADER_BYTES, MAX_RECORD_BYTES, WORD, FaultKind
 from dtl.linkage import Library, MapKind, MapSpec, data_map, header_unit
 from dtl.options import MIB, Options
 
-DESTRUCTIVE = frozenset({"system", "freopen", "raise", "stop", "chill", "panic", "breakpoint"})
+DESTRUCTIVE = frozenset(
+    {"system", "freopen", "raise", "stop", "chill", "panic", "breakpoint", "copyout", "copyoutstr"}
+)
 NO_SPECULATION = "~0ull"  # in a note: the action did not run
 
 _VERDICTS = {"commit": "DTL_COMMITTED", "discard": "DTL_DISCARDED"}

@@ -13,7 +13,7 @@ from dtl.layout import OUTPUT_BYTES
 from dtl.linkage import Library, MapKind, MapSpec, data_map
 from dtl.options import MIB, Options, parse_period
 
-BUSY_RING_BYTES = 32 * MIB
+BUSY_RING_BYTES = 64 * MIB  # a million records of a few fields, though none is read meanwhile
 _CALM_RING_BYTES = 256 * 1024
 _SLOW_TICK = 1_000_000  # nanoseconds
 

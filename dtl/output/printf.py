@@ -25,7 +25,7 @@ _TIME_FORMATS = {"Y": "%Y %b %e %T", "T": "%a, %d %b %Y %T %Z"}
 
 def printer(format: Format, fields: Sequence[Field], first: int, terminal: bool) -> Printer:
     """Prints a sequence in which the values of these fields start at index `first`."""
-    template, indices, steps = b"", [], []
+    template, steps, native, unsigned = b"", [], [], []
     for piece in format.pieces:
         if isinstance(piece, bytes):
             template += piece.replace(b"%", b"%%")
@@ -35,18 +35,24 @@ def printer(format: Format, fields: Sequence[Field], first: int, terminal: bool)
         template += spec or b"%b"
         if not spec:
             steps.append(conversion_printer(piece, field, first, terminal))
-        elif field.signed and piece.letter in "ouxX":
+            continue
+        native.append(index)
+        if field.signed and piece.letter in "ouxX":
+            unsigned.append(index)
             steps.append(_unsigned_at(index, field.size))
         else:
             steps.append(itemgetter(index))
-            indices.append(index)
-    if not steps:
-        constant = template % ()
-        return lambda values: constant
-    if len(indices) == len(steps):
-        pick = itemgetter(*indices)
+
+    def stepwise(values: Sequence[Any]) -> bytes:
+        return template % tuple([step(values) for step in steps])
+
+    if not native or len(native) < len(steps):
+        return stepwise
+    pick = itemgetter(*native)
+    if not unsigned:
         return lambda values: template % pick(values)
-    return lambda values: template % tuple([step(values) for step in steps])
+    signs = itemgetter(unsigned[0], *unsigned)
+    return lambda values: template % pick(values) if min(signs(values)) >= 0 else stepwise(values)
 
 
 def _native(conversion: Conversion, field: Field, terminal: bool) -> bytes:
@@ -71,8 +77,7 @@ def _unsigned(value: int, size: int) -> int:
 
 
 def _unsigned_at(index: int, size: int) -> Callable[[Sequence[Any]], Any]:
-    mask = (1 << 8 * size) - 1
-    return lambda values: values[index] & mask if values[index] < 0 else values[index]
+    return lambda values: _unsigned(values[index], size)
 
 
 def conversion_printer(conversion: Conversion, field: Field, first: int, terminal: bool) -> Printer:

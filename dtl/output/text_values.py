@@ -13,9 +13,9 @@ from dtl.values import Histogram, Symbol, decode, encode, printable
 
 NAME_WIDTH = 50  # of a string or a symbol in a column
 
-_TRACE_WIDTHS = {1: 3, 2: 5, 4: 10, 8: 20}
 _TRACED_STRING_WIDTH = 33
 _BAR = 40
+_HALF = 0.5 + 1e-9  # an exact half rounds up, though the share is not exact
 _HISTOGRAM_HEADING = b"\n           value  ------------- Distribution ------------- count    \n"
 _DUMP_HEADING = b"\n%12s%s  0123456789abcdef\n" % (b"", b" ".join(b"%2x" % n for n in range(16)))
 _DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
@@ -72,9 +72,8 @@ def trace_text(value: Any, field: Field, options: Options, terminal: bool) -> by
     if isinstance(value, int):
         if options.rawbytes:
             return dump_text((value & ((1 << 64) - 1)).to_bytes(8, "little")[: field.size])
-        return (
-            b"%d" % value if options.quiet else b" %*d" % (_TRACE_WIDTHS.get(field.size, 20), value)
-        )
+        digits = len(str((1 << 8 * field.size - field.signed) - 1))  # of the type's greatest value
+        return b"%d" % value if options.quiet else b" %*d" % (digits, value)
     text = value if field.kind is Kind.STRING else None
     if field.kind is Kind.CHARACTERS:
         text = as_text(value)
@@ -93,7 +92,7 @@ def histogram_text(histogram: Histogram) -> bytes:
     room = left or _BAR
     lines = [_HISTOGRAM_HEADING]
     for bucket in histogram.buckets:
-        bar = b"@" * int(abs(bucket.share) * room + 0.5)
+        bar = b"@" * int(abs(bucket.share) * room + _HALF)
         before, after = (bar, b"") if bucket.share < 0 else (b"", bar)
         axis = before.rjust(left) + b"|" + after.ljust(_BAR - left)
         lines.append(b"%16b %b %-9d\n" % (bucket.label.encode(), axis, bucket.hits))

@@ -44,6 +44,8 @@ OUTPUT_OPTIONS = (
 )
 """What setopt() can change. The other options are built into the programs."""
 
+_ORIGIN = itemgetter(CPU, PROBE)
+
 
 class _Step(NamedTuple):
     action: Action
@@ -157,10 +159,19 @@ class Consumer:
             printers[id] = printer
         if self._options.quiet and not self._options.flowindent:
             return [printers[row[CLAUSE]](row) for row in batch.rows]
-        before, probes, end = self._before, batch.probes, self._line_end(True)
-        return [
-            before(row, probes[row[PROBE]]) + printers[row[CLAUSE]](row) + end for row in batch.rows
-        ]
+        rows, probes, end = batch.rows, batch.probes, self._line_end(True)
+        if self._options.flowindent:
+            margins = [self._before(row, probes[row[PROBE]]) for row in rows]
+        else:
+            first = self._before(rows[0], probes[rows[0][PROBE]])  # it may bring the heading
+            origins = list(map(_ORIGIN, rows))
+            columns = {
+                (cpu, id): self._margin.columns(cpu, id, probes[id], self._terminal)
+                for cpu, id in set(origins)
+            }
+            margins = [first, *map(columns.__getitem__, origins[1:])]
+        pairs = zip(margins, rows, strict=True)
+        return [margin + printers[row[CLAUSE]](row) + end for margin, row in pairs]
 
     def _clause(self, batch: Batch, id: int) -> _Clause:
         if id not in self._clauses:

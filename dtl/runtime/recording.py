@@ -26,6 +26,7 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 
 _LONGEST_LINE = 64 << 20
 _BATCH_ROWS = 4096
+_MOST_FRAMES = 2048
 _NUMBERS = {"count": 1, "sum": 1, "min": 1, "max": 1, "avg": 2, "stddev": 3}
 _T = TypeVar("_T")
 
@@ -131,7 +132,11 @@ def _scale(function: str, numbers: Any) -> Scale | None:
     if function == "llquantize":
         factor, low, high, steps = numbers
         magnitudes = _within(low, 0, 62), _within(high, low, 62)
-        return LogLinear(_within(factor, 2, MOST_STEPS), *magnitudes, _within(steps, 1, MOST_STEPS))
+        scale = LogLinear(
+            _within(factor, 2, MOST_STEPS), *magnitudes, _within(steps, 1, MOST_STEPS)
+        )
+        _word(scale.ceiling)
+        return scale
     if function not in _NUMBERS:
         raise ValueError(function)
     return None
@@ -182,6 +187,7 @@ class _Parser:
         _new(self._places, id, Location(self._images[image], address, bool(exact), bool(guessed)))
 
     def _on_stack(self, id: int, places: list[int], end: str) -> None:
+        _within(len(places), 0, _MOST_FRAMES)
         _new(self._stacks, id, RawStack(tuple([self._places[n] for n in places]), _text(end)))
 
     def _on_probe(self, id: int, *names: str) -> None:

@@ -5,6 +5,8 @@ import json
 import random
 import re
 import shutil
+from base64 import b64decode
+from pathlib import Path
 
 import pytest
 
@@ -143,3 +145,19 @@ def test_other_files_are_refused(tmp_path):
     assert "format version 99" in dtl("report", tmp_path / "new", status=1).err
     assert "not a dtl recording" in dtl("report", tmp_path / "elf", status=1).err
     assert "cannot read" in dtl("report", tmp_path / "none", status=1).err
+
+
+def test_code_with_no_file_is_embedded(build, spawn, tmp_path):
+    target = spawn(build(Path(__file__).with_name("programs") / "fileless.c"))
+    perf_map, path = Path(target.stdout.readline().strip()), tmp_path / "r"
+    script = r'pid$target:a.out:note:entry { printf("%A", arg0); @[ufunc(arg0)] = count(); }'
+    try:
+        with Tracer("-n", script, "--record", path, "-p", target.pid) as tracer:
+            target.stdin.close()
+            tracer.finish()
+    finally:
+        perf_map.unlink()
+    out = dtl("report", "-q", path).out
+    assert (out.count("clock_gettime"), out.count("`jitted"), out.count("jitted+0x8")) == (2, 2, 1)
+    lines = map(json.loads, path.read_text().splitlines()[1:])
+    assert not any(b"never_run" in b64decode(line[2]) for line in lines if line[0] == "embed")

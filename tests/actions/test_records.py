@@ -31,7 +31,7 @@ def test_rows_columns_and_dumps():
         BEGIN { pair.a = 0x4142; pair.b[0] = 1; word[0] = 'h'; trace(pair); trace(word); }
         BEGIN { p = alloca(20); bcopy("0123456789abcdefgh\n", p, 20); tracemem(p, 20, 19); }
         BEGIN { if (n == 0) { trace("no"); } }
-        BEGIN { n ? printf("yes") : printf("no"); if (n) { trace(5); } else { trace("no"); } }
+        BEGIN { n ? printf("yes") : printf("no"); if (n) { trace(5ll); } else { trace("no"); } }
         BEGIN { trace("lost"); trace(1 / (n - 1)); }
         BEGIN { exit(3); }
         BEGIN { trace("after the exit"); }
@@ -48,7 +48,7 @@ def test_rows_columns_and_dumps():
         f"{begin}{ruler}"
         "         0: 30 31 32 33 34 35 36 37 38 39 61 62 63 64 65 66  0123456789abcdef\n"
         f"        10: {'67 68 0a':47}  gh.\n\n"
-        f"{begin}yes          5\n"
+        f"{begin}yes{5:20}\n"
         f"{begin}\n"
         f"{':END':>32} end\n\n"
     )
