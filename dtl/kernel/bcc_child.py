@@ -14,7 +14,13 @@ import os
 import sys
 
 NO_LIBRARY = 3
+CLONE_NEWNS = 0x20000
+MS_BIND, MS_PRIVATE = ctypes.c_ulong(1 << 12), ctypes.c_ulong(1 << 18)
 LIBRARY = "libbcc.so.0"
+# Unless it finds these helpers in /proc/kallsyms, BCC takes the kernel for old and renames them.
+UNDO_RENAMING = "".join(
+    f"#undef bpf_probe_read_{name}\n" for name in ("kernel", "kernel_str", "user", "user_str")
+)
 
 
 def compile_text(bcc: ctypes.CDLL, text: str, flags: list[str]) -> dict[str, str] | None:
@@ -22,7 +28,7 @@ def compile_text(bcc: ctypes.CDLL, text: str, flags: list[str]) -> dict[str, str
     # included files alone.
     source = os.memfd_create("unit")
     os.write(source, text.encode(errors="replace"))
-    main = f'#include "/proc/self/fd/{source}"\n'.encode()
+    main = f'{UNDO_RENAMING}#include "/proc/self/fd/{source}"\n'.encode()
     array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
     bcc.bpf_module_create_c_from_string.restype = ctypes.c_void_p
     bcc.bpf_function_name.restype = ctypes.c_char_p
@@ -39,6 +45,13 @@ def compile_text(bcc: ctypes.CDLL, text: str, flags: list[str]) -> dict[str, str
     return functions
 
 
+def hide_kernel_symbols() -> None:
+    """Reading them is most of BCC's time. The mount is this process's alone, if it may have one."""
+    libc = ctypes.CDLL(None)
+    if not libc.unshare(CLONE_NEWNS) and not libc.mount(None, b"/proc", None, MS_PRIVATE, None):
+        libc.mount(b"/dev/null", b"/proc/kallsyms", None, MS_BIND, None)
+
+
 def main() -> int:
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # BCC prints some of its complaints to standard output
@@ -46,6 +59,7 @@ def main() -> int:
         bcc = ctypes.CDLL(LIBRARY, os.RTLD_LAZY)
     except OSError:
         return NO_LIBRARY
+    hide_kernel_symbols()
     for line in sys.stdin.readlines():
         functions = compile_text(bcc, **json.loads(line))
         if functions is None:
