@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from typing import NamedTuple
 
@@ -62,6 +63,19 @@ def read_mappings(pid: int) -> list[Mapping]:
     except (FileNotFoundError, ProcessLookupError):
         return []
     return parse_mappings(text)
+
+
+def read_word(directory: str, address: int) -> int:
+    """Eight bytes of the memory that a folder of /proc shows. Raises OSError.
+
+    The folder's `mem` is closed to other users, even to those who have CAP_SYS_PTRACE.
+    """
+    word, vector = ctypes.c_uint64(), ctypes.c_uint64 * 2
+    local, remote, one = vector(ctypes.addressof(word), 8), vector(address, 8), ctypes.c_ulong(1)
+    read = ctypes.CDLL(None).process_vm_readv
+    if read(int(os.path.basename(directory)), local, one, remote, one, ctypes.c_ulong(0)) != 8:
+        raise OSError(f"cannot read {address:#x}")
+    return word.value
 
 
 def parse_mappings(text: str) -> list[Mapping]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from dtl.binary.elf import DT_DEBUG, PT_DYNAMIC, ElfFile
 from dtl.binary.files import File, Root, open_regular
-from dtl.binary.mappings import Mapping, proc_directory
+from dtl.binary.mappings import Mapping, proc_directory, read_word
 from dtl.binary.module import Module
 
 _MAX_MODULES = 1 << 14
@@ -116,16 +115,11 @@ def _loader_list(directory: str, program: ElfFile, bias: int) -> list[int]:
         return []
     biases: list[int] = []
     try:
-        with open(f"{directory}/mem", "rb", buffering=0) as memory:
-
-            def word(address: int) -> int:
-                return int(struct.unpack("<Q", os.pread(memory.fileno(), 8, address))[0])
-
-            debug = word(bias + segment.address + 16 * tags.index(DT_DEBUG) + 8)
-            entry = word(debug + 8)  # r_debug.r_map
-            while entry and len(biases) < _MAX_MODULES:
-                biases.append(word(entry))  # link_map.l_addr
-                entry = word(entry + 24)  # link_map.l_next
-    except (OSError, OverflowError, struct.error):
+        debug = read_word(directory, bias + segment.address + 16 * tags.index(DT_DEBUG) + 8)
+        entry = read_word(directory, debug + 8)  # r_debug.r_map
+        while entry and len(biases) < _MAX_MODULES:
+            biases.append(read_word(directory, entry))  # link_map.l_addr
+            entry = read_word(directory, entry + 24)  # link_map.l_next
+    except OSError:
         pass  # the loader has yet to make the list, or is changing it
     return biases

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import threading
 from typing import NamedTuple
@@ -20,11 +21,11 @@ class _Snapshot(NamedTuple):
 
 
 def _snapshot(pid: int) -> _Snapshot:
-    try:
+    program, code = b"", []
+    with contextlib.suppress(PermissionError):  # another user's; CAP_SYS_PTRACE opens only `maps`
         code = re.findall(_FILE_CODE, procfs.read(pid, "maps"))
-        return _Snapshot(procfs.read(pid, "auxv"), frozenset(code))
-    except PermissionError:  # it has become another user's
-        return _Snapshot(b"", frozenset())
+        program = procfs.read(pid, "auxv")
+    return _Snapshot(program, frozenset(code))
 
 
 class Watcher:
