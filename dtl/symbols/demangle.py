@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from dtl.symbols.sandbox import DEMANGLER
+
 _PREFIXES = ("_Z", "_R")
 _MAX_MANGLED = 16384
 # A reference to an earlier part can double the result, and nesting takes the demangler's stack.
@@ -28,8 +30,6 @@ def demangle(name: str) -> str:
 def _by_llvm(name: str) -> str | None:
     references = re.findall(_RUST_REFERENCE if name.startswith("_R") else _REFERENCE, name)
     if len(name) > _SAFE_LENGTH or len(references) > _SAFE_REFERENCES:
-        from dtl.symbols.sandbox import DEMANGLER
-
         return DEMANGLER.demangle(name)
     import pycxxfilt
 

@@ -7,9 +7,12 @@ The child has little memory and time, and a name that kills it stays mangled.
 from __future__ import annotations
 
 import contextlib
-import subprocess
 import sys
 import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import subprocess
 
 _MAX_DEATHS = 8  # after which no more is tried, so that many such names cannot stall dtl
 _PROGRAM = """
@@ -54,10 +57,12 @@ class Demangler:
                 self._stop()
         return answer.decode(errors="replace").rstrip("\n") or None
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """Ends the child, and gives the number of names that killed one."""
         with self._lock:
             self._stop()
-            self._deaths = 0
+            deaths, self._deaths = self._deaths, 0
+        return deaths
 
     def _stop(self) -> None:
         child, self._child = self._child, None
@@ -67,6 +72,8 @@ class Demangler:
 
 
 def _start() -> subprocess.Popen[bytes]:
+    import subprocess
+
     return subprocess.Popen(
         [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PROGRAM, *filter(None, sys.path)],
         stdin=subprocess.PIPE,

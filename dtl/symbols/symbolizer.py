@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.binary.symtab import Function
@@ -13,6 +11,7 @@ from dtl.options import Options
 from dtl.symbols.functions import function_at
 from dtl.symbols.namer import Namer, plain_frame, spell
 from dtl.symbols.routes import Step
+from dtl.symbols.sandbox import DEMANGLER
 from dtl.symbols.tail_calls import missing_calls
 
 _MAX_REMEMBERED = 1 << 20
@@ -66,9 +65,8 @@ class Symbolizer:
         return str(plain_frame(FrameKind.REAL, image, address, function, self._options))
 
     def close(self) -> None:
-        """Ends the child that demangles, if there is one."""
-        if sandbox := sys.modules.get("dtl.symbols.sandbox"):
-            sandbox.DEMANGLER.close()
+        if DEMANGLER.close():
+            self._warn("some names could not be demangled within bounds, and were left as they are")
 
     def _forget(self) -> None:
         self._by_location.clear()
