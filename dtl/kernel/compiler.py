@@ -80,8 +80,8 @@ class BccError(DtlError):
         self.log = log
 
 
-def compile_units(units: Iterable[Unit]) -> dict[str, Function]:
-    """The functions that the units define, by name."""
+def compile_units(units: Iterable[Unit], known: Iterable[Function] = ()) -> dict[str, Function]:
+    """The functions that the units define, and the `known` ones, by name."""
     sources = {unit: _with_headers(unit.text) for unit in units}
     keys = {
         unit: cache.digest(" ".join(_FLAGS).encode(), text.encode(errors="replace"))
@@ -94,13 +94,15 @@ def compile_units(units: Iterable[Unit]) -> dict[str, Function]:
         for unit, scan, code in zip(missing, scans, _run_bcc(texts), strict=True):
             objects[unit] = stored = json.dumps(scan.describe(code)).encode()
             cache.store("bpf", keys[unit], stored)
-    return {
-        name: Function._make(
-            [name, bytes.fromhex(code), *signature, (*map(Reference._make, used),)]
-        )
-        for stored in filter(None, objects.values())
-        for name, code, signature, used in json.loads(stored)
-    }
+    functions = {function.name: function for function in known}
+    for stored in filter(None, objects.values()):
+        for name, code, signature, used in json.loads(stored):
+            references = tuple(map(Reference._make, used))
+            function = Function._make([name, bytes.fromhex(code), *signature, references])
+            first = functions.setdefault(name, function)
+            if first is not function and _meaning(first) != _meaning(function):
+                raise BccError(f"error: two units give {name} different definitions")
+    return functions
 
 
 def bcc_problem() -> str:
@@ -110,6 +112,14 @@ def bcc_problem() -> str:
     except DtlError as error:
         return str(error)
     return ""
+
+
+def _meaning(function: Function) -> Function:
+    """The function without the numbers of its references, which each unit chooses for itself."""
+    code = bytearray(function.code)
+    for reference in function.references:
+        struct.pack_into("i", code, reference.position * INSTRUCTION.size + 4, 0)
+    return function._replace(code=bytes(code))
 
 
 @functools.cache

@@ -82,7 +82,8 @@ class Attachments:
         if not hooks:
             return
         self._library = library = self._library.join(*(hook.library for hook in hooks))
-        self._functions |= compile_units(u for u in library.units if u not in self._compiled.units)
+        fresh = (unit for unit in library.units if unit not in self._compiled.units)
+        self._functions = compile_units(fresh, self._functions.values())
         self._compiled = library
         self._maps.declare(library.maps)
         linker = Linker(self._functions, self._maps, library.constants)

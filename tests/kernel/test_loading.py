@@ -159,3 +159,15 @@ def test_batches_read_write_and_delete_every_row():
 def test_c_that_cannot_be_loaded_is_an_error_and_no_crash(body, cause):
     with pytest.raises(BccError, match=cause):
         compile_units([Unit("bad", f'#include "dtl.h"\nDTL_FUNCTION(bad, u64 n) {{ {body} }}')])
+
+
+def test_two_units_may_share_a_function_but_not_disagree_about_it():
+    def unit(body, before=""):
+        return Unit("u", f'#include "dtl.h"\n{before}\nDTL_FUNCTION(shared, u64 n) {{ {body} }}')
+
+    known = compile_units([unit("return DTL_CONST(a);")]).values()
+    renumbered = unit("return DTL_CONST(a);", "DTL_FUNCTION(other, u64 n) { return DTL_CONST(b); }")
+    assert compile_units([renumbered], known).keys() == {"shared", "other"}
+    for body in ("return DTL_CONST(b);", "return DTL_CONST(a) + 1;"):
+        with pytest.raises(BccError, match="give shared different definitions"):
+            compile_units([unit(body)], known)
