@@ -115,7 +115,7 @@ def _obstacle(target: Target) -> str:
     if fields[0] == b"Z":
         return "its main thread has exited, and the kernel places no probes in such a process"
     try:
-        os.close(os.open(f"/proc/{target.pid}/maps", os.O_RDONLY))
+        os.readlink(f"/proc/{target.pid}/exe")
     except PermissionError:
         return "permission denied; run dtl as root, or give it CAP_SYS_PTRACE"
     except OSError:
