@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import BinaryIO
 
 from dtl.frames import Frame, FrameKind, Stack
@@ -28,6 +29,7 @@ def _text(text: str) -> str:
     return text if text.isascii() else encode(text).decode("utf-8", "backslashreplace")
 
 
+@lru_cache(maxsize=1 << 16)
 def _frame(frame: Frame) -> Object:
     is_marker = frame.kind in (FrameKind.END, FrameKind.UNKNOWN_TAIL_CALLS)
     fields: Object = {

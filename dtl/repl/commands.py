@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from dtl.errors import DtlError, did_you_mean
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.output.select import choose
+from dtl.process.spawn import split_command
 from dtl.repl.shell import Shell
 from dtl.repl.status import plural
 from dtl.repl.top import Top
+from dtl.repl.worksheet import with_arguments
 from dtl.scripts import Script
 from dtl.tools.listing import Lister
 from dtl.tools.lookup import find_bodies, frame_note, parse_spec
@@ -174,8 +177,10 @@ def _dis(shell: Shell, function: str) -> None:
         shell.console.say(f"and {plural(len(bodies) - len(shown), 'more function')}", "faint")
 
 
-def _load(shell: Shell, file: str) -> None:
-    shell.add(Script.read(_path(file)))
+def _load(shell: Shell, operands: str) -> None:
+    file, *arguments = [operands] if os.path.exists(_path(operands)) else split_command(operands)
+    script = Script.read(_path(file))
+    shell.add(script._replace(text=with_arguments(script.text, arguments)))
 
 
 def _save(shell: Shell, file: str) -> None:
@@ -206,7 +211,7 @@ def _help(shell: Shell, topic: str) -> None:
     if not topic:
         console.say(_INTRODUCTION)
     for name in names:
-        usage = f"  {name} {COMMANDS[name].operands}".ljust(26)
+        usage = f"  {name} {COMMANDS[name].operands}".ljust(28)
         console.show(console.paint(usage, "name") + COMMANDS[name].summary)
 
 
@@ -231,7 +236,7 @@ COMMANDS = {
     ":top": Command("@a", "watch an aggregation, largest first", _top),
     ":flame": Command("@a FILE", "write a flame graph", _flame),
     ":dis": Command("FUNCTION", "disassemble a function, or a frame as printed", _dis),
-    ":load": Command("FILE", "add a script's clauses", _load),
+    ":load": Command("FILE [ARGUMENT...]", "add a script's clauses", _load),
     ":save": Command("FILE", "write the clauses as a script for dtl -s", _save),
     ":set": Command("[OPTION]", "set an option, as NAME or NAME=VALUE; or show all", _set),
     ":help": Command("[NAME]", "describe the commands, or a built-in", _help),
@@ -251,7 +256,7 @@ def execute(shell: Shell, line: str) -> None:
     word, *rest = line.split(None, 1)
     name, operands = _full_name(word), "".join(rest).strip()
     command = COMMANDS[name]
-    is_optional = not command.operands or command.operands.endswith("]")
+    is_optional = not command.operands or re.fullmatch(r"\[\S*\]", command.operands)
     if (operands and not command.operands) or not (operands or is_optional):
         raise DtlError(f"usage: {name} {command.operands}".rstrip())
     try:

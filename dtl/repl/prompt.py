@@ -10,13 +10,16 @@ from pathlib import Path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.completion import Completer, ThreadedCompleter
-from prompt_toolkit.filters import is_searching
+from prompt_toolkit.filters import is_done, is_searching
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Layout, Window
 
 from dtl.repl import cursor
 from dtl.repl.highlight import STYLE, Highlighter
+
+Toolbar = Callable[[], StyleAndTextTuples]
 
 PROMPT: StyleAndTextTuples = [("class:prompt", "dtl> ")]
 _INDENT = "    "
@@ -83,8 +86,17 @@ def _continuation(width: int, line: int, wraps: int) -> StyleAndTextTuples:
     return [("class:continuation", " " * width if wraps else "...> ")]
 
 
-def editor(completer: Completer, toolbar: Callable[[], StyleAndTextTuples]) -> PromptSession[str]:
-    return PromptSession(
+def _with_toolbar(session: PromptSession[str], toolbar: Toolbar) -> PromptSession[str]:
+    """prompt_toolkit's own toolbar stays hidden on a terminal that does not report its cursor."""
+    bar = Window(FormattedTextControl(toolbar), height=1, style="class:bottom-toolbar")
+    whole = HSplit([session.layout.container, ConditionalContainer(bar, ~is_done)])
+    session.app.layout = Layout(whole, session.layout.current_window)
+    session.app.renderer.cpr_not_supported_callback = None
+    return session
+
+
+def editor(completer: Completer, toolbar: Toolbar) -> PromptSession[str]:
+    session: PromptSession[str] = PromptSession(
         PROMPT,
         multiline=True,
         prompt_continuation=_continuation,
@@ -95,15 +107,13 @@ def editor(completer: Completer, toolbar: Callable[[], StyleAndTextTuples]) -> P
         history=_history(),
         auto_suggest=AutoSuggestFromHistory(),
         completer=ThreadedCompleter(completer),
-        bottom_toolbar=toolbar,
         refresh_interval=_TOOLBAR_INTERVAL,
     )
+    return _with_toolbar(session, toolbar)
 
 
-def question(text: str, toolbar: Callable[[], StyleAndTextTuples]) -> PromptSession[str]:
-    return PromptSession(
-        [("bold", f"{text} [y/N] ")],
-        style=STYLE,
-        bottom_toolbar=toolbar,
-        refresh_interval=_TOOLBAR_INTERVAL,
+def question(text: str, toolbar: Toolbar) -> PromptSession[str]:
+    message: StyleAndTextTuples = [("bold", f"{text} [y/N] ")]
+    return _with_toolbar(
+        PromptSession(message, style=STYLE, refresh_interval=_TOOLBAR_INTERVAL), toolbar
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -53,6 +55,24 @@ def _declarations(text: str) -> list[str]:
     """What stands between clauses. Pragmas are left out, as the session's options hold them."""
     kept = "".join(token.text for token in cursor.tokens(text) if token.kind != "directive")
     return [] if cursor.is_blank(kept) else [kept.strip()]
+
+
+def with_arguments(text: str, arguments: Sequence[str]) -> str:
+    """`$1` and `$$1` written out, so that the clauses can be listed and saved by themselves."""
+
+    def spell(found: re.Match[str], in_code: bool) -> str:
+        if int(found[2]) > len(arguments):
+            return found[0]
+        value = arguments[int(found[2]) - 1]
+        escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+        return f'"{escaped}"' if in_code and found[1] == "$$" else value
+
+    return "".join(
+        re.sub(r"(\$\$?)([1-9]\d?)\b", partial(spell, in_code=kind == "name"), word)
+        if kind in ("name", "description")
+        else word
+        for kind, word, _ in cursor.tokens(text)
+    )
 
 
 class Worksheet:

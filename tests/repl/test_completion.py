@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
@@ -90,6 +92,20 @@ def test_every_prefix_of_an_example(offers, example):
         for name in ("ustack(", "count(", "sum(", "quantize(", "printa(", "copyinstr("):
             if text.startswith(name, end - 2):
                 assert name[:-1] in [offer.text for offer in found]
+
+
+PIECES = st.sampled_from(
+    [
+        *("pid$target", "pid0", "pid" + "9" * 30, "syscall", "x$target", "a.out", "serve", "-"),
+        *("args[0]", "args[99]", "self", "->", ":dis ", ":load ", ":probes ", "@", "entry", "é"),
+        *':::{}[]()/"`*,.~ \0\n',
+    ]
+)
+
+
+@given(st.lists(PIECES, max_size=9).map("".join))
+def test_no_text_makes_completion_fail(offers, text):
+    assert all(offer.text.isprintable() for offer in offers(text))
 
 
 def test_the_manual_lists_every_command():

@@ -237,14 +237,24 @@ def test_completion_highlighting_and_history(start, shop):
         assert not re.search(rb"\x1b\[(\d+;)*(3|4|9|10)\d[;m]", repl.raw)
 
 
+def test_a_terminal_that_answers_no_questions_has_the_toolbar_too(start, shop):
+    with start("-p", shop.pid) as repl:
+        repl.screen.write_process_input = lambda _: None
+        repl.ready()
+        repl.do(f"{ORDER} {{ trace(4321); }}", "live")
+        shop.serve(1)
+        repl.expect(r"(?s)take_order:entry +4321\ndtl>.*\| 1 probe \|")
+
+
 def test_targets_come_and_go_while_clauses_and_values_stay(start, program, shop, tmp_path):
-    (tmp_path / "count.d").write_text(f'{COUNT}\nEND {{ printf("the end"); }}\n')
+    script = "pid$target:a.out:$1:entry { @orders = count(); }\nEND { printf($$2); }\n"
+    (tmp_path / "count.d").write_text(script)
     with start() as repl:
         repl.expect("no target")
         repl.do(f":run {program} 300", "held until")
         assert re.search(r"shop +\d+ functions, symtab and DWARF +\S", repl.do(":modules", "libc"))
         assert "1 probe" in repl.do(":probes pid$target:a.out:take*:entry", "take_order +entry")
-        repl.do(":load count.d", r"(?s)\[1, 2\] live.*taken 300")
+        repl.do(":load count.d take_order 'the end'", r"(?s)\[1, 2\] live.*taken 300")
         repl.expect(r"^pid \d+ .*exited")
         repl.do(f":attach {shop.pid}", "attached to")
         shop.serve(20)
