@@ -5,6 +5,8 @@ from signal import SIGCHLD, SIGTERM, SIGUSR1
 
 import pytest
 
+from dtl.binary.btf import tracepoint_arguments
+
 pytestmark = pytest.mark.kernel
 
 SCRIPT = r"""
@@ -75,7 +77,7 @@ def test_exec_has_its_path_even_on_an_untouched_page(story):
     assert story.of(story.execed, "exec", "exec-failure", "exec-success") == [
         "exec family /no/such/program",
         f"exec-failure {errno.ENOENT}",
-        "exec family /bin/echo",
+        f"exec {'family' if tracepoint_arguments('sched_prepare_exec') else 'echo'} /bin/echo",
         "exec-success echo [echo -n ] 3",
     ]
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from dtl.binary.btf import tracepoint_arguments
 from dtl.providers import sched
 from dtl.providers.base import Description, Needs
 
@@ -16,19 +17,19 @@ profile:::profile-10ms /pid == $target/ { @slow = count(); }
 syscall::getppid:entry /pid == $target/ { printf("vtimestamp %d\n", vtimestamp); }
 
 syscall::clock_nanosleep:entry /pid == $target/ { self->napping = tid; }
-sched:::off-cpu /self->napping && curlwpsinfo->pr_state == SSLEEP && !self->since/
+sched:::off-cpu /self->napping && curlwpsinfo->pr_state == SSLEEP && !self->slept/
 {
-    self->since = timestamp;
+    self->slept = 1;
+    since[tid] = timestamp;
     @switches[stack(2)] = count();
 }
-sched:::on-cpu /self->since/
+sched:::on-cpu /since[tid]/
 {
-    @naps[self->napping == tid, pid == $target, execname] = count();
-    @asleep = sum(timestamp - self->since);
-    @woken[ustack()] = count();
-    self->since = 0;
+    @naps[curlwpsinfo->pr_lwpid == tid, pid == $target, execname] = count();
+    @asleep = sum(timestamp - since[tid]);
+    since[tid] = 0;
 }
-syscall::clock_nanosleep:return { self->napping = 0; }
+syscall::clock_nanosleep:return { self->napping = 0; self->slept = 0; }
 syscall::write:entry /pid == $target && arg0 > 2/ { self->writing = 1; }
 sched:::wakeup /self->writing && args[1]->pr_pid == pid/
 {
@@ -43,14 +44,27 @@ END
     printa("naps %d %d %s %@d\n", @naps);
     printa("asleep %@d\n", @asleep);
     printa("\nprobe`switch%k%@d\n", @switches);
-    printa("\nprobe`woken%k%@d\n", @woken);
 }
+"""
+
+IN_INCOMING_THREAD = r"""
+sched:::on-cpu /self->slept == 1 && self->napping == tid/
+{
+    self->slept = 2;
+    @woken[ustack()] = count();
+}
+END { printa("\nprobe`woken%k%@d\n", @woken); }
 """
 
 
 @pytest.fixture(scope="module")
-def traced(trace, program):
-    return trace(SCRIPT, program("busy"))
+def in_incoming_thread():
+    return tracepoint_arguments("sched_exit_tp") is not None
+
+
+@pytest.fixture(scope="module")
+def traced(trace, program, in_incoming_thread):
+    return trace(SCRIPT + IN_INCOMING_THREAD * in_incoming_thread, program("busy"))
 
 
 def number(result, label):
@@ -93,11 +107,11 @@ def test_vtimestamp_is_the_threads_cpu_clock(traced):
 
 
 @pytest.mark.kernel
-def test_on_cpu_is_about_the_incoming_thread(traced):
+def test_on_cpu_is_about_the_incoming_thread(traced, in_incoming_thread):
     naps = number(traced, "naps 1 1 busy")
     assert 18 <= naps <= 20  # a nap can be over before the thread has left its CPU
     assert number(traced, "asleep") > naps * 1_000_000
-    assert samples(traced, "woken", "nap", "main", "_start") == naps
+    assert samples(traced, "woken", "nap", "main", "_start") == naps * in_incoming_thread
 
 
 @pytest.mark.kernel
