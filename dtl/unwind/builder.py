@@ -67,7 +67,7 @@ def build_rows(module: Module) -> Rows:
         gaps = _gaps(code, described, machine)
 
     readable, unread = _within_budget(gaps)
-    entries = [f.address for f in module.functions if not f.parent] if sparse else []
+    entries = list(_named_entries(module, readable)) if sparse else []
     architecture = for_name(module.machine)
     inferred = list(infer(readable, entries, module.entry, architecture, registers))
     spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
@@ -168,6 +168,16 @@ def _within_budget(gaps: Sequence[Code]) -> tuple[list[Code], list[Span]]:
             unread.append(uniform(gap.address + budget, gap.address + len(gap.data), rules.GUESS))
         budget = max(budget - len(gap.data), 0)
     return sorted(readable), unread
+
+
+def _named_entries(module: Module, gaps: Iterable[Code]) -> Iterator[int]:
+    functions = module.functions
+    for gap in gaps:
+        start = functions.next_start(gap.address - 1)
+        while start is not None and start < gap.address + len(gap.data):
+            if (function := functions.at(start)) and not function.parent:
+                yield start
+            start = functions.next_start(start)
 
 
 def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:

@@ -12,6 +12,8 @@ from dtl.arch.base import Architecture, Flow, Instruction, StackEffect
 
 NO_EFFECT = StackEffect()
 
+_TRAP = b"\xcc"  # fills the space between functions
+_LONGEST_INSTRUCTION = 16
 _CLEARS_FP = frozenset(("xor ebp, ebp", "xor rbp, rbp", "mov x29, #0", "mov x29, xzr"))
 _TAKES_ANCHOR = re.compile(r"(r10|r13), \[rsp \+ (0x[0-9a-f]+|[1-9])\]")
 _RETURNS_TO_ANCHOR = re.compile(r"rsp, \[(r10|r13) - (0x[0-9a-f]+|[1-9])\]")
@@ -50,15 +52,21 @@ def sweep(piece: Code, entries: Sequence[int], architecture: Architecture) -> It
     start, end = piece.address, piece.address + len(piece.data)
     inner = entries[bisect_right(entries, start) : bisect_right(entries, end - 1)]
     stack_effect, is_padding = architecture.stack_effect, architecture.is_padding
+    effects: dict[bytes, StackEffect] = {}
     here, passed = start, []
     for first, last in pairwise((start, *inner, end)):
-        for each in architecture.decode(piece.data[first - start : last - start], first):
+        code = piece.data[first - start : last - start]
+        traps_from = first + len(code.rstrip(_TRAP))
+        for each in architecture.decode(code[: traps_from - first + _LONGEST_INSTRUCTION], first):
             passed.append(each)
-            if (effect := stack_effect(each)) == NO_EFFECT:
-                if not each.flow:
-                    continue
-                effect = NO_EFFECT
-            after = min(each.end, last)
+            effect = effects.get(each.code)
+            if effect is None:
+                effect = stack_effect(each)
+                effect = effects[each.code] = NO_EFFECT if effect == NO_EFFECT else effect
+            if effect is NO_EFFECT and not each.flow:
+                continue
+            is_filler = each.flow is Flow.STOP and each.address >= traps_from
+            after = last if is_filler else min(each.end, last)
             yield Step(
                 here,
                 after,
@@ -71,6 +79,8 @@ def sweep(piece: Code, entries: Sequence[int], architecture: Architecture) -> It
                 _anchor(passed) if effect.sp is None else None,
             )
             here, passed = after, []
+            if is_filler:
+                break
     yield Step(here, end, Flow.STOP)
 
 
