@@ -88,6 +88,7 @@ class File(Blob):
         self.size = self.status.st_size
         self.owner = self.status.st_uid
         self._data = None
+        self._rewritten = False
 
     def __del__(self) -> None:
         self.close()
@@ -105,16 +106,17 @@ class File(Blob):
 
     def resume(self, again: File) -> bool:
         """Takes over a new descriptor of this inode, if the file is still the same."""
-        if (again.size, again.status.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+        if self.descriptor >= 0:
+            return not self.rewritten()
+        again.snapshot()
+        if again._data != self._data:  # the inode's number has gone to another file
             return False
-        if self.descriptor < 0:
-            again.snapshot()
-            if again._data != self._data:  # the inode's number has gone to another file
-                return False
-            self.descriptor, again.descriptor = again.descriptor, -1
+        self.descriptor, again.descriptor = again.descriptor, -1
         return True
 
     def _fetch(self, offset: int, size: int) -> bytes:
+        if self.rewritten():
+            raise CorruptFile("it was overwritten in place")
         try:
             data = os.pread(self.descriptor, size, offset)
         except OSError as error:
@@ -143,10 +145,18 @@ class File(Blob):
         return digest
 
     def rewritten(self) -> bool:
-        if self.descriptor < 0:
-            return False
-        now = os.fstat(self.descriptor)
-        return (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns)
+        if self.descriptor >= 0 and not self._rewritten:
+            now = os.fstat(self.descriptor)
+            if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+                if self._only_touched():
+                    self.status = now
+                else:
+                    self._rewritten = True
+        return self._rewritten
+
+    def _only_touched(self) -> bool:
+        known = "digest" in vars(self) or self._data is not None
+        return known and File(os.dup(self.descriptor)).digest == self.digest
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

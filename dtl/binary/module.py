@@ -135,7 +135,7 @@ class Module:
     def intact(self) -> bool:
         """False, with a warning, once the file no longer holds what the target ran."""
         if not self.elf.blob.reliable():
-            self.warn(f"{self.path} was overwritten in place, so its frames have no names")
+            self.warn(f"{self.path} was overwritten in place, so its frames may have no names")
             return False
         return True
 

@@ -143,6 +143,18 @@ def test_a_file_that_shrinks_while_in_use(build, tmp_path):
     assert any("overwritten in place" in warning for warning in naming.warnings)
 
 
+def test_a_file_that_is_only_touched_keeps_its_names(build, tmp_path):
+    program, victim = build(PROGRAMS / "calls.c", "-O2", "-static"), tmp_path / "victim"
+    victim.write_bytes(program.read_bytes())
+    with Naming() as naming:
+        module = naming.module(victim)
+        location = Location(module.image, symbols(program)["top"])
+        os.utime(victim, (1, 1))
+        assert naming.lines(location) == ["victim`top"]
+        assert naming.module(victim) is module
+    assert not naming.warnings
+
+
 def test_paths_cannot_leave_a_root(tmp_path):
     inside = tmp_path / "root"
     (inside / "lib").mkdir(parents=True)

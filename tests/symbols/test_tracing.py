@@ -122,7 +122,8 @@ def test_a_perf_map_is_read_inside_the_targets_namespaces(build, spawn):
 
 def test_node_is_named_from_its_perf_map(tmp_path):
     (tmp_path / "hot.js").write_text(JIT)
-    script = 'pid$target:libc:access:entry { @[jstack()] = count(); } END { printf("%d\\n\\n", $target); }'
+    script = "pid$target:libc:access:entry { @[jstack()] = count(); }"
+    script += r'END { printf("%d\n\n", $target); }'
     command = "node --perf-basic-prof --interpreted-frames-native-stack hot.js"
     traced = dtl("-q", "-n", script, "-c", command, cwd=tmp_path)
     os.unlink(f"/tmp/perf-{traced.lines[0]}.map")
