@@ -22,6 +22,7 @@ DTL_INLINE u8 *dtl_speculation_bytes(u64 offset)
 	u32 only = 0;
 	u8 *all = bpf_map_lookup_elem(DTL_MAP(speculated), &only);
 
+	DTL_OPAQUE(offset);
 	return all && offset < DTL_CONST(speculated_bytes) ? all + offset : NULL;
 }
 
