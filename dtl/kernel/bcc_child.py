@@ -14,6 +14,7 @@ import os
 import sys
 
 NO_LIBRARY = 3
+PR_SET_PDEATHSIG, SIGKILL = 1, 9
 CLONE_NEWNS = 0x20000
 MS_BIND, MS_PRIVATE = ctypes.c_ulong(1 << 12), ctypes.c_ulong(1 << 18)
 LIBRARY = "libbcc.so.0"
@@ -53,6 +54,7 @@ def hide_kernel_symbols() -> None:
 
 
 def main() -> int:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(SIGKILL))
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # BCC prints some of its complaints to standard output
     try:
