@@ -20,6 +20,8 @@ LIMIT = 512 << 20
 """Bytes kept. Past this, the entries least recently used go."""
 
 _CHECKSUM_BYTES = 4
+_BLOCK_BYTES = 4096
+_unswept: dict[int, int] = {}  # bytes stored since the last eviction, by folder
 
 
 def digest(*parts: bytes | memoryview) -> str:
@@ -81,7 +83,11 @@ def store(kind: str, key: str, data: bytes) -> None:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
             os.link(f"/proc/self/fd/{descriptor}", name, dst_dir_fd=folder, follow_symlinks=True)
-        _evict(folder)
+        # Listing the folder is slow, so it is done at a run's first store and then now and again.
+        _unswept[folder] = _unswept.get(folder, LIMIT) + max(len(data), _BLOCK_BYTES)
+        if _unswept[folder] > LIMIT // 32:
+            _unswept[folder] = 0
+            _evict(folder)
 
 
 def _entry_name(kind: str, key: str) -> str:
@@ -125,7 +131,8 @@ def _evict(folder: int) -> None:
             if entry.name.endswith(".dtl"):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    entries.append((status.st_mtime_ns, max(status.st_size, 4096), entry.name))
+                    size = max(status.st_size, _BLOCK_BYTES)
+                    entries.append((status.st_mtime_ns, size, entry.name))
     excess = sum(size for _, size, _ in entries) - LIMIT
     for _, size, name in sorted(entries):
         if excess <= 0:
