@@ -34,7 +34,9 @@ def _declared(checker: Checking, call: Call, argument: Expression) -> Declared:
     if argument.name not in known:
         hint = did_you_mean(f"@{argument.name}", (f"@{other}" for other in known))
         message = f"nothing above this aggregates into @{argument.name}"
-        raise error(f"{family}_AGGBAD", argument.span, message, hint)
+        raise checker.undefined(
+            f"{family}_AGGBAD", f"@{argument.name}", argument.span, message, hint
+        )
     declared: Declared = known[argument.name]
     return declared
 

@@ -8,11 +8,13 @@ from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dtl.check.tree import Call, Clause, Expression
+from dtl.lang.diagnostics import CompileError
 from dtl.lang.types import Space, String, Type
 from dtl.layout import FaultKind
 from dtl.linkage import Library
 from dtl.options import Options
 from dtl.providers.base import Needs, Probe
+from dtl.source import Span
 
 if TYPE_CHECKING:
     from dtl.check.namespace import Namespace
@@ -45,6 +47,9 @@ class Checking(Protocol):
 
     def convert(self, expression: Expression, type: Type) -> Expression:
         """A compatible expression as that type: a `char *` as a string, an int as a long."""
+
+    def undefined(self, tag: str, name: str, span: Span, message: str, hint: str) -> CompileError:
+        """The error for an unknown name. It is silent if the name's definition had one."""
 
     def present(self, expression: Expression, type_name: str) -> Expression:
         """As "string", or through a translator as a type such as "psinfo_t *"."""

@@ -113,8 +113,12 @@ class Clauses:
                 return self._branch(s.If(condition, (then,), (otherwise,), span), "operator ?:")
             case s.Operation(",", operands):
                 return self._statements(operands)
-            case s.Assignment("", target) if _is_aggregation(target):
-                return (self._aggregate(node),)
+            case s.Assignment("", target) if name := _aggregation_name(target):
+                try:
+                    return (self._aggregate(node),)
+                except CompileError:
+                    self._checker.broken.add(name)
+                    raise
             case s.Call(_, written, span):
                 builtin = self._expressions.function(node)
                 arguments = self._expressions.each(written)
@@ -156,10 +160,10 @@ class Clauses:
         return calls.call(self._checker, builtin, arguments, node.span, target=target)
 
 
-def _is_aggregation(node: s.Expression) -> bool:
+def _aggregation_name(node: s.Expression) -> str:
     while isinstance(node, s.Index):
         node = node.base
-    return isinstance(node, s.Name) and node.name.startswith("@")
+    return node.name if isinstance(node, s.Name) and node.name.startswith("@") else ""
 
 
 def _acts(node: s.Expression) -> bool:
@@ -168,7 +172,7 @@ def _acts(node: s.Expression) -> bool:
         case s.Operation("?:" | ",", operands):
             return any(map(_acts, operands[-2:]))
         case s.Assignment(_, target):
-            return _is_aggregation(target)
+            return bool(_aggregation_name(target))
         case s.Call(s.Name(name)):
             return name in BUILTINS and BUILTINS[name].kind is Kind.ACTION
     return False
