@@ -9,7 +9,7 @@ from dtl.check import conversions as c
 from dtl.check import operators, translations
 from dtl.check.expressions import Expressions
 from dtl.check.namespace import Expansion, Extern, Inline, Translator
-from dtl.check.tree import Constant, Convert, Expression, Parameter, Translation, Variable
+from dtl.check.tree import Constant, Convert, Expression, Parameter, Text, Translation, Variable
 from dtl.check.type_names import require_object, require_unscoped, require_unused, storage_class
 from dtl.lang import syntax as s
 from dtl.lang import types as t
@@ -140,7 +140,7 @@ class Definitions:
         if isinstance(type, Array) and t.is_text(type):
             return c.convert(value, self._checker.string)
         value = c.convert(value, type)
-        if isinstance(value, Constant):
+        if isinstance(value, Constant | Text):
             return value
         if t.is_scalar(type):
             return Convert(value, value.type, value.span)  # which cannot be assigned to

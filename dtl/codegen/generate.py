@@ -8,7 +8,6 @@ runs those whose bits are set for the probe, so the C does not depend on what ma
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from dtl.check import support
@@ -16,20 +15,23 @@ from dtl.check.namespace import Namespace
 from dtl.check.tree import Clause
 from dtl.codegen import records
 from dtl.codegen.arithmetic import negated
+from dtl.codegen.dispatch import FRAME, Dispatcher, function
 from dtl.codegen.emitter import ClauseEmitter
 from dtl.ctext import CText
 from dtl.errors import DtlError
+from dtl.lang.diagnostics import CompileError, Diagnostic
 from dtl.layout import WORD
 from dtl.linkage import Library, Unit, data_map
 from dtl.options import MIB, Options
+from dtl.source import Span
 
 MAX_MEMORY_BYTES = 3 * MIB
 
 _SHARED = data_map("shared", WORD + 65536)  # struct dtl_shared
 _FUNCTION_LINES = 600  # at which a function is full
+_MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # up to which a function cannot outgrow its stack
 _FEW_FUNCTIONS = 64
-_FRAME = "struct dtl_frame *f"
 
 
 class Generated(NamedTuple):
@@ -57,7 +59,7 @@ def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) 
         for part, call in zip(parts, _write_function(body, name, parts), strict=True):
             calls[part.clause.id].append(call)
     faulting = {part.clause.id for parts in functions.values() for part in parts if part.can_fault}
-    _Dispatcher(body, gen, clauses, calls, faulting).write()
+    Dispatcher(body, gen, clauses, calls, faulting).write()
     head, memory_bytes = _head(gen)
     constants = {
         "memory_bytes": memory_bytes,
@@ -65,7 +67,7 @@ def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) 
         "string_slot": support.string_bytes(gen) - WORD,
     }
     script = Library(
-        (Unit("script", f"{head}{body}"),), (_SHARED, *gen.storage.finish()), constants
+        (Unit("script", f"{head}\n{body}"),), (_SHARED, *gen.storage.finish()), constants
     )
     return Generated(
         script.join(records.output_library(clauses, options), *gen.libraries),
@@ -84,6 +86,7 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
         with gen.temporaries():
             gen.line(f"if ({negated(gen.value(clause.predicate))})")
         gen.line("\treturn 0;")
+        _require_short(gen, clause.predicate.span)
     records.begin_clause(gen)
     for action, statement in enumerate(clause.body, 1):
         if len(gen.code.lines) > _FUNCTION_LINES:
@@ -95,11 +98,19 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
             gen.line("DTL_FORGET();")
         gen.line("")
         gen.statement(statement, action)
+        _require_short(gen, statement.span)
     gen.line("")
     with gen.temporaries():
         records.end_clause(gen)
     gen.line("return 0;")
     yield _Part(clause, number, gen.finish_function(), gen.can_fault)
+
+
+def _require_short(gen: ClauseEmitter, span: Span) -> None:
+    if len(gen.code.lines) > _MOST_LINES:
+        message = "this is too long for the kernel to take as one statement"
+        found = Diagnostic("D_LIMIT", message, span, "split it into several")
+        raise CompileError([found], tagged=gen.options.errtags)
 
 
 def _pack(parts: Sequence[_Part]) -> dict[str, list[_Part]]:
@@ -125,10 +136,9 @@ def _name(parts: Sequence[_Part]) -> str:
 def _write_function(out: CText, name: str, parts: Sequence[_Part]) -> list[str]:
     """Gives the C that runs each part."""
     is_shared = len(parts) > 1
-    out.line()
     if not is_shared:
         _introduce(out, parts[0])
-    with _function(out, name, ", u64 which" * is_shared):
+    with function(out, name, ", u64 which" * is_shared):
         if not is_shared:
             out.extend(parts[0].code)
             return [f"{name}(f)"]
@@ -137,7 +147,6 @@ def _write_function(out: CText, name: str, parts: Sequence[_Part]) -> list[str]:
             with out.block(f"if (which == {which})"):
                 out.line("DTL_FORGET();")
                 out.extend(part.code)
-        out.line("return 0;")
     return [f"{name}(f, {which})" for which in range(len(parts))]
 
 
@@ -146,27 +155,13 @@ def _introduce(out: CText, part: _Part) -> None:
     out.comment(f"line {part.clause.span.position.line}: {descriptions}")
 
 
-@contextmanager
-def _function(
-    out: CText, name: str, parameters: str = "", *, called: bool = True
-) -> Iterator[None]:
-    if called:
-        out.line(f"DTL_IMPORT({name}, {_FRAME}{parameters});")
-    out.line(f"DTL_FUNCTION({name}, {_FRAME}{parameters})")
-    with out.block():
-        out.line("if (!f)")
-        out.line("\treturn 0;")
-        yield
-
-
 def _write_pointer_checks(out: CText, gen: ClauseEmitter) -> None:
     """A store through a pointer must land in what alloca gave, or in a variable."""
-    signature = f"({_FRAME}, u64 address, u64 size)"
+    signature = f"({FRAME}, u64 address, u64 size)"
     scratch = f"{support.scratch(gen)}, {support.scratch_bytes(gen)}, {support.SCRATCH_USED}"
     blocks = {f"DTL_DATA({name})": size for name, size in gen.storage.global_blocks().items()}
     if size := gen.storage.local_bytes:
         blocks[f"DTL_AT({gen.area('locals', size)})"] = size
-    out.line()
     out.line(f"DTL_INLINE u8 *in_scratch{signature}")
     with out.block():
         out.line(f"return dtl_within(f, {scratch}, address, size);")
@@ -177,79 +172,7 @@ def _write_pointer_checks(out: CText, gen: ClauseEmitter) -> None:
         for block, size in blocks.items():
             out.line(f"found = found ?: dtl_within(f, {block}, {size}, {size}, address, size);")
         out.line("return found;")
-
-
-class _Dispatcher(NamedTuple):
-    out: CText
-    gen: ClauseEmitter
-    clauses: Sequence[Clause]
-    calls: Mapping[int, Sequence[str]]  # of each clause's parts
-    faulting: set[int]
-
-    def write(self) -> None:
-        enablings = [(clause, each) for clause in self.clauses for each in clause.enablings]
-        every = {number: clause for number, (clause, _) in enumerate(enablings)}
-        on_error = {
-            number: clause
-            for number, (clause, enabling) in enumerate(enablings)
-            if any((probe.provider, probe.name) == ("dtrace", "ERROR") for probe in enabling.probes)
-        }
-        if self.faulting:
-            self._write_report()
-        if self.faulting and on_error:
-            self._write_error(on_error)
-        self.out.line()
-        with _function(self.out, "dtl_dispatch", called=False):
-            self._look_up("f->group")
-            self.out.line("u64 exited = f->probe == DTL_CONST(end_probe);")
-            if size := self.gen.storage.local_bytes:
-                self.out.line(f"dtl_zero(DTL_AT({self.gen.area('locals', size)}), {size});")
-            if "tokens" in self.gen.areas:
-                self.out.line("DTL_SCRIPT->token_at = 0;")
-            self._run(every, "fire_error" if on_error else "report_fault")
-            self.out.line("return 0;")
-
-    def _write_report(self) -> None:
-        self.out.line()
-        with _function(self.out, "report_fault", ", u64 fault, u64 epid"):
-            self.out.line("dtl_record_fault(f, fault >> 8, fault & 0xff, DTL_SCRIPT->fault_value);")
-            self.out.line("return 0;")
-
-    def _write_error(self, clauses: Mapping[int, Clause]) -> None:
-        """A fault in one of ERROR's own clauses is only reported."""
-        out = self.out
-        self.gen.include("error.h")
-        out.line()
-        with _function(out, "fire_error", ", u64 fault, u64 epid"):
-            out.line("report_fault(f, fault, epid);")
-            self._look_up("DTL_CONST(error_group)")
-            out.line(
-                "u64 exited = DTL_CONTROL->exited, interrupted = dtl_enter_error(f, fault, epid);"
-            )
-            self._run(clauses, "report_fault")
-            out.line("dtl_leave_error(f, interrupted);")
-            out.line("return 0;")
-
-    def _look_up(self, key: str) -> None:
-        self.out.line(f"u32 key = {key};")
-        self.out.line("const u64 *group = bpf_map_lookup_elem(DTL_MAP(groups), &key);")
-        self.out.line("if (!group)")
-        self.out.line("\treturn 0;")
-
-    def _run(self, clauses: Mapping[int, Clause], handler: str) -> None:
-        out = self.out
-        for number, clause in clauses.items():
-            first, *rest = self.calls[clause.id]
-            with out.block(f"if (dtl_enabled(group, {number}, exited))"):
-                out.line(
-                    f"u64 result = {first};" if rest or clause.id in self.faulting else f"{first};"
-                )
-                for call in rest:
-                    out.line("if (result == DTL_MORE)")
-                    out.line(f"\tresult = {call};")
-                if clause.id in self.faulting:
-                    out.line("if (result)")
-                    out.line(f"\t{handler}(f, result, {clause.id + 1});")
+    out.line()
 
 
 def _head(gen: ClauseEmitter) -> tuple[CText, int]:

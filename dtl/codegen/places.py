@@ -24,7 +24,7 @@ from dtl.check.tree import (
     Variable,
 )
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
-from dtl.codegen.storage import size_of
+from dtl.codegen.storage import is_hashed, size_of
 from dtl.codegen.writer import Writer
 from dtl.lang.types import Array, Member, Space, String, Type, slot_size
 from dtl.layout import WORD, FaultKind
@@ -54,7 +54,7 @@ class Place(NamedTuple):
 
     @property
     def is_element(self) -> bool:
-        return bool(self.variable and self.variable.keys) and not self.is_part
+        return bool(self.variable and is_hashed(self.variable)) and not self.is_part
 
     def member(self, member: Member) -> Place:
         """A bit-field is reached through the unit of its type that holds it, if one does."""
@@ -85,7 +85,8 @@ class Places:
         gen, type = self._gen, expression.type
         match expression:
             case Stored(variable, keys):
-                return Place(type, variable, base=self._key(variable, keys) if keys else "")
+                key = self._key(variable, keys) if is_hashed(variable) else ""
+                return Place(type, variable, base=key)
             case Dereference(pointer):
                 return Place(type, space=space_of(expression), base=hold(gen.value(pointer)))
             case Field(base, member):
@@ -144,7 +145,7 @@ class Places:
         variable, storage = place.variable, self._out.storage
         if variable is None:
             return f"DTL_AT({place.base})", 0
-        if variable.keys:
+        if is_hashed(variable):
             function = "bpf_map_lookup_elem" if create == "0" else "dtl_element"
             return f"{function}({self._map_and_key(place, create)})", 0
         if variable.scope is Scope.LOCAL:

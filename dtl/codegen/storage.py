@@ -22,12 +22,19 @@ _MOST_MAPS = 24
 _ELEMENT_OVERHEAD = 40  # roughly what the kernel adds to each element of a hash
 _KINDS = {Scope.GLOBAL: "globals", Scope.THREAD: "threads"}
 _SPARE = {"globals": 16 * 1024, "threads": 256}  # for later scripts
-_LARGEST = {"globals": 256 << 20, "threads": 62 * 1024}
+# Newer kernels cannot allocate more than a page of task storage from within a program.
+_LARGEST = {"globals": 256 << 20, "threads": 3584}
 
 
 def size_of(variable: Variable) -> int:
     """A string has a word for its state."""
     return slot_size(variable.type) + WORD * isinstance(variable.type, String)
+
+
+def is_hashed(variable: Variable) -> bool:
+    """A thread's variable that is too large for a block is kept as an array with no keys."""
+    is_large = variable.scope is Scope.THREAD and size_of(variable) > _LARGEST["threads"] // 2
+    return bool(variable.keys) or is_large
 
 
 def key_size(variable: Variable) -> int:

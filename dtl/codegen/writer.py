@@ -80,6 +80,7 @@ class Writer:
         if self._held >= _MOST_HELD:
             slot = f"DTL_SHARED(DTL_WORD({self.temporary(WORD)}))"
             self.line(f"{slot} = {bare(value)};")
+            self.line("DTL_FORGET();")
             value = slot
         elif not value.isidentifier():
             value = self.local(f"dtl_keep({bare(value)})")

@@ -165,7 +165,7 @@ class _Parser:
             start = entry.start
             text = self._source.text[entry.start : entry.end]
             braces += text.endswith("{")
-        self.skipped.update(re.findall(r"\w+", self._source.text[start : span.start]))
+        self.skipped.update(re.findall(r"@\w*|\w+", self._source.text[start : span.start]))
         return braces
 
     def _at_boundary(self) -> bool:

@@ -42,13 +42,14 @@ def test_layouts_equal_those_of_c(build):
 def test_variables_of_every_scope_and_type():
     script = """
     struct pair { string name; int n[2]; }; enum level { LOW = -1, HIGH };
-    struct pair one, many[string]; self struct pair mine; this struct pair local;
+    struct pair one, many[string]; this struct pair local;
+    self struct pair mine; self char large[9000];
     translator struct pair <int n> { name = lltostr(n); };
     inline int square[int n] = n * n;
     BEGIN {
         one.name = "first"; one.n[1] = 7; many["a"] = one; many["a"].n[0]++; one.n[1] = 8;
         self->mine = many["a"]; this->local = xlate<struct pair>(HIGH + 42);
-        wide[1] = 1; wide[1L << 32 | 1] = 2; i = 3;
+        wide[1] = 1; wide[1L << 32 | 1] = 2; i = self->large[8999] = 3;
         printf("%s %d %d\\n", self->mine.name, self->mine.n[0], self->mine.n[1]);
     }
     BEGIN {
@@ -58,9 +59,9 @@ def test_variables_of_every_scope_and_type():
         strjoin("over", "written");
         printf("%d %d %d %s\\n", one.n[0], one.n[1], &one.n[1] - p, stringof(text));
     }
-    END { printf("[%s] %s\\n", this->local.name, self->mine.name); }
+    END { printf("[%s] %s %d\\n", this->local.name, self->mine.name, self->large[8999]); }
     """
-    assert run(script).lines == ["first 1 7", "42 [] 1 13", "5 18 1 kept", "[] first"]
+    assert run(script).lines == ["first 1 7", "42 [] 1 13", "5 18 1 kept", "[] first 3"]
 
 
 def test_null_empty_and_unset_strings():

@@ -60,7 +60,7 @@ IN_A_CLAUSE = {
     "D_OP_VFPTR": ["any + 1", "function++"],
     "D_OP_WRITE": ["pid = 1", "s[0] = 1", "curthread->pid = 1", "*(userland int *)i = 1"],
     "D_PROTO_ARG": ["strlen(1)", "table[1, 2]", "args[i]", "bcopy(any, any, 1)"],
-    "D_PROTO_LEN": ["strlen()", 'substr("", 1, 2, 3)', "table[1]", "args[0, 1]"],
+    "D_PROTO_LEN": ["strlen()", 'substr("", 1, 2, 3)', "table[1]", "@a = sum(); printa(@a)"],
     "D_REGS_IDX": ["uregs[99]"],
     "D_SIZEOF_BITFIELD": ["sizeof(point.flag)"],
     "D_SIZEOF_TYPE": ["sizeof(void)", "sizeof(struct opaque)"],
