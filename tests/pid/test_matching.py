@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from dtl.errors import DtlError
-from dtl.providers.base import Description
+from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of
 from tests.pid.helpers import PROGRAMS, context_of
@@ -115,6 +115,28 @@ def test_offsets_are_objdumps(target, build):
         target.match("a.out", "main", f"{int(start, 16) + 1:x}")
     with pytest.raises(DtlError, match="past the end"):
         target.match("a.out", "main", "fff")
+
+
+def test_a_shared_library_takes_only_so_many_probes(target):
+    (probe,) = target.match("libc", "fopen", "0")
+    site = place_of(probe)
+
+    def plan(count):
+        places = (site._replace(addresses=(site.addresses[0] + n,)) for n in range(count))
+        enabled = [Enabled(probe._replace(site=p), 1, 1, Needs.NOTHING) for p in places]
+        return target.provider.plan(enabled, Needs.NOTHING)
+
+    assert plan(9_999) and target.said == []
+    assert plan(10_000) and "starts more slowly" in target.said[0]
+    with pytest.raises(DtlError, match=r"50001 probes in libc.*narrow the description"):
+        plan(50_001)
+
+
+def test_too_much_code_is_refused_before_it_is_decoded(running, build):
+    padding = 'asm(".text; .type vast, %function; vast: .skip 3 << 20; .size vast, . - vast");'
+    target = running(build(padding + padding.replace("vast", "vaster") + WAITS, "-O2"))
+    with pytest.raises(DtlError, match="the limit is 4 MiB"):
+        target.match("a.out", "vast*", "")
 
 
 def test_a_stripped_program_has_sub_functions_and_addresses(running, target, build):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dtl.arch.base import Probing
 from dtl.binary.module import Module
+from dtl.errors import DtlError
 from dtl.linkage import Hook
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
 from dtl.providers.pid.matching import Matcher
@@ -15,6 +16,9 @@ from dtl.providers.pid.planner import Planner
 from dtl.providers.pid.process import Process, Spot, split_provider
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
 from dtl.providers.steps import StepTable
+
+_MANY_IN_LIBRARY = 10_000
+_MOST_IN_LIBRARY = 50_000
 
 
 class PidProvider(Provider):
@@ -95,8 +99,11 @@ class PidProvider(Provider):
         by_process: dict[int, list[Enabled]] = {}
         for each in enabled:
             by_process.setdefault(each.probe.pid, []).append(each)
+        processes = {pid: Process(pid, self.context) for pid in by_process}
         for pid, probes in by_process.items():
-            process = Process(pid, self.context)
+            self._check_burden(processes[pid], probes)
+        for pid, probes in by_process.items():
+            process = processes[pid]
             if process.loaded:
                 planner = Planner(self._knowledge, process, self._table)
                 with self.context.modules.progress(f"placing {len(probes)} probes"):
@@ -105,6 +112,24 @@ class PidProvider(Provider):
                     self._traps |= {each.probe: planner.trap_of(each.probe) for each in probes}
         self._knowledge.save()
         return self._table.hooks()
+
+    def _check_burden(self, process: Process, probes: Sequence[Enabled]) -> None:
+        """The kernel keeps uprobes by file. It walks them all whenever any process maps the file,
+        and to remove one it locks every such process, so each slows the other down."""
+        for module, count in Counter(place_of(each.probe).module for each in probes).items():
+            loaded = process.loaded.get(module)
+            if count < _MANY_IN_LIBRARY or (loaded and loaded.is_program):
+                continue
+            if count > _MOST_IN_LIBRARY:
+                raise DtlError(
+                    f"{count} probes in {module.name} would slow the start of every program "
+                    "that uses it, and could take minutes to remove; the limit for a shared "
+                    f"library is {_MOST_IN_LIBRARY}, so narrow the description"
+                )
+            self.context.warn(
+                f"with {count} probes in {module.name}, every program that uses it starts more "
+                "slowly until tracing has ended"
+            )
 
     def trap(self, probe: Probe) -> Trap:
         spot = self._traps.get(probe)
