@@ -41,6 +41,14 @@ def test_children_and_new_programs_fire_from_their_first_call(host):
     assert lines[-3:] == [f"{pid} 1 1" for pid in sorted(map(int, (host.pid, first, second)))]
 
 
+def test_workers_that_exist_already_are_targets(host):
+    workers = {int(host.ask("worker")) for _ in range(2)}
+    script = 'pid$target:host:host_work:entry { printf("worker %d.\\n", pid); }'
+    with Tracer("-x", "follow", "-n", script, "-p", host.pid) as tracer:
+        for pid in workers:
+            tracer.wait_for(f"worker {pid}.")
+
+
 def test_a_shells_programs_are_followed(host_program):
     command = f"sh -c 'echo work | {host_program}; echo work | {host_program}'"
     result = dtl("-qZ", "-x", "follow", "-n", WORK, "-c", command)

@@ -162,7 +162,9 @@ def test_a_failing_callback_frees_the_target_and_is_reported(processes, host):
         processes.collect()
 
 
-def test_another_tracer_means_a_warning_and_no_hold(processes, host, hold, changes, warnings):
+def test_another_tracer_means_a_warning_and_no_hold(
+    processes, host, plugin, hold, changes, warnings
+):
     other = Processes(print)
     other.attach(host.pid)
     other.hold(lambda pid, change: None, follow=False)
@@ -170,8 +172,13 @@ def test_another_tracer_means_a_warning_and_no_hold(processes, host, hold, chang
         processes.attach(host.pid)
         hold(follow=True)
         assert "another tracer has it" in warnings[0]
+        host.ask(f"keep {plugin}")
+        wait_until(lambda: (host.pid, Change.LIBRARY) in changes)
         host.ask("exec")
         wait_until(lambda: (host.pid, Change.EXEC) in changes)
+        child = int(host.ask("worker"))
+        wait_until(lambda: (child, Change.FORK) in changes)
+        assert processes.pids() == [host.pid, child]
     finally:
         other.close()
 

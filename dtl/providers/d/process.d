@@ -68,7 +68,7 @@ typedef struct cpuinfo {
 	id_t cpu_lgrp;
 } cpuinfo_t;
 
-/* A task outside dtl's pid namespace keeps its name to itself. The idle task has no pid anywhere. */
+/* A task outside dtl's pid namespace is shown with no name. The idle task has no pid anywhere. */
 inline string dtl_name_of[struct task_struct *T] =
     pidof(T) != 0 || T->tgid == 0 ? stringof(T->comm) : "";
 
@@ -127,7 +127,8 @@ translator psinfo_t < struct task_struct *T > {
 	pr_ttydev = T->signal->tty == NULL ? (dev_t)-1 :
 	    (dev_t)(T->signal->tty->driver->major << 20 |
 	    T->signal->tty->driver->minor_start + T->signal->tty->index);
-	pr_start = xlate < timestruc_t > ((uint64_t)(T->group_leader->start_time + walltimestamp - timestamp));
+	pr_start = xlate < timestruc_t > (
+	    (uint64_t)(T->group_leader->start_time + walltimestamp - timestamp));
 	pr_fname = dtl_name_of[T->group_leader];
 	pr_psargs = dtl_shares_arguments[T] ? psargsof(curthread) : dtl_name_of[T->group_leader];
 	pr_argc = dtl_argc_of[T];

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -74,6 +75,16 @@ int main(int argc, char **argv)
 		} else if (!strncmp(line, "thread-load ", 12)) {
 			pthread_create(&thread, NULL, load, argument);
 			pthread_join(thread, NULL);
+		} else if (!strncmp(line, "keep ", 5)) {
+			dlopen(argument, RTLD_NOW);
+		} else if (!strcmp(line, "worker")) {
+			if (!(child = fork())) {
+				prctl(PR_SET_PDEATHSIG, SIGKILL);
+				for (;; usleep(10000))
+					host_work();
+			}
+			printf("%d\n", child);
+			continue;
 		} else if (!strcmp(line, "handle-all")) {
 			for (int n = 1; n < 32; n++)
 				signal(n, handle);
