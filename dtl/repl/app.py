@@ -10,6 +10,7 @@ from prompt_toolkit.document import Document
 
 from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError
+from dtl.options import MIB
 from dtl.repl import cursor
 from dtl.repl.commands import COMMANDS, execute
 from dtl.repl.shell import Shell
@@ -17,6 +18,9 @@ from dtl.repl.status import describe_target
 from dtl.scripts import Script
 from dtl.session import Session
 from dtl.version import VERSION
+
+BUFFER_BYTES = 4 * MIB
+"""For records. Behind a larger buffer, a flood would go on long after its clause was dropped."""
 
 _INPUT = "<input>"
 _PLAIN_WORDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
@@ -30,7 +34,7 @@ def run(session: Session, command: str | None = None) -> int:
     with closing(session), get_app_session().input.raw_mode():
         shell.start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda *_: setattr(shell, "quitting", True))
+            signal.signal(number, lambda *_: shell.quit())
         _greet(shell, command)
         with suppress(EOFError):
             while not shell.quitting:

@@ -215,10 +215,6 @@ def _help(shell: Shell, topic: str) -> None:
         console.show(console.paint(usage, "name") + COMMANDS[name].summary)
 
 
-def _quit(shell: Shell, _: str) -> None:
-    shell.quitting = True
-
-
 COMMANDS = {
     ":attach": Command("PID", "trace a running process", _attach),
     ":run": Command("[--hold] COMMAND", "start a command, and trace it", _run),
@@ -240,7 +236,7 @@ COMMANDS = {
     ":save": Command("FILE", "write the clauses as a script for dtl -s", _save),
     ":set": Command("[OPTION]", "set an option, as NAME or NAME=VALUE; or show all", _set),
     ":help": Command("[NAME]", "describe the commands, or a built-in", _help),
-    ":quit": Command("", "run END, print the aggregations, and leave", _quit),
+    ":quit": Command("", "run END, print the aggregations, and leave", lambda s, _: s.quit()),
 }
 
 

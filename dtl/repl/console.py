@@ -1,4 +1,4 @@
-"""The terminal above the prompt. Any thread may post to it; only the prompt's thread writes."""
+"""The terminal above the prompt. Any thread may post to it."""
 
 from __future__ import annotations
 
@@ -99,8 +99,8 @@ class Console:
         )
         self.show("\n".join([self.paint(first, "strong"), *map(printable, others)]))
 
-    def flush(self) -> None:
-        self._write(self._take(final=True))
+    def flush(self, *, final: bool = True) -> None:
+        self._write(self._take(final))
 
     async def relay(self, app: Application[str]) -> None:
         """Move what is queued to above the prompt, for as long as that is up.

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
 import codecs
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from prompt_toolkit.application import Application, get_app
+from prompt_toolkit.application import Application, get_app, get_app_or_none
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from dtl.check.registry import BUILTINS
 from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError
-from dtl.output import progress
+from dtl.output import colour, progress
 from dtl.output.text import aggregation_text
 from dtl.repl import cursor, prompt
 from dtl.repl.catalog import Catalog
@@ -29,6 +29,10 @@ from dtl.session import Change, Session
 from dtl.values import Aggregation, Drop, Event, Fault, Record
 
 MANY_PROBES = 10_000
+_MENU_ROWS = 8
+# Reading a flood would starve the very command that is meant to end it, so that goes first.
+_FLOOD = 500  # events from one poll
+_COMMAND_SLICE = 1.0  # seconds
 
 
 class Shell:
@@ -44,11 +48,13 @@ class Shell:
         self._held = self._held_for_a_clause = False
         self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)
         self._pump = threading.Thread(target=self._pass_events, daemon=True)
+        self._at_prompt = threading.Event()
         self._failure: Exception | None = None
 
     # The trace
 
     def start(self) -> None:
+        self.session.set_option("empty")  # an input may be no more than a pragma
         with progress.working("starting"):
             self.session.start()
         self._pump.start()
@@ -56,8 +62,10 @@ class Shell:
 
     def finish(self) -> None:
         """Stop the probes, and show what END and the aggregations have to say."""
+        self.quitting = True
         self.session.stop()
-        self._pump.join()
+        with progress.working("reading the last records"):
+            self._pump.join()
         self.console.flush()
         if self._failure:
             raise self._failure
@@ -66,17 +74,22 @@ class Shell:
         halted = False
         try:
             while not self.session.finished:
-                for event in self.session.poll():
+                events = self.session.poll()
+                for event in events:
                     self._show(event)
+                if len(events) > _FLOOD and not self.quitting:
+                    self._at_prompt.wait(_COMMAND_SLICE)
                 if not halted and self.session.exit_status is not None:
                     self.console.post(
                         "exit() has stopped the probes, until a clause changes", "hint"
                     )
                 halted = self.session.exit_status is not None
                 self.status.update()
+                if self._at_prompt.is_set() and not colour.is_terminal(sys.stdout):
+                    self.console.flush(final=False)  # a dumb terminal's prompt has no relay
         except Exception as error:  # for `finish` to raise in the main thread
             self._failure = error
-        self.quitting = True
+        self.quit()
 
     def _show(self, event: Event) -> None:
         if isinstance(event, Record) and event.probe.name in ("BEGIN", "END"):
@@ -179,7 +192,13 @@ class Shell:
         """The next input. Ctrl-C raises KeyboardInterrupt, and the session's end EOFError."""
         self.status.invalidate()
         draft, self.draft = self.draft, Document()
-        return self._editor.prompt(default=draft, pre_run=self._relay, handle_sigint=False)
+        rows = self._editor.output.get_size().rows
+        self._editor.reserve_space_for_menu = min(_MENU_ROWS, rows // 2)
+        self._at_prompt.set()
+        try:
+            return self._editor.prompt(default=draft, pre_run=self._relay, handle_sigint=False)
+        finally:
+            self._at_prompt.clear()
 
     def ask(self, question: str) -> bool:
         try:
@@ -191,21 +210,23 @@ class Shell:
 
     def view(self, app: Application[None], task: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Give the whole screen to an application. Output waits until it is left."""
-        app.run(pre_run=lambda: self._beside(task()), handle_sigint=False)
+        if not colour.is_terminal(sys.stdout):
+            raise DtlError("this terminal cannot show a live view; use :print")
+
+        def start() -> None:
+            app.create_background_task(task())
+
+        app.run(pre_run=start, handle_sigint=False)
 
     def _relay(self) -> None:
-        self._beside(self.console.relay(get_app()))
-
-    def _beside(self, task: Coroutine[Any, Any, None]) -> None:
         app = get_app()
-        app.create_background_task(task)
-        app.create_background_task(self._leave_when_quitting(app))
+        app.create_background_task(self.console.relay(app))
 
-    async def _leave_when_quitting(self, app: Application[Any]) -> None:
-        while not self.quitting:
-            await asyncio.sleep(0.1)
-        if not app.is_done:
-            app.exit(exception=EOFError)
+    def quit(self) -> None:
+        """Any thread or signal handler may call it."""
+        self.quitting = True
+        if (app := get_app_or_none()) and app.loop:
+            app.loop.call_soon_threadsafe(lambda: app.is_done or app.exit(exception=EOFError))
 
     def toolbar(self) -> StyleAndTextTuples:
         call = cursor.locate(self._editor.default_buffer.document.text_before_cursor).call

@@ -18,7 +18,7 @@ from dtl.session import Change, Session
 
 _SHAPE_TAGS = ("D_AGG_REDEF", "D_LQUANT_MATCH", "D_LLQUANT_MATCH")
 _KEY_TAGS = ("D_PROTO_LEN", "D_PROTO_ARG")
-_NOT_SAVED = ("bufsize", "cpp", "cppargs", "cpppath")
+_NOT_SAVED = ("bufsize", "cpp", "cppargs", "cpppath", "empty")
 
 
 class Entry(NamedTuple):

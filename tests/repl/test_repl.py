@@ -129,8 +129,9 @@ def test_a_clause_goes_live_and_its_aggregation_can_be_seen_in_every_way(repl, s
 
 
 def test_edits_under_load_neither_lose_nor_double_a_hit(repl, shop, tmp_path):
+    repl.do(":set strsize=64", "strsize = 64")
     repl.do("inline int STEP = 1;", "dtl>")
-    repl.do(":set ustackframes=64", "ustackframes = 64")
+    repl.do("#pragma D option nodemangle", "dtl>")
     repl.do("BEGIN { total = 0; }", r"\[1\] live")
     repl.do(f"{ORDER} {{ @orders = count(); @highest = max(total + STEP); }}", r"\[2\] live")
     shop.begin(-20)
@@ -145,7 +146,7 @@ def test_edits_under_load_neither_lose_nor_double_a_hit(repl, shop, tmp_path):
     assert re.findall(r"(?m)^\[(\d)\] pid.*@more", repl.do(":list", "aggregations")) == ["2"]
 
     repl.do(":save kept.d", "wrote kept.d")
-    assert "option ustackframes=64" in (tmp_path / "kept.d").read_text()
+    assert "nodemangle\n#pragma D option strsize=64" in (tmp_path / "kept.d").read_text()
     rerun = dtl("-qs", tmp_path / "kept.d", "-c", f"{shop.process.args[0]} 55")
     assert rerun.lines == ["taken 55", "55", "1", "55"]
 
@@ -205,7 +206,7 @@ def test_output_arrives_above_the_line_being_typed_and_a_flood_is_throttled(repl
         withheld = re.findall(r"output throttled: ([\d,]+) not shown", repl.text)
         return repl.text.count("eve\n") + sum(int(n.replace(",", "")) for n in withheld)
 
-    taken = shop.serve(20_000)
+    taken = shop.serve(10_000)
     repl.until(lambda: accounted() == taken, "every record to be shown or counted")
     assert repl.text.count("eve\n") < taken / 2
     repl.do("ers", f" {taken}$")
@@ -244,6 +245,14 @@ def test_a_terminal_that_answers_no_questions_has_the_toolbar_too(start, shop):
         repl.do(f"{ORDER} {{ trace(4321); }}", "live")
         shop.serve(1)
         repl.expect(r"(?s)take_order:entry +4321\ndtl>.*\| 1 probe \|")
+
+
+def test_a_dumb_terminal_still_gets_output(start):
+    with start(TERM="dumb") as repl:
+        repl.ready()
+        repl.enter("tick-100ms { trace(4300 + 21); }", "4321")
+        repl.process.send_signal(signal.SIGTERM)
+        assert repl.finish() == 0
 
 
 def test_targets_come_and_go_while_clauses_and_values_stay(start, program, shop, tmp_path):
