@@ -9,6 +9,7 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from dtl.arch.machines import for_name
+from dtl.binary.elf import SYMBOL, records, text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module
 from dtl.binary.pclntab import find_pclntab
@@ -23,6 +24,8 @@ _MOST_CODE = 512 << 20
 _MOST_TRAMPOLINES = 64
 _MOST_DISASSEMBLED = 4 << 20
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
+_FUNCTION_KINDS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
+_LONGEST_NAME = 2048
 _PLT_SECTIONS = (".plt", ".iplt")
 _LAST_OFFSET = (1 << 32) - 1
 _CONTEXT_START = Rule(Kind.OUTERMOST, flags=rules.TRAMPOLINE)
@@ -67,7 +70,9 @@ def build_rows(module: Module) -> Rows:
         gaps = _gaps(code, described, machine)
 
     readable, unread = _within_budget(gaps)
-    entries = list(_named_entries(module, readable)) if sparse else []
+    entries: list[int] = (
+        module.attempt("symbols", lambda: _entries(module, readable), []) if sparse else []
+    )
     architecture = for_name(module.machine)
     inferred = list(infer(readable, entries, module.entry, architecture, registers))
     spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
@@ -170,14 +175,20 @@ def _within_budget(gaps: Sequence[Code]) -> tuple[list[Code], list[Span]]:
     return sorted(readable), unread
 
 
-def _named_entries(module: Module, gaps: Iterable[Code]) -> Iterator[int]:
-    functions = module.functions
-    for gap in gaps:
-        start = functions.next_start(gap.address - 1)
-        while start is not None and start < gap.address + len(gap.data):
-            if (function := functions.at(start)) and not function.parent:
-                yield start
-            start = functions.next_start(start)
+def _entries(module: Module, gaps: Sequence[Code]) -> list[int]:
+    """Where functions begin in the gaps. To index every name first would take ten times as long."""
+    bounds = [edge for gap in gaps for edge in (gap.address, gap.address + len(gap.data))]
+    found = []
+    for table, strings in ((".dynsym", ".dynstr"), (".symtab", ".strtab")):
+        symbols, names = module.debug_section_data(table), module.debug_section_data(strings)
+        found += [
+            address
+            for name, kind, _, _, address, _ in records(SYMBOL, symbols)
+            if kind & 0xF in _FUNCTION_KINDS
+            and bisect_right(bounds, address) % 2
+            and ".cold" not in text_at(names, name, _LONGEST_NAME)
+        ]
+    return sorted(set(found))
 
 
 def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:

@@ -35,7 +35,7 @@ def finish(
         while True:
             word = found[-1]
             rule = rule_of((word & words.PLACE) - (not word & words.EXACT))
-            if rule.flags & rules.TRAMPOLINE:
+            if rule.flags & rules.TRAMPOLINE and len(found) > 1:
                 found[-1] |= words.EXACT
             if rule.kind is Kind.OUTERMOST:
                 return found, End.COMPLETE

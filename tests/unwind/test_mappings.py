@@ -9,7 +9,15 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.running import Tracer, wait_until
-from tests.unwind.support import AT_MARK, PROGRAMS, REAL_FRAMES, START, by_functions
+from tests.unwind.support import (
+    AT_MARK,
+    PROGRAMS,
+    REAL_FRAMES,
+    START,
+    THREAD_START,
+    by_functions,
+    count_stacks,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -160,3 +168,26 @@ def test_exec_of_another_program_at_the_same_addresses(build, spawn):
         found = finish(target, tracer)
 
     assert found == {("getppid", name, *START): 1 for name in ("old", "new")}
+
+
+def test_threads_that_change_the_mappings_all_the_time_break_no_walk(build):
+    source = """#include <pthread.h>
+        #include <sys/mman.h>
+        __attribute__((noipa)) void mark(void) { __asm__ volatile(""); }
+        void *work(void *unused) {
+            void *held[300] = {0};
+            for (int n = 0; n < 15000; n++) {
+                if (held[n % 300]) munmap(held[n % 300], 4096);
+                held[n % 300] = mmap(0, 4096, n % 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                mark();
+            }
+            return unused;
+        }
+        int main(void) {
+            pthread_t threads[4];
+            for (int n = 0; n < 4; n++) pthread_create(&threads[n], 0, work, 0);
+            for (int n = 0; n < 4; n++) pthread_join(threads[n], 0);
+        }"""
+    found = by_functions(count_stacks(AT_MARK, build(source, "-O2")))
+
+    assert found == {("mark", "work", *THREAD_START): 60_000}

@@ -33,7 +33,8 @@ def test_every_system_call_of_a_program_with_threads_and_signals(build):
     found = by_functions(count_stacks(script, build(PROGRAMS / "hard_frames.c", "-O2")))
 
     assert [stack for stack in found if not is_whole(stack) or "guessed" in str(stack)] == []
-    assert {"clone3", "__restore_rt"} <= {stack[0] for stack in found}
+    assert "clone3" in {stack[0] for stack in found}  # glibc describes no frame at that call
+    assert any(stack[1:3] == ("faults", "first_instruction") for stack in found)  # sigreturn
 
 
 def test_samples_of_processes_that_start_later_and_are_soon_gone(busy):

@@ -87,7 +87,7 @@ DTL_INLINE u64 walk_frame(struct dtl_frame *f)
 		return w->marks & WORD_GUESSED ? END_NO_FRAME_POINTER : END_NOT_CODE;
 	word = rule_address(w) + w->range.to_word;
 	has_rule = choose_rule(f, word);
-	if (has_rule && w->rule.flags & TRAMPOLINE) {
+	if (has_rule && w->rule.flags & TRAMPOLINE && w->depth) {
 		word += 1 - (w->marks >> 63);
 		w->marks |= WORD_EXACT;
 	}
