@@ -1,0 +1,19 @@
+# Runs in the guest: unpacks the checkout, runs the host's command in it, and powers off.
+# shellcheck shell=bash
+
+export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/root TERM=dumb LANG=C.UTF-8
+export DTL_REQUIRE_KERNEL=1 DTL_TEST_PATIENCE=1800
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t tmpfs tmp /tmp
+ln -s /proc/self/fd /dev/fd
+stty -onlcr
+
+cd /checkout || exit
+find . -type f ! -name '*.pyc' -delete
+tar -xf /share/checkout.tar
+uname -srm
+bash /share/command </dev/null
+echo $? >/share/status
+busybox sync
+busybox poweroff -f
