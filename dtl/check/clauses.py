@@ -64,7 +64,7 @@ class Clauses:
             probes = tuple(world.match(description))
         except DtlError as problem:
             raise error("D_PDESC_ZERO", span, str(problem), habit) from None
-        if not probes and not self._checker.options.zdefs:
+        if not probes and (habit or not self._checker.options.zdefs):
             message = f"probe description {description} does not match any probes"
             raise error("D_PDESC_ZERO", span, message, habit or world.explain(description))
         return Enabling(description, probes, span)

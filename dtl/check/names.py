@@ -55,7 +55,7 @@ def value(checker: Checker, name: str, span: Span) -> Expression:
             raise error("D_SYM_NOTYPES", span, f"the type of {name} is not known", hint)
         return Dereference(pointer, c.read_from(pointer.type.target, pointer.type.space), span)
     if is_keyed(checker, name):
-        raise error("D_IDENT_BADREF", span, f"{name} needs keys, as in {name}[...]")
+        raise error("D_IDENT_BADREF", span, f"{name} needs keys in [ ]", hints.for_name(name))
     if builtin := BUILTINS.get(name):
         if builtin.is_variable:
             return calls.call(checker, builtin, (), span)

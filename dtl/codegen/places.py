@@ -209,7 +209,7 @@ class Places:
         width = self._width(place)
         if place.space:
             size = (place.shift + place.bits + 7) // 8 if place.bits else width
-            self._out.read(_LAST_WORD, min(size, WORD), self.address(place), place.space)
+            self._gen.read(_LAST_WORD, min(size, WORD), self.address(place), place.space)
             pointer = "&DTL_SCRIPT->word"
         else:
             pointer = self._readable(place)
@@ -283,7 +283,7 @@ class Places:
         if size % WORD:
             out.line(f"DTL_WORD({copy + size // WORD * WORD}) = 0;")
         if place.space:
-            out.read(copy, size, self.address(place), place.space)
+            gen.read(copy, size, self.address(place), place.space)
         else:
             out.line(f"dtl_copy(DTL_AT({copy}), {self._readable(place)}, {size});")
         if isinstance(type, String):

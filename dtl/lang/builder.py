@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dtl.lang import literals
+from dtl.lang import hints, literals
 from dtl.lang import syntax as s
 from dtl.lang.diagnostics import error
 from dtl.lang.syntax import Declarator, Derivation, Expression, Token
@@ -48,7 +48,9 @@ class Builder:
         if len(fields) > self._field_count:
             message = f"probe description {probe.text} has too many fields"
             hint = "the form is " + ":".join(FIELDS[: self._field_count])
-            if "::" in probe.text.strip(":"):
+            if habit := hints.for_probe(probe.text):
+                hint = habit
+            elif "::" in probe.text.strip(":"):
                 hint += '; a C++ name goes in double quotes, as in a.out:"ns::draw":entry'
             raise error("D_PDESC_INVAL", probe.span, message, hint)
         padded = [""] * (self._field_count - len(fields)) + fields + [""] * 3

@@ -19,6 +19,7 @@ _PROBES = (
 )
 
 _NAMES = {
+    "args": "args[0], args[1] and so on",
     "comm": "execname",
     "nsecs": "timestamp",
     "elapsed": "timestamp, less its value in BEGIN",

@@ -152,6 +152,9 @@ class Lexer:
             declares = word in self._literals or word in self._type_names
             if declares or self._follows(_DECLARED, start + len(word)):
                 return None
+        if found[0].endswith(":") and hints.for_probe(found[0]):
+            # bpftrace has paths here. Read on, so that the rest of the clause is checked too.
+            found = re.compile(r"[^\s{,]+").match(self._text, start) or found
         span = self._take(found.end())
         defaults = self._pragmas.options.defaultargs
         return Token("PROBE", self._pragmas.arguments.expand(found[0], span, defaults), span)

@@ -64,7 +64,7 @@ class _Parser:
         self._states = [self._tables.start]
         self._entries: list[_Entry] = []
         self._lexer = Lexer(source, pragmas, type_names, self._accepts, self.diagnostics)
-        self._previous = self._probe = Token(";", "", Span(source, 0, 0))
+        self._previous = Token(";", "", Span(source, 0, 0))
 
     def run(self) -> tuple[object, ...]:
         actions, rules = self._tables.actions, self._tables.rules
@@ -78,8 +78,6 @@ class _Parser:
                 self._states.append(action)
                 self._entries.append(_Entry(token, token.span.start, token.span.end, 0))
                 self._previous = token
-                if token.kind == "PROBE":
-                    self._probe = token
                 token = self._lexer.next()
         items: tuple[object, ...] = self._entries[-1].value
         return items
@@ -143,10 +141,13 @@ class _Parser:
         braces = self._unwind(token.span)
         in_clause = self._accepts("if")
         self._lexer.skipping = True
+        parentheses = 0
         while token.kind != END:
             self.skipped.add(token.text)
             braces += (token.kind == "{") - (token.kind == "}")
-            if braces < 0 or (braces == 0 and token.kind in (";", "}")):
+            parentheses += (token.kind == "(") - (token.kind == ")")
+            ends = token.kind == "}" or (token.kind == ";" and parentheses <= 0)
+            if braces < 0 or (braces == 0 and ends):
                 break
             token = self._lexer.next()
         self._lexer.skipping = self._lexer.in_predicate = False
@@ -183,8 +184,6 @@ class _Parser:
 
     def _hint(self, token: Token) -> str:
         previous = self._previous.kind
-        if hint := hints.for_probe(self._probe.text):
-            return hint
         if token.kind in RESERVED:
             return f"D has no '{token.text}': use a predicate, if/else or ?:"
         if previous in ("==", "!=") and token.kind in ("_END_PREDICATE", ")", "&&", "||"):
