@@ -35,6 +35,7 @@ _PERF_SOFTWARE, _PERF_CPU_CLOCK = 1, 0
 _UPROBE_MULTI = struct.Struct("IIIIQQQQIII4x")
 _REFUSALS = (ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
 _CLOSING_THREADS = 64
+_MANY_EVENTS = 500
 
 
 def idle_program(multi: bool) -> Program:
@@ -106,6 +107,16 @@ def detach(links: Sequence[int]) -> None:
         thread.join()
 
 
+def sampling_problem() -> str:
+    """Why no timer can be set on a CPU, or ""."""
+    try:
+        cpu = online_cpus()[0]
+        os.close(perf_event_open(_PERF_SOFTWARE, _PERF_CPU_CLOCK, pid=-1, cpu=cpu, period=0))
+    except OSError as error:
+        return str(explain_failure("cannot open the CPU clock", error))
+    return ""
+
+
 def wait_for_hits() -> None:
     """Return once each hit that is under way has been through all the programs of its site.
 
@@ -136,6 +147,11 @@ def _attach_uprobes(program: Program, point: Uprobes, links: list[int], warn: Wa
     else:
         batches = [(site,) for site in point.sites]
         _allow_descriptors(len(batches))
+        if len(batches) > _MANY_EVENTS:
+            warn(
+                f"without uprobe_multi, the kernel removes the {len(batches)} probes in "
+                f"{point.label} one at a time, so dtl may take minutes to exit"
+            )
     refused: list[int] = []
     while batches:
         sites = batches.pop()

@@ -81,6 +81,8 @@ def explain_failure(action: str, error: OSError) -> DtlError:
     if error.errno in (errno.EPERM, errno.EACCES):
         if not has_capability("CAP_SYS_ADMIN"):
             remedy = privilege_problem() or "this kernel wants CAP_SYS_ADMIN for it; use sudo"
+            if error.errno == errno.EACCES and _paranoia() > 2:
+                remedy += ", or 'sysctl kernel.perf_event_paranoid=2'"
         else:
             remedy = "a container, seccomp, lockdown or a security module forbids it"
     elif error.errno in (errno.ENOMEM, errno.E2BIG):
@@ -88,6 +90,15 @@ def explain_failure(action: str, error: OSError) -> DtlError:
     elif error.errno == errno.EMFILE:
         remedy = "raise the limit with 'ulimit -n', or enable fewer probes"
     return DtlError(f"{action}: {error.strerror}" + (f"; {remedy}" if remedy else ""))
+
+
+def _paranoia() -> int:
+    """Above 2, Debian's kernels keep perf events for CAP_SYS_ADMIN, and refuse with EACCES."""
+    try:
+        with open("/proc/sys/kernel/perf_event_paranoid") as file:
+            return int(file.read())
+    except OSError:
+        return 0
 
 
 def _problems() -> Iterator[str]:

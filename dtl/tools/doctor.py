@@ -72,6 +72,7 @@ def _checks() -> Iterator[Check]:
         lambda: _runs("pid$target::exit:entry { exit(7); }", command="true"),
         needs_kernel=True,
     )
+    yield Check("the profile provider", links.sampling_problem, needs_kernel=True)
     for provider, tracepoint, setting in (
         ("the syscall provider", "sys_enter", "CONFIG_FTRACE_SYSCALLS"),
         ("the proc and sched providers", "sched_switch", "CONFIG_TRACEPOINTS"),

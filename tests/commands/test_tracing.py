@@ -215,9 +215,3 @@ def test_what_the_machine_lacks_is_one_line_with_the_remedy(tmp_path):
 
     (line,) = dtl(*begin, "-p", (1 << 22) - 1, status=1).err.splitlines()
     assert "no such process" in line
-
-
-def test_doctor_finds_this_machine_able():
-    lines = dtl("doctor").lines
-    assert "ok       a pid probe, in a run of `true`" in lines
-    assert not [line for line in lines if line.startswith(("missing", "untried"))]

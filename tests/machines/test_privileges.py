@@ -109,3 +109,4 @@ def test_doctor_finds_all_well_for_root():
     limited = [line.split()[1].rstrip(":") for line in lines if not line.startswith("ok")]
     assert limited == ([] if has_uprobe_multi() else ["uprobe_multi"])
     assert "ok       a pid probe, in a run of `true`" in lines
+    assert "ok       the profile provider" in lines
