@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import hits, offline, runs
+from benchmark import hits, offline, runs, soak
 from benchmark.tools import WrongResult
 
 Round = dict[str, float]
@@ -136,7 +136,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"run only these: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--soak", type=float, metavar="SECONDS", help=soak.__doc__)
     arguments = parser.parse_args()
+    if arguments.soak:
+        print(soak.run(arguments.soak))
+        return 0
     if unknown := set(arguments.names) - set(names):
         parser.error(f"there is no comparison called {unknown.pop()}")
     print(f"{_machine()}\n\n| work | dtl | against | ratio (range) | goal |\n|---|---|---|---|---|")
@@ -144,15 +148,14 @@ def main() -> int:
         if comparison.name not in (arguments.names or names):
             continue
         count = min(arguments.rounds, 3) if comparison.slow else arguments.rounds
-        try:
-            comparison.measure()  # fills the caches
-            rounds = [comparison.measure() for _ in range(count)]
-        except WrongResult as error:
-            print(f"{comparison.name}: {error}", file=sys.stderr)
-            return 1
+        comparison.measure()  # fills the caches
+        rounds = [comparison.measure() for _ in range(count)]
         for ratio in comparison.ratios:
             print(_row(comparison, ratio, rounds), flush=True)
     return 0
 
 
-sys.exit(main())
+try:
+    sys.exit(main())
+except WrongResult as error:
+    sys.exit(f"wrong result: {error}")

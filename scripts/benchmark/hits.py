@@ -51,7 +51,7 @@ def each_call(program: str, kind: str, tracer: Sequence[str] | None, calls: int 
     """Nanoseconds added to a call, under a tracer or else under an empty BPF program."""
     with started(program) as target:
         untraced = int(target.ask(f"{kind} {calls}"))
-        probes: AbstractContextManager[None] = (
+        probes: AbstractContextManager[object] = (
             tracing(tracer, target.pid, OUTPUT) if tracer else _empty(program, kind, target.pid)
         )
         with probes:

@@ -53,8 +53,8 @@ def total(output: str) -> int:
 
 
 @contextmanager
-def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[None]:
-    """The probes are live within the block, and all the output is written after it."""
+def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[int]:
+    """Gives the tracer's pid. The probes are live within the block, and the output whole after."""
     with (
         output.open("w") as out,
         subprocess.Popen(
@@ -72,7 +72,7 @@ def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[None]:
                 said.append(line)
                 expect(f"{command} is running; it said {said}", bool(line), True)
             time.sleep(0.3)  # what is left of its start-up would compete with the target
-            yield
+            yield tracer.pid
         finally:
             tracer.terminate()
             out.write(last_words := tracer.stderr.read())
