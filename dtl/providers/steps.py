@@ -136,20 +136,16 @@ class Breakpoint(NamedTuple):
     semaphore: int = 0  # an address too
 
 
-def _fits(*fields: tuple[int, int]) -> bool:
-    return all(0 <= number < 1 << bits for number, bits in fields)
-
-
 def _whole_cookie(steps: Sequence[Step]) -> int | None:
     """The cookie that stands for these steps with no table, if there is one."""
     kinds = [step.kind for step in steps]
     if kinds == [_RETURN]:
         probe, group, exit, known, size, _ = steps[0].words
-        if known and not size and _fits((probe, 21), (group, 16), (exit, 24)):
+        if known and not (size or probe >> 21 or group >> 16 or exit >> 24):
             return probe | group << 21 | exit << 37 | 1 << 62
     elif kinds == [_ARGUMENTS, _FIRE]:
         (from_stack, depth), (probe, group, past, _) = steps[0].words, steps[1].words
-        if _fits((probe, 21), (group, 16), (past, 8), (depth, 15)):
+        if not (probe >> 21 or group >> 16 or past >> 8 or depth >> 15):
             flags = bool(past) << 60 | from_stack << 61
             return probe | group << 21 | past << 37 | depth << 45 | flags
     return None

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of
 from tests.pid.helpers import PROGRAMS, context_of, probes, records, trace
+from tests.support.running import Tracer, wait_until
 
 X86 = platform.machine() == "x86_64"
 
@@ -70,27 +72,30 @@ def test_each_call_of_any_version_fires_once(build, tmp_path):
 
 
 @pytest.mark.kernel
-def test_moved_entries_cannot_be_told_from_unmoved_ones(tmp_path):
-    work = tmp_path / "work.sql"
-    work.write_text(
-        "create table t(a, b);"
-        "with recursive n(i) as (select 1 union all select i + 1 from n where i < 40)"
-        "  insert into t select i, printf('%d-%s', i * 7, hex(i)) from n;"
-        "create index by_b on t(b); select count(*), max(upper(b)) from t where b like '%1%';"
-    )
-    # Registers that a function does not take hold leftovers, such as the stack's canary.
+def test_moved_entries_cannot_be_told_from_unmoved_ones(spawn):
+    """Both runs watch one process, so even the leftovers in its registers are the same."""
     script = """
         pid$target:libsqlite3::entry, pid$target:libsqlite3:sub_*:entry, pid$target:libc::entry
-        { @calls[probemod, probefunc, ustack()] = count();
-          @arguments[probemod, probefunc] = sum((arg0 >> 47 ? 0 : arg0)
-              + (arg1 >> 47 ? 0 : 3 * arg1) + (arg2 >> 47 ? 0 : 5 * arg2)); }"""
-    command = f"sqlite3 :memory: '.read {work}'"
-    moved, unmoved = (
-        trace(command, script, "-q", "-xrawstacks", *flags, prefix=["setarch", "-R"]).out
-        for flags in ([], ["-xnoslide"])
-    )
-    assert len(set(re.findall(r"libsqlite3\S*`(\w+)", moved))) > 300
-    assert moved == unmoved
+        {
+            @calls[probemod, probefunc, ustack(5)] = count();
+            @arguments[probemod, probefunc] = sum(arg0 + 3 * arg1 + 5 * arg2 + 7 * arg3 + arg7);
+        }"""
+    work = """
+        create table t(a, b);
+        with recursive n(i) as (select 1 union all select i + 1 from n where i < 40)
+            insert into t select i, printf('%d-%s', i * 7, hex(i)) from n;
+        create index by_b on t(b); select count(*), max(upper(b)) from t where b like '%1%';"""
+    target = spawn("sqlite3", ":memory:")
+    target.stdin.write("select 1;\n")
+    target.stdin.flush()
+    target.stdout.readline()
+    wait_until(lambda: ") S " in Path(f"/proc/{target.pid}/stat").read_text(), "sqlite3 to wait")
+    command = ("-xrawstacks", "-n", script, "-p", target.pid)
+    with Tracer(*command) as moved, Tracer("-xnoslide", *command) as unmoved:
+        assert target.communicate(work)[0] == "25|98-3134\n"
+        one, other = (sorted(each.finish().out.split("\n\n")) for each in (moved, unmoved))
+    assert len(set(re.findall(r"libsqlite3\S*`(\w+)", "".join(one)))) > 300
+    assert one == other
 
 
 SHAPES = r"""

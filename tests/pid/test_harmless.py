@@ -82,3 +82,5 @@ def test_data_in_the_text_section(build, tmp_path):
     more = probes(functions, "return") + '{ printf("ret %s %d\\n", probefunc, arg1); }'
     result = hits(tmp_path, build(PROGRAMS / "text_data.c"), "pid$target:a.out::", more)
     assert records(result, "ret") == records(result, "got")
+    label = trace(build(PROGRAMS / "text_data.c"), "pid$target:a.out:skipped:entry", status=1)
+    assert "no function 'skipped'" in label.err

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from dtl import cache
@@ -19,7 +19,7 @@ _FORMAT = 4
 
 
 class Notebook:
-    """Answers by address, a line of JSON each. Only the lines that are asked for are parsed."""
+    """Answers by address, a line of JSON each, so that only those asked for need be parsed."""
 
     def __init__(self, module: Module, kind: str) -> None:
         self._module, self._kind = module, kind
@@ -28,17 +28,23 @@ class Notebook:
         self._lines = dict(zip(lines[::2], lines[1::2], strict=True))
         self._saved = len(self._lines)
 
-    def get(self, address: int, work_out: Callable[[], object]) -> Any:
+    def get(self, address: int, work_out: Callable[[], object]) -> str:
         key = f"{address:x}"
         if key not in self._lines:
             self._lines[key] = json.dumps(work_out(), separators=(",", ":"))
-        return json.loads(self._lines[key])
+        return self._lines[key]
 
     def save(self) -> None:
         if len(self._lines) > self._saved and self._module.intact():
             text = "\n".join(map("\n".join, self._lines.items()))
             cache.store(self._kind, self._key, text.encode())
             self._saved = len(self._lines)
+
+
+@lru_cache(maxsize=4096)
+def _prologue_from(line: str) -> Prologue:
+    """Thousands of functions start in a few hundred ways."""
+    return Prologue.revive(json.loads(line))
 
 
 class Analysis:
@@ -49,10 +55,12 @@ class Analysis:
         self.code = Code(module)
         self._notebooks: dict[str, Notebook] = {}
         self._outlines: dict[int, Outline] = {}
-        self._prologues: dict[int, Prologue] = {}
 
     def recall(self, kind: str, address: int, work_out: Callable[[], object]) -> Any:
         """The result of `work_out`, as JSON gives it back."""
+        return json.loads(self._line(kind, address, work_out))
+
+    def _line(self, kind: str, address: int, work_out: Callable[[], object]) -> str:
         if kind not in self._notebooks:
             self._notebooks[kind] = Notebook(self.module, kind)
         return self._notebooks[kind].get(address, work_out)
@@ -80,9 +88,7 @@ class Analysis:
 
             return read_prologue(self.code, entry, lambda: self.outline(entry))
 
-        if entry not in self._prologues:
-            self._prologues[entry] = Prologue.revive(self.recall("prologues", entry, work_out))
-        return self._prologues[entry]
+        return _prologue_from(self._line("prologues", entry, work_out))
 
     def offsets(self, entry: int) -> tuple[list[int], list[int]]:
         """The instructions of a function that can be probed, and those that cannot."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from dtl.arch.base import Access, Operand
@@ -31,15 +32,7 @@ class Gathering(NamedTuple):
         """Whether the script sees the same at this later instruction as at the entry."""
         if not stop.past:
             return True
-        arch, needs = host(), self.needs
-        read = {name for n, name in enumerate(arch.arguments) if needs & Needs.ARG0 << n}
-        read.update(r for v in self.values if v.operand for r in (v.operand.base, v.operand.scaled))
-        if needs & (Needs.REGISTERS | Needs.USER_STACK):
-            read.update(
-                set(arch.registers).difference(() if needs & Needs.REGISTERS else arch.scratch)
-            )
-        stored = stop.access == Access.STORE and needs & Needs.USER_MEMORY
-        return not stored and read.isdisjoint(stop.written)
+        return _tolerates(self, stop.written, stop.access)
 
     def steps(self, enabled: Enabled, past: int = 0, depth: int = 0) -> list[Step]:
         """For a trap `past` bytes after the probe's own address."""
@@ -59,6 +52,19 @@ class Gathering(NamedTuple):
 _ARGS = int(Needs.ARGS)
 _SHOWS_PLACE = int(Needs.REGISTERS | Needs.USER_STACK)
 _ANY_ARGUMENT = int(Needs.ARGS | Needs.TYPED)
+
+
+@lru_cache(maxsize=4096)
+def _tolerates(gathering: Gathering, written: tuple[str, ...], access: int) -> bool:
+    arch, (needs, values) = host(), gathering
+    read = {name for n, name in enumerate(arch.arguments) if needs & Needs.ARG0 << n}
+    read.update(r for v in values if v.operand for r in (v.operand.base, v.operand.scaled))
+    if Needs.REGISTERS in needs:
+        read.update(arch.registers)
+    if Needs.USER_STACK in needs:
+        read.update(set(arch.registers).difference(arch.scratch))
+    stored = access == Access.STORE and Needs.USER_MEMORY in needs
+    return not stored and read.isdisjoint(written)
 
 
 def gather(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> Gathering:

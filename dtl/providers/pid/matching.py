@@ -79,28 +79,31 @@ class Matcher:
             symbols = find_symbols(module, pattern) if module.open_path else []
             # An IFUNC's name, which people know, goes before that of its implementation.
             for symbol in sorted(symbols, key=lambda symbol: not symbol.ifunc):
-                if not symbol.ifunc and (module, symbol.address) in claimed:
-                    continue
-                spots = [spot for spot in self._code_of(module, symbol) if spot not in claimed]
-                claimed.update(spots)
-                for home in dict.fromkeys(spot.module for spot in spots):
-                    place = Place(home, tuple(s.address for s in spots if s.module is home))
+                for place in self._claim(module, symbol, claimed):
                     title = shown(symbol.name, self._context.options.nodemangle)
                     found.append(Found(place, symbol, self._titles.setdefault(place, title)))
             if symbols and not is_glob(pattern):
                 self._remark(module, symbols)
         return found
 
-    def _code_of(self, module: Module, symbol: Symbol) -> list[Spot]:
+    def _claim(self, module: Module, symbol: Symbol, claimed: set[Spot]) -> list[Place]:
+        """The code that a symbol stands for, less what another name has been given."""
         spot = Spot(module, symbol.address)
-        spots = self._bindings.of_ifunc(spot) if symbol.ifunc else (spot,)
-        return [
-            each
-            for each in spots
-            if each.module.open_path
-            and each.module in self._process.loaded
-            and self._knowledge.of(each.module).code.function(each.address)
-        ]
+        if not symbol.ifunc:
+            fresh = spot not in claimed and (
+                module.is_code(spot.address)
+                if symbol.size
+                else self._knowledge.of(module).code.is_entry(spot.address)
+            )
+            claimed.add(spot)
+            return [Place(module, (spot.address,))] if fresh else []
+        homes: dict[Module, list[int]] = {}
+        for each in self._bindings.of_ifunc(spot):
+            known = self._knowledge.of(each.module).code.is_entry(each.address)
+            if known and each.module.open_path and each not in claimed:
+                claimed.add(each)
+                homes.setdefault(each.module, []).append(each.address)
+        return [Place(home, tuple(addresses)) for home, addresses in homes.items()]
 
     def _remark(self, module: Module, symbols: Sequence[Symbol]) -> None:
         """Says what would surprise someone who asked for this function by name."""

@@ -8,6 +8,7 @@ from fnmatch import translate
 
 from dtl.binary.module import Module
 from dtl.binary.symtab import Symbol
+from dtl.providers.pid.code import Code
 
 _MANGLED = ("_Z", "_R")
 _CLONE = r"(?:\.(?:isra|constprop|lto_priv|llvm|__uniq)\.\d+)+"
@@ -65,7 +66,9 @@ def find_symbols(module: Module, pattern: str) -> list[Symbol]:
         names = (name for name in module.functions.names if any(map(fits, spellings(name))))
         found = _named(module, names)
     if not found and not is_glob(pattern):
-        found = module.labels.named(pattern)
+        found = [
+            each for each in module.labels.named(pattern) if Code(module).is_entry(each.address)
+        ]
     return found + list(_unnamed(module, pattern))
 
 

@@ -54,7 +54,7 @@ class Stop(NamedTuple):
     past: int  # bytes from the entry
     emulated: bool
     depth: int
-    written: list[str]
+    written: tuple[str, ...]
     access: int  # the most that was done to memory: an arch.base.Access
 
 
@@ -64,4 +64,5 @@ class Prologue(NamedTuple):
 
     @classmethod
     def revive(cls, row: list[Any]) -> Prologue:
-        return cls([Stop._make(stop) for stop in row[0]], row[1])
+        stops = map(Stop._make, row[0])
+        return cls([stop._replace(written=tuple(stop.written)) for stop in stops], row[1])

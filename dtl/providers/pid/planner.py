@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from dtl.arch.base import Access
@@ -88,7 +89,8 @@ class Planner:
     def _emit(self) -> None:
         traps: dict[tuple[Module, bool], list[Breakpoint]] = {}
         for (module, address), parts in self._traps.items():
-            ordered = [step for _, part in sorted(parts, key=lambda p: p[0]) for step in part]
+            parts.sort(key=itemgetter(0))
+            ordered = [step for _, part in parts for step in part]
             traps.setdefault((module, False), []).append(Breakpoint(address, ordered))
         for spot, each in self._uretprobes.items():
             step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True)
@@ -114,7 +116,7 @@ class Planner:
             return stops[0] if stops else None
         first, last = stops
         passed = (Spot(spot.module, spot.address + n) for n in range(last.past))
-        exact = gathering.needs & Needs.REGISTERS or last.access > Access.NONE
+        exact = Needs.REGISTERS in gathering.needs or last.access > Access.NONE
         return (
             first if exact or not self._may_move or any(s in self._traps for s in passed) else last
         )
@@ -133,7 +135,9 @@ class Planner:
             if self._mark_reentries(spot, siblings, _MARKS | each.id):
                 found = steps.unless_marked(_MARKS | each.id, stop.depth, found)
             self._add(spot._replace(address=spot.address + stop.past), _Order.ENTRY, found)
-        reading = (each.probe for each in entries if each.needs & Needs.ARGS)
+        reading = (
+            each.probe for each in entries if "." in each.probe.function and each.needs & Needs.ARGS
+        )
         if clones := [label(probe) for probe in reading if is_clone(probe.function)]:
             self._context.hint(
                 f"the compiler made {some(clones)}, and may have dropped or reordered parameters; "
@@ -145,9 +149,11 @@ class Planner:
                 "instruction, and at no later one would the script see the same"
             )
 
-    def _mark_reentries(self, spot: Spot, siblings: Iterable[int], chain: int) -> bool:
+    def _mark_reentries(self, spot: Spot, siblings: frozenset[int], chain: int) -> bool:
         """A loop back to the entry, or a jump from another version, is not another call."""
         analysis = self._knowledge.of(spot.module)
+        if not siblings and not analysis.prologue(spot.address).loops:
+            return False
         jumps = [j for s in siblings for j in analysis.outline(s).exits if j.target == spot.address]
         if analysis.prologue(spot.address).loops:
             jumps += analysis.outline(spot.address).loops

@@ -15,7 +15,7 @@ _FARTHEST = 64
 def read_prologue(code: Code, entry: int, outline: Callable[[], Outline]) -> Prologue:
     """Most functions start with a push, and are settled without following their code."""
     function = code.function(entry)
-    assert function is not None
+    assert function is not None and function.address == entry
     stops = list(_stops(code, function))
     while stops and stops[-1].past and _has_other_way_in(code, entry, stops[-1].past):
         stops.pop()
@@ -37,7 +37,7 @@ def _stops(code: Code, function: Function) -> Iterator[Stop]:
             return
         if probing.possible and (not probed or (emulated and not access)):
             probed = True
-            yield Stop(past, emulated, depth, sorted(written), access)
+            yield Stop(past, emulated, depth, tuple(sorted(written)), access)
         effect = code.arch.effect(each)
         if emulated or effect is None or depth < effect.sp:
             return
