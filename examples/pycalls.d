@@ -8,7 +8,7 @@
 
 #pragma D option quiet
 
-/* Returns are counted, since Python 3.11 fires function-entry only beside its line probe. */
+/* Returns are counted, since in Python 3.11 function-entry costs a trap for every line. */
 python$target:::function-return
 {
 	@calls[basename(copyinstr(arg0)), copyinstr(arg1)] = count();

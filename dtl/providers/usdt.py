@@ -143,9 +143,22 @@ class UsdtProvider(Provider):
                 found[note.address] = Breakpoint(
                     note.address, [*earlier, *_steps(module, note, each)], note.semaphore
                 )
+            for note in self._companions(module, notes[0]):
+                idle = Breakpoint(note.address, [steps.arguments(from_stack=False)], note.semaphore)
+                found.setdefault(note.address, idle)
         for (pid, module), found in traps.items():
             self._table.add(pid, module, found.values())
         return self._table.hooks()
+
+    def _companions(self, module: Module, note: Note) -> list[Note]:
+        """CPython 3.11 reaches function-entry only while the semaphore of `line` is up."""
+        if (note.provider, note.name) != ("python", "function__entry"):
+            return []
+        versions = [module.read(each.address, 4) for each in module.variables.named("Py_Version")]
+        if not any(int.from_bytes(version, "little") >> 16 == 0x030B for version in versions):
+            return []
+        notes = (each for sites in self._read(module) for each in sites.notes)
+        return [each for each in notes if (each.provider, each.name) == ("python", "line")]
 
 
 def _type(argument: NoteArgument) -> Type:

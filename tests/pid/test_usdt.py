@@ -56,7 +56,6 @@ def test_python_functions_and_collections(tmp_path):
         "import gc\ngc.disable()\ndef step(): gc.collect(1)\nfor _ in range(25): step()\n"
     )
     script = r"""
-        python$target:::line {} /* 3.11 fires function-entry only with this */
         python$target:::function-entry /copyinstr(arg1) == "step"/
         { @calls = count(); self->in = 1; }
         python$target:::gc-start /self->in/ { @generations = sum(arg0); self->in = 0; }"""
