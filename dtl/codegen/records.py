@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 
 from dtl.check import speculation
 from dtl.check.builtin import Emitter
 from dtl.check.records import Plan, at
 from dtl.check.tree import Clause
-from dtl.layout import OUTPUT_BYTES
+from dtl.layout import OUTPUT_BYTES, WORD
 from dtl.linkage import Library, MapKind, MapSpec, data_map
 from dtl.options import MIB, Options, parse_period
 
 BUSY_RING_BYTES = 64 * MIB  # a million records of a few fields, though none is read meanwhile
-_CALM_RING_BYTES = 256 * 1024
-_SLOW_TICK = 1_000_000  # nanoseconds
+_LEAST_RING_BYTES = 256 * 1024
+_LONGEST_STALL = 60_000_000_000  # nanoseconds
 
 
 def output_library(clauses: Sequence[Clause], options: Options) -> Library:
@@ -31,23 +32,25 @@ def output_library(clauses: Sequence[Clause], options: Options) -> Library:
 
 def _suitable_size(clauses: Sequence[Clause], options: Options) -> int:
     """A large ring costs start-up time and memory, so only a script that can flood gets one."""
-    recording = [clause for clause in clauses if clause.detail]
-    names = {call.builtin.name for clause in clauses for call in clause.calls}
-    if "commit" in names or not all(map(_is_calm, recording)):
+    if any(call.builtin.name == "commit" for clause in clauses for call in clause.calls):
         return max(BUSY_RING_BYTES, 2 * options.specsize)
-    return max(_CALM_RING_BYTES, 8 * sum(clause.detail.layout.size for clause in recording))
+    needed = sum(
+        (WORD + clause.detail.layout.size) * _most_firings(enabling.description.name)
+        for clause in clauses
+        if clause.detail
+        for enabling in clause.enablings
+    )
+    return min(max(2 * needed, _LEAST_RING_BYTES), BUSY_RING_BYTES)
 
 
-def _is_calm(clause: Clause) -> bool:
-    names = [enabling.description.name for enabling in clause.enablings]
-    return all(name in ("BEGIN", "END") or _is_slow_tick(name) for name in names)
-
-
-def _is_slow_tick(name: str) -> bool:
-    try:
-        return name.startswith("tick-") and parse_period(name[5:]) >= _SLOW_TICK
-    except ValueError:
-        return False
+def _most_firings(name: str) -> int:
+    """How often probes of this name can fire while the reader is held up."""
+    if name in ("BEGIN", "END"):
+        return 1
+    with suppress(ValueError):
+        if name.startswith("tick-"):
+            return 1 + _LONGEST_STALL // max(parse_period(name.removeprefix("tick-")), 1)
+    return BUSY_RING_BYTES
 
 
 def begin_clause(gen: Emitter) -> None:

@@ -51,12 +51,7 @@ class _Step(NamedTuple):
     action: Action
     first: int  # the index in the row of its first field
     printer: Printer
-
-
-class _Clause(NamedTuple):
-    steps: tuple[_Step, ...]
-    unnamed: tuple[int, ...]  # the indices of stacks and addresses
-    printer: Printer | None  # of all its text, if printing is all that it does
+    unnamed: tuple[int, ...]  # the indices of its stacks and addresses
 
 
 class Consumer:
@@ -80,7 +75,7 @@ class Consumer:
         self._live = live
         self._text = text
         self._margin = Margin()
-        self._clauses: dict[int, _Clause] = {}
+        self._clauses: dict[int, tuple[_Step, ...]] = {}
         self._totals: dict[Shape, Totals] = {}
 
     @property
@@ -154,9 +149,10 @@ class Consumer:
         """The fast lane, for a batch that only prints."""
         printers = {}
         for id in set(map(itemgetter(CLAUSE), batch.rows)):
-            if (printer := self._clause(batch, id).printer) is None:
+            steps = self._clause(batch, id)
+            if not steps or any(s.action.conditional or s.action.name in ACTIVE for s in steps):
                 return None
-            printers[id] = printer
+            printers[id] = _joined([self._naming(s) if s.unnamed else s.printer for s in steps])
         if self._options.quiet and not self._options.flowindent:
             return [printers[row[CLAUSE]](row) for row in batch.rows]
         rows, probes, end = batch.rows, batch.probes, self._line_end(True)
@@ -173,7 +169,26 @@ class Consumer:
         pairs = zip(margins, rows, strict=True)
         return [margin + printers[row[CLAUSE]](row) + end for margin, row in pairs]
 
-    def _clause(self, batch: Batch, id: int) -> _Clause:
+    def _naming(self, step: _Step) -> Printer:
+        """For raw rows of one batch, which keeps its values alive. Most share a few stacks."""
+        known: dict[tuple[int, ...], bytes] = {}
+        fields = slice(step.first, step.first + len(step.action.fields))
+
+        def printer(row: RawRow) -> bytes:
+            key = tuple(map(id, row[fields]))
+            if key not in known:
+                known[key] = step.printer(self._named(step, row))
+            return known[key]
+
+        return printer
+
+    def _named(self, step: _Step, raw: RawRow) -> RawRow:
+        row = list(raw)
+        for index in step.unnamed:
+            row[index] = self._namer.name(row[index])
+        return row
+
+    def _clause(self, batch: Batch, id: int) -> tuple[_Step, ...]:
         if id not in self._clauses:
             self._clauses[id] = _compile(batch.clauses[id], self._options, self._terminal)
         return self._clauses[id]
@@ -190,19 +205,18 @@ class Consumer:
         options = self._options
         return b"" if options.quiet and (has_text or not options.flowindent) else b"\n"
 
-    def _record(self, batch: Batch, raw: RawRow) -> Iterator[Event]:
-        clause, probe, row = self._clause(batch, raw[CLAUSE]), batch.probes[raw[PROBE]], list(raw)
-        for index in clause.unnamed:
-            row[index] = self._namer.name(row[index])
+    def _record(self, batch: Batch, row: RawRow) -> Iterator[Event]:
+        count, probe = len(batch.clauses[row[CLAUSE]]), batch.probes[row[PROBE]]
         line: list[bytes] = []
         emit: Callable[[bytes], None] = self._text.write_bytes if self._text else line.append
         emit(self._before(row, probe))
         items, notices = [], []
-        for index in range(len(clause.steps)):
+        for index in range(count):
             # Looked up each time, since setopt() changes how the later actions print.
-            action, first, printer = step = self._clause(batch, row[CLAUSE]).steps[index]
+            action, first, printer, unnamed = step = self._clause(batch, row[CLAUSE])[index]
             if action.conditional and not row[first - len(action.aggregations) - 1]:
                 continue
+            row = self._named(step, row) if unnamed else row
             values = _public(action, row[first : first + len(action.fields)])
             try:
                 values, text = (
@@ -216,7 +230,7 @@ class Consumer:
             emit(text)
             if not self._text:
                 items.append(Item(action.name, values, decode(text)))
-        emit(self._line_end(bool(clause.steps)))
+        emit(self._line_end(count > 0))
         if not self._text:
             yield Record(row[CPU], row[PROBE], probe, tuple(items), decode(b"".join(line)))
         yield from notices
@@ -225,7 +239,7 @@ class Consumer:
         self, step: _Step, row: RawRow, values: tuple[Any, ...]
     ) -> tuple[tuple[Value, ...], bytes]:
         """Carries out an action, and gives its values and its text."""
-        action, first, printer = step
+        action, first, printer, _ = step
         if action.aggregations:
             group = [self._totals_of(shape) for shape in action.aggregations]
             for totals, epoch in zip(group, row[first - len(group) : first], strict=True):
@@ -285,20 +299,15 @@ class Consumer:
         self._clauses.clear()
 
 
-def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> _Clause:
-    steps, unnamed, position = [], [], VALUES
+def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> tuple[_Step, ...]:
+    steps, position = [], VALUES
     for action in actions:
         position += len(action.all_fields)
         first = position - len(action.fields)
-        unnamed += [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
-        if action.name in ACTIVE and action.name != "freopen":
-            steps.append(_Step(action, first, lambda row: b""))
-        else:
-            escape = terminal and action.name != "freopen"
-            steps.append(_Step(action, first, action_printer(action, first, options, escape)))
-    plain = not unnamed and not any(a.conditional or a.name in ACTIVE for a in actions)
-    whole = _joined([step.printer for step in steps]) if plain and actions else None
-    return _Clause(tuple(steps), tuple(unnamed), whole)
+        printer = action_printer(action, first, options, terminal)
+        unnamed = [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
+        steps.append(_Step(action, first, printer, tuple(unnamed)))
+    return tuple(steps)
 
 
 def _joined(printers: Sequence[Printer]) -> Printer:

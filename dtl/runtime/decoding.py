@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from dtl.frames import Location, RawStack, RawSymbol, SymbolStyle
@@ -14,6 +14,7 @@ from dtl.runtime.events import VALUES, RawRow
 Converter = Callable[[Any], Any]
 
 _NO_STACK = RawStack(())
+_RECENT = 4096  # a flood of records has few distinct stacks, and each costs a system call to read
 _PACKED_AS_BYTES = (Kind.STRING, Kind.CHARACTERS, Kind.BYTES, Kind.TYPED, Kind.FLOAT)
 STYLES = {
     Kind.USER_SYMBOL: SymbolStyle.FUNCTION,
@@ -59,9 +60,9 @@ def converter(field: Field, places: Places) -> Converter | None:
     if kind in (Kind.USER_STACK, Kind.KERNEL_STACK):
         stack = places.user_stack if kind is Kind.USER_STACK else places.kernel_stack
         # A variable that was never assigned holds 0.
-        return lambda id: stack(id) if id else _NO_STACK
+        return lru_cache(_RECENT)(lambda id: stack(id) if id else _NO_STACK)
     if kind in SYMBOLS:
-        return lambda word: places.symbol(kind, word)
+        return lru_cache(_RECENT)(partial(places.symbol, kind))
     return None
 
 

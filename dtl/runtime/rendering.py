@@ -14,7 +14,7 @@ from dtl.output.text import table_rows
 from dtl.output.text_values import dump_text, safe, trace_text
 from dtl.values import Aggregation, encode
 
-SILENT = frozenset({"exit", "raise", "stop"})
+_SILENT = frozenset({"exit", "raise", "stop"})
 ACTIVE = frozenset(
     {"printa", "clear", "trunc", "normalize", "denormalize", "setopt", "system", "freopen"}
 )
@@ -24,10 +24,11 @@ _AGGREGATED = Field(Kind.INTEGER, signed=True)
 
 
 def action_printer(action: Action, first: int, options: Options, terminal: bool) -> Printer:
-    """For an action that is not ACTIVE, whose fields start at `first` in the row."""
-    if action.format is not None:
-        return printer(formats.parse(action.format), action.fields, first, terminal)
-    if action.name in SILENT:
+    """The action's fields start at `first` in the row. For freopen(), it gives the path."""
+    if action.name in ("printf", "freopen"):
+        format = formats.parse(action.format or b"")
+        return printer(format, action.fields, first, terminal and action.name == "printf")
+    if action.name in _SILENT | ACTIVE:
         return lambda row: b""
     if action.name == "tracemem":
         return lambda row: dump_text(shown_bytes(row[first], row[first + 1]))

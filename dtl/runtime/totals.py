@@ -6,6 +6,7 @@ is sorted or truncated.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from math import isqrt
 from operator import add
@@ -44,7 +45,7 @@ class Totals:
         self._period = 0
         self._keys: dict[Identity, tuple[Key, ...]] = {}
         self._states: dict[Identity, State] = {}
-        self._pending: list[Delta] = []
+        self._pending: deque[Delta] = deque()  # they come in the order of their epochs
 
     def __len__(self) -> int:
         return len(self._states)
@@ -57,11 +58,9 @@ class Totals:
 
     def advance(self, namer: Namer, epoch: int | None = None) -> None:
         """Takes in what was gained up to that epoch, or all of it."""
-        due = [delta for delta in self._pending if epoch is None or delta.epoch <= epoch]
-        self._pending = [d for d in self._pending if epoch is not None and d.epoch > epoch]
         name, histogram = namer.key_namer(self.shape.keys), self.shape.scale is not None
-        for delta in due:
-            for raw, state in delta.changes:
+        while self._pending and (epoch is None or self._pending[0].epoch <= epoch):
+            for raw, state in self._pending.popleft().changes:
                 self._merge(*name(raw), {state[0]: state[1]} if histogram else state)
 
     def absorb(self, other: Totals) -> None:

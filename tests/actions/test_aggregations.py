@@ -154,7 +154,7 @@ def test_more_aggregations_than_a_program_can_have_maps():
 
 @pytest.mark.kernel
 def test_keys_that_print_the_same_merge_before_trunc(paths):
-    # leaf() has two callers with one call each, and main() calls both from two places.
+    # main() calls from two places, five times each, so one unmerged row would show 5.
     script = """
         pid$target:a.out:left:entry, pid$target:a.out:right:entry { @[ufunc(ucaller)] = count(); }
         END { trunc(@, -1); }
