@@ -46,3 +46,13 @@ def test_samples_of_processes_that_start_later_and_are_soon_gone(busy):
     found = by_functions(stacks)
     assert share_of(found, lambda stack: stack[-5:] == ("work", *START)) > 0.97
     assert share_of(found, lambda stack: stack[-6:-5] == ("calls_the_kernel",)) > 0.05
+
+
+def test_samples_in_code_that_the_kernel_is_stepping_for_a_probe(build):
+    script = f"""pid$target:a.out:mark: {{ hits++; }}
+        profile-4999 /pid == $target && tid != pid/ {BY_STACK}"""
+    stacks = count_stacks(script, f"{build(PROGRAMS / 'many.c', '-O2')} 1 1 60000")
+
+    assert sum(stacks.values()) > 300
+    assert share_of(by_functions(stacks), lambda stack: stack[0] == "mark") > 0.02
+    assert share_of(stacks, lambda stack: is_whole(stack) and "[" not in "".join(stack)) > 0.99

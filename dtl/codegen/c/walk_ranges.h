@@ -90,8 +90,9 @@ DTL_STATIC(dtl_path_step, u64 step, struct walk **walk)
 {
 	struct walk *w = *walk;
 	u64 dentry = w->dentry, mount = w->mount, size = w->path_size, name;
+	u64 root = DTL_KERNEL(u64, mount + DTL_OFFSET(mount, mnt) + DTL_OFFSET(vfsmount, mnt_root));
 
-	if (dentry == DTL_KERNEL(u64, mount + DTL_OFFSET(mount, mnt) + DTL_OFFSET(vfsmount, mnt_root))) {
+	if (dentry == root) {
 		w->dentry = DTL_KERNEL(u64, mount + DTL_OFFSET(mount, mnt_mountpoint));
 		w->mount = DTL_KERNEL(u64, mount + DTL_OFFSET(mount, mnt_parent));
 		return w->mount == mount;
@@ -106,7 +107,7 @@ DTL_STATIC(dtl_path_step, u64 step, struct walk **walk)
 	return w->dentry == dentry;
 }
 
-/* From Linux 6.7 a mapping holds an overlay's underlying file, with the overlay's path beside it. */
+/* From Linux 6.7 a mapping holds an overlay's real file, with the overlay's path beside it. */
 DTL_INLINE u64 visible_path(u64 file)
 {
 	u64 beside = DTL_OFFSET(backing_file, user_path), dentry, super;
@@ -156,7 +157,9 @@ DTL_INLINE u64 announce(struct walk *w, struct module_key *key, u64 file)
 
 DTL_INLINE u64 vdso_address(u64 mm)
 {
-	return DTL_KERNEL(u64, mm + DTL_OFFSET(mm_struct, context) + DTL_OFFSET(mm_context_t, vdso));
+	u64 context = mm + DTL_OFFSET(mm_struct, context);
+
+	return DTL_KERNEL(u64, context + DTL_OFFSET(mm_context_t, vdso));
 }
 
 /* The page in which the kernel steps probed instructions, and catches probed returns. */
@@ -192,7 +195,8 @@ DTL_INLINE void describe_code(struct walk *w, u64 flags)
 {
 	u64 vma = w->search.vma, module;
 	u64 file = DTL_KERNEL(u64, vma + DTL_OFFSET(vm_area_struct, vm_file));
-	u64 offset = DTL_KERNEL(u64, vma + DTL_OFFSET(vm_area_struct, vm_pgoff)) * DTL_CONST(page_bytes);
+	u64 page = DTL_KERNEL(u64, vma + DTL_OFFSET(vm_area_struct, vm_pgoff));
+	u64 offset = page * DTL_CONST(page_bytes);
 	struct module_key key;
 
 	w->range.kind = RANGE_MODULE;

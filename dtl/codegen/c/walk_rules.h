@@ -23,8 +23,8 @@ DTL_IMPORT(dtl_leave_uprobes, struct dtl_frame *f);
  */
 DTL_FUNCTION(dtl_move_window, struct dtl_frame *f, u64 address)
 {
-	u64 start = (address - SAVED_BEHIND) & -64, size = WINDOW_BYTES, page = address & -PAGE_BYTES;
-	u64 last_page = (start + size - 1) & -PAGE_BYTES;
+	u64 start = (address - SAVED_BEHIND) & -64, size = WINDOW_BYTES;
+	u64 page = address & -PAGE_BYTES, last_page = (start + size - 1) & -PAGE_BYTES;
 	struct walk *w;
 
 	if (!f)
@@ -331,7 +331,8 @@ DTL_FUNCTION(dtl_leave_uprobes, struct dtl_frame *f)
 	pc = w->regs[REG_PC];
 	into_slot = pc - DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, xol_vaddr));
 	if (!w->depth && into_slot < 16) {
-		w->regs[REG_PC] = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, vaddr)) + into_slot;
+		pc = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, vaddr));
+		w->regs[REG_PC] = pc + into_slot;
 		return 1;
 	}
 	w->pending_return = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, return_instances));
