@@ -27,6 +27,6 @@ pid$target:libc:calloc:entry
 END
 {
 	trunc(@bytes, 10);
-	printa("%k%@14d bytes\n", @bytes);
+	printa("%4k%@14d bytes\n", @bytes);
 	printa("\nSizes asked for:\n%@d", @sizes);
 }

@@ -24,5 +24,5 @@ syscall::openat:return
 
 END
 {
-	printa("\n%s: errno %d, %@d times%k", @failures);
+	printa("\n%s: errno %d, %@d times%4k", @failures);
 }

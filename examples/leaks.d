@@ -98,5 +98,5 @@ pid$target:libc:realloc:return
 
 END
 {
-	printa("%k%@14d bytes leaked\n", @leaked_bytes);
+	printa("%4k%@14d bytes leaked\n", @leaked_bytes);
 }

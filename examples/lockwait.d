@@ -31,5 +31,5 @@ pid$target:libc:pthread_rwlock_wrlock:return
 
 END
 {
-	printa("\nlock %#x%k%@14d ns in %@d waits\n", @waited_ns, @waits);
+	printa("\nlock %#x%4k%@14d ns in %@d waits\n", @waited_ns, @waits);
 }

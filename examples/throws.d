@@ -17,5 +17,5 @@ libstdcxx$target:::throw
 
 END
 {
-	printa("\n%s thrown %@d times%k", @throws);
+	printa("\n%s thrown %@d times%4k", @throws);
 }

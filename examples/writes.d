@@ -26,5 +26,5 @@ syscall::sendto:return, syscall::sendmsg:return
 
 END
 {
-	printa("\ndescriptor %d: %@d bytes%k", @bytes);
+	printa("\ndescriptor %d: %@d bytes%4k", @bytes);
 }

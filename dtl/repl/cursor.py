@@ -6,9 +6,10 @@ The text is usually not yet valid D, so this reads tokens and brackets, not the 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -75,6 +76,7 @@ class Token(NamedTuple):
 class _Scan:
     """The reader's state. `tokens` leaves out blanks and finished comments."""
 
+    everything: list[Token] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     brackets: list[int] = field(default_factory=list)  # indexes into tokens of those still open
     descriptions: list[str] = field(default_factory=list)
@@ -85,7 +87,7 @@ class _Scan:
     def in_code(self) -> bool:
         return bool(self.brackets) or self.in_predicate or self.in_declaration
 
-    def read(self, text: str) -> Iterator[Token]:
+    def read(self, text: str) -> None:
         position = 0
         while found := (_CODE if self.in_code else _TOP).match(text, position):
             token = Token(found.lastgroup or "", found[0], position)
@@ -99,7 +101,7 @@ class _Scan:
                 self._punctuate(token.text, bool(_PREDICATE_END.match(text, position)))
             if token.kind not in ("space", "comment"):
                 self.tokens.append(token)
-            yield token
+            self.everything.append(token)
 
     def _punctuate(self, mark: str, may_end_predicate: bool) -> None:
         if mark in _CLOSERS.values():
@@ -122,9 +124,9 @@ def _declares(token: Token, text: str) -> bool:
     return bool(is_type) and token.start + len(token.text) < len(text)
 
 
-def tokens(text: str) -> list[Token]:
+def tokens(text: str) -> Sequence[Token]:
     """Every character of the text, in tokens."""
-    return list(_Scan().read(text))
+    return _scanned(text).everything
 
 
 def names(text: str) -> list[str]:
@@ -133,10 +135,10 @@ def names(text: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"(?<![\w>])(?:(?:self|this)->\w+|@\w*|\w+)", code)))
 
 
+@lru_cache(maxsize=8)  # completion, highlighting and the toolbar all ask about the same text
 def _scanned(text: str) -> _Scan:
     scan = _Scan()
-    for _ in scan.read(text):
-        pass
+    scan.read(text)
     return scan
 
 

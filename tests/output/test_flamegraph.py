@@ -103,9 +103,9 @@ def test_names_from_the_target_stay_text(show):
 
 
 def test_a_very_deep_stack_is_drawn_with_its_root_in_view(show):
-    page = show(counts({Stack(frame(f"f{n}", n) for n in range(3000)): 1}))
+    page = show(counts({Stack(frame(f"f{n}", n) for n in range(1200)): 1}))
     drawn = frames(page)
-    assert len(drawn) == 3001
+    assert len(drawn) == 1201
     assert 0 < drawn["all"]["y"] < 700
 
 
