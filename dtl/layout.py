@@ -9,6 +9,7 @@ from __future__ import annotations
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from dtl.frames import SymbolStyle
 from dtl.lang import types
 from dtl.linkage import MapSpec
 from dtl.scales import Scale
@@ -51,9 +52,17 @@ class Kind(StrEnum):
     KERNEL_ADDRESS = "addr"
 
 
+STYLES = {
+    Kind.USER_SYMBOL: SymbolStyle.FUNCTION,
+    Kind.USER_MODULE: SymbolStyle.MODULE,
+    Kind.USER_ADDRESS: SymbolStyle.ADDRESS,
+    Kind.KERNEL_SYMBOL: SymbolStyle.FUNCTION,
+    Kind.KERNEL_MODULE: SymbolStyle.MODULE,
+    Kind.KERNEL_ADDRESS: SymbolStyle.ADDRESS,
+}
 STACKS = frozenset({Kind.USER_STACK, Kind.KERNEL_STACK})
 USER_SYMBOLS = frozenset({Kind.USER_SYMBOL, Kind.USER_MODULE, Kind.USER_ADDRESS})
-SYMBOLS = USER_SYMBOLS | {Kind.KERNEL_SYMBOL, Kind.KERNEL_MODULE, Kind.KERNEL_ADDRESS}
+SYMBOLS = frozenset(STYLES)
 
 
 class Field(NamedTuple):

@@ -24,11 +24,11 @@ from dtl.kernel.requirements import require_tracing
 from dtl.options import Options
 from dtl.process import family
 from dtl.providers.base import Argument, Context, Probe
+from dtl.results.consumer import Consumer
+from dtl.results.delivery import Results
 from dtl.runtime.compilation import Change as Change
 from dtl.runtime.compilation import Compilation, parse_scripts
-from dtl.runtime.consumer import Consumer
 from dtl.runtime.readout import Readout
-from dtl.runtime.results import Results
 from dtl.runtime.targets import Targets
 from dtl.runtime.tracing import Stats as Stats
 from dtl.runtime.tracing import Tracing

@@ -8,7 +8,7 @@ from dtl.commands.messages import say
 from dtl.errors import UsageError
 from dtl.options import Options
 from dtl.output.text import TextWriter
-from dtl.runtime.report import Report
+from dtl.results.report import Report
 from dtl.values import Aggregation, Record
 
 

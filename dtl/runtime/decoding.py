@@ -7,23 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from dtl.frames import Location, RawStack, RawSymbol, SymbolStyle
-from dtl.layout import LOCATED, SYMBOLS, USER_SYMBOLS, WORD, Field, Kind, RecordLayout
-from dtl.runtime.events import VALUES, RawRow
+from dtl.frames import Location, RawStack, RawSymbol
+from dtl.layout import LOCATED, STYLES, SYMBOLS, USER_SYMBOLS, WORD, Field, Kind, RecordLayout
+from dtl.results.events import VALUES, RawRow
 
 Converter = Callable[[Any], Any]
 
 _NO_STACK = RawStack(())
 _RECENT = 4096  # a flood of records has few distinct stacks, and each costs a system call to read
 _PACKED_AS_BYTES = (Kind.STRING, Kind.CHARACTERS, Kind.BYTES, Kind.TYPED, Kind.FLOAT)
-STYLES = {
-    Kind.USER_SYMBOL: SymbolStyle.FUNCTION,
-    Kind.USER_MODULE: SymbolStyle.MODULE,
-    Kind.USER_ADDRESS: SymbolStyle.ADDRESS,
-    Kind.KERNEL_SYMBOL: SymbolStyle.FUNCTION,
-    Kind.KERNEL_MODULE: SymbolStyle.MODULE,
-    Kind.KERNEL_ADDRESS: SymbolStyle.ADDRESS,
-}
 
 
 class Places(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from dtl.kernel.maps import Map
 from dtl.layout import AGGREGATION_BITS, ROW_WORDS, AggregationLayout, Kind, Layouts
+from dtl.results.events import Change, Delta
 from dtl.runtime.decoding import Places, code, converter
-from dtl.runtime.events import Change, Delta
 
 _HEAD = struct.Struct("<Q")
 _SIGN = 1 << 63

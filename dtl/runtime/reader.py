@@ -27,10 +27,10 @@ from dtl.layout import (
 )
 from dtl.options import MIB, Options
 from dtl.providers.base import Probe
+from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
 from dtl.runtime.control import Control
 from dtl.runtime.decoding import Places, record_decoder
 from dtl.runtime.draining import drain
-from dtl.runtime.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
 from dtl.runtime.losses import Losses
 from dtl.values import Fault, Notice, ProbeName
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import select
 
-from dtl.runtime.consumer import Consumer
-from dtl.runtime.results import Results
+from dtl.results.consumer import Consumer
+from dtl.results.delivery import Results
 from dtl.runtime.tracing import Tracing
 from dtl.values import Event
 

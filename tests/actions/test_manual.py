@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 from dtl.check.actions import BUILTINS
-from dtl.runtime.consumer import OUTPUT_OPTIONS
-from dtl.runtime.recording import _Parser
+from dtl.results.consumer import OUTPUT_OPTIONS
+from dtl.results.recording import _Parser
 
 DOCS = Path(__file__).parents[2] / "docs"
 

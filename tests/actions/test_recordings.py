@@ -13,7 +13,7 @@ import pytest
 from dtl.errors import DtlError
 from dtl.options import Options
 from dtl.output.text import TextWriter
-from dtl.runtime.report import Report
+from dtl.results.report import Report
 from tests.support.running import Tracer, dtl, wait_until
 
 pytestmark = pytest.mark.kernel

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dtl.errors import DtlError
-from dtl.runtime.shell import capture, command_line
+from dtl.results.shell import capture, command_line
 
 PLACES = [
     (b"printf '<%s>' ", b""),

@@ -10,9 +10,9 @@ from dtl.binary.modules import Modules
 from dtl.errors import DtlError, Warn
 from dtl.options import Options
 from dtl.output.text import TextWriter
-from dtl.runtime.consumer import Consumer
-from dtl.runtime.events import CLAUSE, Batch, RawEvent, Stopped
-from dtl.runtime.recording import MALFORMED, Recording
+from dtl.results.consumer import Consumer
+from dtl.results.events import CLAUSE, Batch, RawEvent, Stopped
+from dtl.results.recording import MALFORMED, Recording
 from dtl.symbols.symbolizer import Symbolizer
 from dtl.values import Event
 

@@ -11,13 +11,12 @@ from dtl import formats
 from dtl.binary.modules import Modules
 from dtl.errors import DtlError, Warn
 from dtl.frames import Image, ImageKind, Location, RawStack, RawSymbol
-from dtl.layout import MAX_RECORD_BYTES, STACKS, SYMBOLS, Action, Field, Kind, Shape
+from dtl.layout import MAX_RECORD_BYTES, STACKS, STYLES, SYMBOLS, Action, Field, Kind, Shape
 from dtl.options import Options
 from dtl.output.text_values import safe
 from dtl.output.typed import Typed
-from dtl.runtime.decoding import STYLES
-from dtl.runtime.events import Batch, Delta, RawEvent, RawRow, Stopped
-from dtl.runtime.recorder import FORMAT, RECORDED_OPTIONS, VERSION
+from dtl.results.events import Batch, Delta, RawEvent, RawRow, Stopped
+from dtl.results.recorder import FORMAT, RECORDED_OPTIONS, VERSION
 from dtl.scales import MOST_STEPS, Linear, LogLinear, Powers, Scale
 from dtl.symbols.portable import import_image
 from dtl.values import Drop, Fault, Notice, ProbeName, encode

@@ -17,8 +17,8 @@ from dtl.frames import RawSymbol
 from dtl.lang.types import INT64, wrap
 from dtl.layout import Shape
 from dtl.options import Options
-from dtl.runtime.events import Delta
-from dtl.runtime.naming import Identity, Namer
+from dtl.results.events import Delta
+from dtl.results.naming import Identity, Namer
 from dtl.values import Aggregation, Histogram, Key, Row
 
 State = Any

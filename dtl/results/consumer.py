@@ -12,8 +12,8 @@ from dtl.options import IGNORED, Options
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
-from dtl.runtime import shell
-from dtl.runtime.events import (
+from dtl.results import shell
+from dtl.results.events import (
     CLAUSE,
     CPU,
     PROBE,
@@ -25,9 +25,9 @@ from dtl.runtime.events import (
     RawRow,
     Stopped,
 )
-from dtl.runtime.naming import Namer, Names
-from dtl.runtime.rendering import ACTIVE, action_printer, command_pieces, printa_text, shown_bytes
-from dtl.runtime.totals import Totals, snapshot
+from dtl.results.naming import Namer, Names
+from dtl.results.rendering import ACTIVE, action_printer, command_pieces, printa_text, shown_bytes
+from dtl.results.totals import Totals, snapshot
 from dtl.values import Aggregation, Event, Item, Notice, ProbeName, Record, Value, decode
 
 OUTPUT_OPTIONS = (

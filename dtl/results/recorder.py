@@ -18,11 +18,11 @@ from dtl.errors import DtlError
 from dtl.frames import Image, ImageKind, Location, RawStack, RawSymbol
 from dtl.layout import STACKS, SYMBOLS, Action, Field, Kind, Shape
 from dtl.options import Options
-from dtl.runtime import shell
-from dtl.runtime.consumer import OUTPUT_OPTIONS
-from dtl.runtime.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
-from dtl.runtime.naming import Namer, Names
-from dtl.runtime.rendering import command_pieces
+from dtl.results import shell
+from dtl.results.consumer import OUTPUT_OPTIONS
+from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
+from dtl.results.naming import Namer, Names
+from dtl.results.rendering import command_pieces
 from dtl.symbols.portable import export_image
 from dtl.values import Drop, Event, Fault, Notice, decode
 

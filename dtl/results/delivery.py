@@ -10,13 +10,13 @@ from dtl.options import Options
 from dtl.output.text import TextWriter
 from dtl.output.writer import Writer
 from dtl.providers.base import Context
-from dtl.runtime.consumer import Consumer
-from dtl.runtime.events import RawEvent
+from dtl.results.consumer import Consumer
+from dtl.results.events import RawEvent
 from dtl.symbols.symbolizer import Symbolizer
 from dtl.values import Aggregation, Event, Record
 
 if TYPE_CHECKING:
-    from dtl.runtime.recorder import Recorder
+    from dtl.results.recorder import Recorder
 
 _CHECKPOINT_INTERVAL = 2.0  # seconds of aggregated data that a killed recording can lack
 
@@ -34,7 +34,7 @@ class Results:
         self._recorder: Recorder | None = None
         self._checkpoint = time.monotonic()
         if record is not None:
-            from dtl.runtime import recorder
+            from dtl.results import recorder
 
             self._recorder = recorder.Recorder(record, context.modules, options, self._symbolizer)
 
