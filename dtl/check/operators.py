@@ -72,7 +72,13 @@ def working_type(sign: str, left: Expression, right: Expression, span: Span) -> 
     require_integers(sign, span, left, right)
     if sign in "/%" and c.is_null(right):
         raise error("D_DIV_ZERO", right.span, "division by zero")
-    return c.promoted(left) if sign in ("<<", ">>") else c.common_type(left, right)
+    if sign not in ("<<", ">>"):
+        return c.common_type(left, right)
+    type = c.promoted(left)
+    # C leaves `1 << 40` undefined, and DTrace gives what its writer meant.
+    if isinstance(right, Constant) and right.value >= 8 * type.size:
+        return t.LONG if type.signed else t.ULONG
+    return type
 
 
 def require_integers(sign: str, span: Span, *operands: Expression) -> None:

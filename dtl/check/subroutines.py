@@ -13,6 +13,7 @@ from dtl.check.support import (
     scratch,
     scratch_bytes,
     scratch_room,
+    scratch_share,
     text_call,
 )
 from dtl.check.tree import Call, Expression
@@ -43,12 +44,11 @@ def _check_destination(position: int) -> Callable[[Checking, Call], Expression]:
 
 def _allocate(gen: Emitter, size: str) -> str:
     """Gives the address of zeroed scratch memory."""
-    limit = scratch_bytes(gen)
-    start = gen.local(f"dtl_bound({SCRATCH_USED}, {limit})", "start")
-    gen.fault(
-        f"{size} > {gen.options.scratchsize} || {size} > {limit} - {start}", FaultKind.NO_SCRATCH
-    )
-    whole = gen.local(f"dtl_bound(({size} + 7) & ~7ull, {limit})", "size")
+    share = scratch_share(gen)
+    start = gen.local(f"dtl_bound({SCRATCH_USED}, {scratch_bytes(gen)})", "start")
+    left = f"{share} - ({start} - DTL_SCRIPT->scratch_inherited)"
+    gen.fault(f"{size} > {gen.options.scratchsize} || {size} > {left}", FaultKind.NO_SCRATCH)
+    whole = gen.local(f"dtl_bound(({size} + 7) & ~7ull, {share})", "size")
     gen.line(f"{SCRATCH_USED} = {start} + {whole};")
     gen.line(f"dtl_zero({scratch(gen)} + {start}, {whole});")
     return gen.local(f"dtl_address(f, {scratch(gen)}) + {start}", "address")
@@ -61,9 +61,9 @@ def _alloca(gen: Emitter, call: Call) -> str:
 def _fill(gen: Emitter, to: str, size: str, source: str, space: Space) -> None:
     """Copies to an address in scratch memory."""
     limit, room = scratch_bytes(gen), scratch_room(gen, to)
-    gen.fault(f"{size} > {room}", FaultKind.BAD_SIZE, size)
+    gen.fault(f"{size} > {room} || {size} > {scratch_share(gen)}", FaultKind.BAD_SIZE, size)
     start = f"{gen.area('scratch', 0)} + dtl_bound({SCRATCH_USED} - {room}, {limit})"
-    gen.read(start, gen.local(f"dtl_bound({size}, {limit})", "size"), source, space)
+    gen.read(start, gen.local(f"dtl_bound({size}, {scratch_share(gen)})", "size"), source, space)
 
 
 def _copyin(gen: Emitter, call: Call) -> str:
@@ -126,7 +126,7 @@ BUILTINS = (
     Builtin(
         Kind.SUBROUTINE,
         "void *alloca(size_t)",
-        "Zeroed scratch memory, which lasts until the clause ends.",
+        "Zeroed scratch memory, which lasts at least until the clause ends.",
         _alloca,
         _check_allocation,
     ),

@@ -58,13 +58,19 @@ def process_call(gen: Emitter, function: str, *arguments: int | str) -> str:
     return f"dtl_{function}({', '.join(map(str, arguments))})"
 
 
-def scratch_bytes(gen: Emitter) -> int:
+def scratch_share(gen: Emitter) -> int:
+    """What one clause may take."""
     return -(-gen.options.scratchsize // WORD) * WORD
 
 
+def scratch_bytes(gen: Emitter) -> int:
+    """What a firing's clauses may hold at once; see dtl_begin_clause."""
+    return 2 * scratch_share(gen)
+
+
 def scratch(gen: Emitter) -> str:
-    """It is twice as large as it need be, as the verifier bounds an offset and a size apart."""
-    return f"DTL_AT({gen.area('scratch', 2 * scratch_bytes(gen))})"
+    """It has one share to spare, as the verifier bounds an offset and a size apart."""
+    return f"DTL_AT({gen.area('scratch', scratch_bytes(gen) + scratch_share(gen))})"
 
 
 def scratch_room(gen: Emitter, address: str) -> str:

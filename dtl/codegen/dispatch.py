@@ -60,6 +60,8 @@ class Dispatcher(NamedTuple):
         with function(out, "dtl_dispatch", called=False):
             if size := gen.storage.local_bytes:
                 out.line(f"dtl_zero(DTL_AT({gen.area('locals', size)}), {size});")
+            if "scratch" in gen.areas:
+                out.line("DTL_SCRIPT->scratch_used = DTL_SCRIPT->scratch_inherited = 0;")
             if "tokens" in gen.areas:
                 out.line("DTL_SCRIPT->token_at = 0;")
             for start in starts:

@@ -22,16 +22,17 @@ from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError, Diagnostic
 from dtl.layout import WORD
 from dtl.linkage import Library, Unit, data_map
-from dtl.options import MIB, Options
+from dtl.options import KIB, Options
 from dtl.source import Span
 
-MAX_MEMORY_BYTES = 3 * MIB
+MAX_MEMORY_BYTES = 3584 * KIB
 
 _SHARED = data_map("shared", WORD + 65536)  # struct dtl_shared
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # up to which a function cannot outgrow its stack
 _FEW_FUNCTIONS = 64
+_MOST_FUNCTIONS = 160  # of the 256 that a program may have, with all that they call
 
 
 class Generated(NamedTuple):
@@ -52,6 +53,8 @@ class _Part(NamedTuple):
 def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) -> Generated:
     gen = ClauseEmitter(namespace, options)
     functions = _pack([part for clause in clauses for part in _parts(gen, clause)])
+    if len(functions) > _MOST_FUNCTIONS:
+        raise DtlError("the script is too large for the kernel; use fewer or shorter clauses")
     body, calls = CText(), {clause.id: list[str]() for clause in clauses}
     if gen.places.writes_through_pointers:
         _write_pointer_checks(body, gen)
@@ -63,6 +66,7 @@ def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) 
     head, memory_bytes = _head(gen)
     constants = {
         "memory_bytes": memory_bytes,
+        "scratch_share": support.scratch_share(gen) if "scratch" in gen.areas else 0,
         "strsize": options.strsize,
         "string_slot": support.string_bytes(gen) - WORD,
     }

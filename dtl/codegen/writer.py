@@ -16,7 +16,7 @@ from dtl.linkage import Library
 from dtl.options import Options
 from dtl.source import Span
 
-SCRIPT_HEADER_BYTES = 256  # struct dtl_script
+SCRIPT_HEADER_BYTES = 264  # struct dtl_script
 
 _MOST_HELD = 2  # values that wait in registers; the rest wait in the frame
 

@@ -179,6 +179,19 @@ def test_limits(script):
     assert re.search(r"the limit is \d+", first.message)
 
 
+def test_what_the_kernel_would_refuse_is_refused_before_it_is_compiled():
+    statements = "s = a[s];" * 1000
+    with pytest.raises(DtlError, match="too long for the kernel to take as one statement"):
+        c_text(f"string s, a[string]; BEGIN {{ if (pid) {{ {statements} }} }}")
+    with pytest.raises(DtlError, match="script is too large for the kernel"):
+        c_text(f"string s, a[string]; BEGIN {{ {statements * 8} }}")
+
+
+def test_a_shift_beyond_an_int_by_a_constant_gives_a_long():
+    (clause,), _, _ = checked("BEGIN { 1 << 40; 1 << 31; }")
+    assert [each.value for each in clause.body] == [1 << 40, -(1 << 31)]
+
+
 def test_a_failed_script_leaves_the_namespace_as_it_was():
     namespace = Namespace()
     checked("struct s *p; BEGIN { kept = 1; }", namespace=namespace)

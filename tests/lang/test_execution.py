@@ -57,11 +57,14 @@ def test_variables_of_every_scope_and_type():
         printf("%s [%s] %d %d\\n", this->local.name, many["a"].name, wide[1], square[i++] + i);
         p = &one.n[0]; p[1] += 10; *p = 5; text = (char *)"kept";
         strjoin("over", "written");
+        this->copy = (int *)alloca(4); *this->copy = 6;
         printf("%d %d %d %s\\n", one.n[0], one.n[1], &one.n[1] - p, stringof(text));
     }
+    BEGIN { alloca(4096); printf("%d\\n", *this->copy); }
+    BEGIN { printf("%d\\n", *(int *)alloca(4096)); }
     END { printf("[%s] %s %d\\n", this->local.name, self->mine.name, self->large[8999]); }
     """
-    assert run(script).lines == ["first 1 7", "42 [] 1 13", "5 18 1 kept", "[] first 3"]
+    assert run(script).lines == ["first 1 7", "42 [] 1 13", "5 18 1 kept", "6", "0", "[] first 3"]
 
 
 def test_null_empty_and_unset_strings():
@@ -85,7 +88,7 @@ FAULTS = [
     ('strlen(strchr("a", 98))', 1, r"invalid address \(0x0\)"),
     ("alloca(4000); alloca(97)", 5, "out of scratch space"),
     ("((char *)alloca(8))[8]", 1, "invalid address"),
-    ("((char *)alloca(8))[-1] = 0", 1, "invalid address"),
+    ("((char *)alloca(8))[-8192] = 0", 1, "invalid address"),
     ('bcopy("text", alloca(8), 9)', 10, r"invalid size \(9\)"),
     ("lltostr(1, 37)", 3, "illegal operation"),
 ]

@@ -14,6 +14,7 @@
 struct dtl_script {
 	u64 word; /* whatever was last read through a pointer */
 	u64 scratch_used;
+	u64 scratch_inherited; /* how much of that earlier clauses of the firing took */
 	u64 token_at; /* one more than where strtok goes on; 0 before its first use */
 	u64 fault_value;
 	u64 fault_action;
@@ -176,9 +177,18 @@ DTL_INLINE int dtl_enabled(const u64 *group, u64 number, u64 exited)
 	return group[number / 64] >> number % 64 & 1 && DTL_SHARED(DTL_CONTROL->exited) <= exited;
 }
 
+/*
+ * DTrace promises scratch memory only to the end of a clause, but well-known scripts read it in the
+ * next. So there is room for twice the size, and it is kept while that leaves a clause its share.
+ */
 DTL_INLINE void dtl_begin_clause(struct dtl_frame *f)
 {
-	f->timestamp = DTL_SCRIPT->scratch_used = 0;
+	f->timestamp = 0;
+	if (!DTL_CONST(scratch_share))
+		return;
+	if (DTL_SCRIPT->scratch_used > DTL_CONST(scratch_share))
+		DTL_SCRIPT->scratch_used = 0;
+	DTL_SCRIPT->scratch_inherited = DTL_SCRIPT->scratch_used;
 }
 
 /* It stands still while a clause runs. */
