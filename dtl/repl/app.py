@@ -23,7 +23,6 @@ BUFFER_BYTES = 4 * MIB
 """For records. Behind a larger buffer, a flood would go on long after its clause was dropped."""
 
 _INPUT = "<input>"
-_PLAIN_WORDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
 
 
 def run(session: Session, command: str | None = None) -> int:
@@ -61,7 +60,7 @@ def _step(shell: Shell) -> None:
         text = shell.read().rstrip()
     except KeyboardInterrupt:
         text = ""
-    text = _PLAIN_WORDS.get(text.lstrip(), text)
+    text = cursor.PLAIN_COMMANDS.get(text.lstrip(), text)
     try:
         if cursor.is_command(text):
             shell.editing = None

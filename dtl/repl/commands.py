@@ -103,7 +103,8 @@ def _edit(shell: Shell, number: str) -> None:
 def _drop(shell: Shell, numbers: str) -> None:
     worksheet = shell.worksheet
     chosen = worksheet.entries if numbers == "all" else map(worksheet.entry, numbers.split())
-    entries = list(dict.fromkeys(chosen))
+    if not (entries := list(dict.fromkeys(chosen))):
+        raise DtlError("there are no clauses to drop")
     with progress.working("detaching probes"):
         worksheet.drop(entries)
     shell.console.say(f"[{', '.join(str(entry.number) for entry in entries)}] dropped")

@@ -63,6 +63,7 @@ _DECLARATION_STARTS = frozenset(
     translator typedef union unsigned void volatile""".split()  # noqa: SIM905
 )
 KEYWORDS = _DECLARATION_STARTS | {"else", "if", "offsetof", "sizeof", "stringof", "xlate"}
+PLAIN_COMMANDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
 _CLOSERS = {")": "(", "]": "[", "}": "{"}
 
 
@@ -158,7 +159,7 @@ def depth(text: str) -> int:
 
 def is_finished(text: str) -> bool:
     """Whether Enter submits the text. After a description with no body, it takes an empty line."""
-    if is_command(text):
+    if is_command(text) or text.strip() in PLAIN_COMMANDS:
         return True
     scan = _scanned(text)
     if scan.brackets or (scan.tokens and scan.tokens[-1].kind == "unclosed"):

@@ -6,7 +6,8 @@ import codecs
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from prompt_toolkit.application import Application, get_app, get_app_or_none
@@ -30,6 +31,7 @@ from dtl.values import Aggregation, Drop, Event, Fault, Record
 
 MANY_PROBES = 10_000
 _MENU_ROWS = 8
+_HALTED = "exit() has stopped the probes, until a clause changes"
 # Reading a flood would starve the very command that is meant to end it, so that goes first.
 _FLOOD = 500  # events from one poll
 _COMMAND_SLICE = 1.0  # seconds
@@ -48,7 +50,7 @@ class Shell:
         self._held = self._held_for_a_clause = False
         self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)
         self._pump = threading.Thread(target=self._pass_events, daemon=True)
-        self._at_prompt = threading.Event()
+        self._idle = threading.Event()
         self._failure: Exception | None = None
 
     # The trace
@@ -78,14 +80,12 @@ class Shell:
                 for event in events:
                     self._show(event)
                 if len(events) > _FLOOD and not self.quitting:
-                    self._at_prompt.wait(_COMMAND_SLICE)
+                    self._idle.wait(_COMMAND_SLICE)
                 if not halted and self.session.exit_status is not None:
-                    self.console.post(
-                        "exit() has stopped the probes, until a clause changes", "hint"
-                    )
+                    self.console.post(_HALTED, "hint")
                 halted = self.session.exit_status is not None
                 self.status.update()
-                if self._at_prompt.is_set() and not colour.is_terminal(sys.stdout):
+                if self._idle.is_set() and not colour.is_terminal(sys.stdout):
                     self.console.flush(final=False)  # a dumb terminal's prompt has no relay
         except Exception as error:  # for `finish` to raise in the main thread
             self._failure = error
@@ -191,19 +191,18 @@ class Shell:
     def read(self) -> str:
         """The next input. Ctrl-C raises KeyboardInterrupt, and the session's end EOFError."""
         self.status.invalidate()
+        self.console.flush(final=False)
         draft, self.draft = self.draft, Document()
         rows = self._editor.output.get_size().rows
         self._editor.reserve_space_for_menu = min(_MENU_ROWS, rows // 2)
-        self._at_prompt.set()
-        try:
+        with self._waiting_for_keys():
             return self._editor.prompt(default=draft, pre_run=self._relay, handle_sigint=False)
-        finally:
-            self._at_prompt.clear()
 
     def ask(self, question: str) -> bool:
         try:
             session = prompt.question(question, self.toolbar)
-            answer = session.prompt(pre_run=self._relay, handle_sigint=False)
+            with self._waiting_for_keys():
+                answer = session.prompt(pre_run=self._relay, handle_sigint=False)
         except (KeyboardInterrupt, EOFError):
             return False
         return answer.strip().lower() in ("y", "yes")
@@ -216,7 +215,16 @@ class Shell:
         def start() -> None:
             app.create_background_task(task())
 
-        app.run(pre_run=start, handle_sigint=False)
+        with self._waiting_for_keys():
+            app.run(pre_run=start, handle_sigint=False)
+
+    @contextmanager
+    def _waiting_for_keys(self) -> Iterator[None]:
+        self._idle.set()
+        try:
+            yield
+        finally:
+            self._idle.clear()
 
     def _relay(self) -> None:
         app = get_app()

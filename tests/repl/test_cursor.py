@@ -61,6 +61,7 @@ def test_the_clause_and_the_call_around_the_cursor():
     [
         ("", True),
         (":list", True),
+        ("exit", True),
         ("BEGIN { trace(1); }", True),
         ("BEGIN { trace(1; }", True),
         ("BEGIN /1 { }", True),

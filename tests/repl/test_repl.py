@@ -233,7 +233,7 @@ def test_completion_highlighting_and_history(start, shop):
         repl.ready()
         repl.send("pid$target:a")
         repl.expect_line(f"dtl> {clause}")
-        repl.send(f"{CTRL_C}:help\r{UP}")
+        repl.send(f"{CTRL_C}help\r{UP}")
         repl.expect(":quit")
         assert not re.search(rb"\x1b\[(\d+;)*(3|4|9|10)\d[;m]", repl.raw)
 
@@ -269,7 +269,9 @@ def test_targets_come_and_go_while_clauses_and_values_stay(start, program, shop,
         shop.serve(20)
         repl.do(":detach", "detached from")
         shop.serve(1000)
-        repl.do(f":run {program} 1", "taken 1$")
+        repl.do(f":run --hold {program} 1", "held until :continue")
+        assert repl.value("@orders") == 320
+        repl.do(":continue", "taken 1$")
         assert repl.value("@orders") == 321
         repl.do("tick-10ms { exit(0); }", r"exit\(\) has stopped")
         repl.process.send_signal(signal.SIGTERM)
