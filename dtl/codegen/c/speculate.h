@@ -22,8 +22,10 @@ DTL_INLINE u8 *dtl_speculation_bytes(u64 offset)
 	u32 only = 0;
 	u8 *all = bpf_map_lookup_elem(DTL_MAP(speculated), &only);
 
-	DTL_OPAQUE(offset);
-	return all && offset < DTL_CONST(speculated_bytes) ? all + offset : NULL;
+	if (!all || offset >= DTL_CONST(speculated_bytes))
+		return NULL;
+	DTL_OPAQUE(offset); /* keeps the addition after the check, as Linux 6.1 demands */
+	return all + offset;
 }
 
 /* In a buffer, each record follows a word that holds its size. */
