@@ -93,8 +93,10 @@ def test_signals(story):
         f"signal-handle {SIGUSR1} {story.main} 1",
         f"signal-send {story.killed} family {SIGTERM}",
     ]
-    assert story.of(story.killed) == [
-        f"signal-handle {SIGTERM} 0 0",
+    handled, *rest = story.of(story.killed)
+    # The sender is known only if the kernel could not make the signal kill at once.
+    assert handled in (f"signal-handle {SIGTERM} {sender} 0" for sender in (0, story.main))
+    assert rest == [
         "lwp-exit",
         f"exit {os.CLD_KILLED}",
         f"signal-send {story.main} family {SIGCHLD}",

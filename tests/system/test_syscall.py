@@ -93,6 +93,7 @@ def test_calls_with_no_name_here_are_not_misnamed(traced):
 def test_a_call_has_its_whole_stack(traced):
     ((frames, count),) = traced.stacks.items()
     names = [re.split(r"[`+]", frame)[1] for frame in frames]
+    names = [name for name in names if "syscall_cancel" not in name]  # since glibc 2.41
     assert (names[:4], names[-1], count) == (["write", "inner", "outer", "main"], "_start", 100)
 
 
