@@ -145,7 +145,7 @@ class Session:
         """Let go of every target, and kill those that were started. Clauses and values stay."""
         with self._probing:
             for pid in self.targets if self._live else ():
-                self._running().tracing.forget(pid)
+                self._running().tracing.forget(pid, wait=True)
         self._targets.close()
 
     def kill_commands(self) -> None:
