@@ -3,6 +3,8 @@
 
 export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/root TERM=dumb LANG=C.UTF-8
 export DTL_REQUIRE_KERNEL=1 DTL_TEST_PATIENCE=1800
+# pytest would rewrite the assertions in every plug-in, which takes minutes here.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=pytest_timeout
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t tmpfs tmp /tmp
