@@ -27,14 +27,25 @@ from dtl.lang.types import Array, Integer, Pointer, Space, String, Struct, Type,
 from dtl.source import Span
 
 
-def inferred_type(checker: Checker, value: Expression) -> Type:
+def inferred_type(checker: Checker, name: str, value: Expression) -> Type:
     """Of a variable that its first assignment declares."""
     operators.require_value(value, "an assignment")
     if isinstance(value.type, Void) or not value.type.size:
         raise error("D_OP_INCOMPAT", value.span, f"cannot assign {c.describe(value)}")
     if isinstance(value.type, Array) and t.is_text(value.type):
         return checker.string
+    if isinstance(value, Constant) and value.type == t.INT:
+        if name in checker.wide:
+            return t.INT64
+        checker.ints_by_default.add(name)
     return value.type
+
+
+def _note_width(checker: Checker, target: Expression, value: Expression) -> None:
+    """Scripts for DTrace clear a variable with `= 0` and then keep a time or an address in it."""
+    is_wide = isinstance(value.type, Integer) and value.type.size > t.INT.size
+    if is_wide and isinstance(target, Stored) and target.variable.name in checker.ints_by_default:
+        checker.outgrown.add(target.variable.name)
 
 
 def assign(checker: Checker, target: Expression, value: Expression, span: Span) -> Expression:
@@ -49,6 +60,7 @@ def assign(checker: Checker, target: Expression, value: Expression, span: Span) 
     _require_writable("=", target, span)
     if target.type.size > MAX_VALUE_BYTES:
         raise error("D_LIMIT", span, f"cannot copy more than {MAX_VALUE_BYTES} bytes at once")
+    _note_width(checker, target, value)
     value = c.convert(value, target.type)
     if isinstance(target, Stored) and isinstance(value.type, Pointer) and not c.is_null(value):
         target = _repoint(checker, target, value)
@@ -92,6 +104,7 @@ def update(
     else:
         value = c.convert(value, operators.working_type(sign, target, value, span))
     _require_writable(f"{sign}=", target, span)
+    _note_width(checker, target, value)
     checker.assignments += 1
     return Assign(target, sign, value, False, effects, target.type, span)
 

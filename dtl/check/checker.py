@@ -34,7 +34,9 @@ class Checker:
     compatible = staticmethod(conversions.compatible)
     convert = staticmethod(conversions.convert)
 
-    def __init__(self, namespace: Namespace, world: World, options: Options) -> None:
+    def __init__(
+        self, namespace: Namespace, world: World, options: Options, wide: frozenset[str]
+    ) -> None:
         self.namespace = namespace
         self.world = world
         self.options = options
@@ -42,6 +44,9 @@ class Checker:
         self.diagnostics: list[Diagnostic] = []
         self.failed = False
         self.broken: set[str] = set()  # names whose definition was wrong; their uses are not
+        self.wide = wide  # the variables that an earlier pass found to have outgrown an int
+        self.ints_by_default: set[str] = set()  # declared by no more than `x = 0`
+        self.outgrown: set[str] = set()  # those of them that are given 64-bit values
         self.own_tags: frozenset[str] = frozenset()  # these hide the kernel's, even ahead of time
         self.consult_library: Callable[[str], object] = str  # defines a name, if it has it
         self.parameters: dict[str, Parameter] = {}

@@ -193,7 +193,7 @@ class Expressions:
         try:
             value = translations.whole(checker, self.check(node.value))
             is_new = names.is_free(checker, name)
-            type = assignments.inferred_type(checker, value) if is_new else value.type
+            type = assignments.inferred_type(checker, name, value) if is_new else value.type
             return assignments.assign(checker, self._target(node.target, type), value, node.span)
         except CompileError:
             if is_new:

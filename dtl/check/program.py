@@ -27,6 +27,7 @@ from dtl.source import Source, Span, tidy
 MAX_DESCRIPTIONS = 2000
 """Probe descriptions in all the clauses of a command line."""
 
+_MOST_PASSES = 8  # one more for each `x = 0` that takes its 64 bits from another such variable
 _FRAMES_PER_LEVEL = 20  # of Python's stack, in the checker and the code generator
 
 
@@ -72,19 +73,29 @@ def check(
 ) -> tuple[Clause, ...]:
     """Adds the scripts' declarations and clauses to the namespace, or fails and adds nothing."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MAX_NESTING))
-    checker = Checker(namespace.draft(), world, options)
     forward = [
         type
         for type in namespace.types.values()
         if isinstance(type, t.Struct) and not type.complete
     ]
-    try:
-        clauses = _check_scripts(scripts, checker)
-        if checker.failed:
-            raise CompileError(checker.diagnostics)
-    except CompileError as problem:
+
+    def undefine() -> None:
         for struct in forward:
             struct.define(0, None)
+
+    wide: frozenset[str] = frozenset()
+    try:
+        for _ in range(_MOST_PASSES):
+            undefine()
+            checker = Checker(namespace.draft(), world, options, wide)
+            clauses = _check_scripts(scripts, checker)
+            if checker.failed:
+                raise CompileError(checker.diagnostics)
+            if not checker.outgrown:
+                break
+            wide |= checker.outgrown
+    except CompileError as problem:
+        undefine()
         raise _failure(problem.diagnostics, options) from None
     checker.namespace.clauses.update((clause.id, clause) for clause in clauses)
     namespace.adopt(checker.namespace)

@@ -67,6 +67,18 @@ def test_variables_of_every_scope_and_type():
     assert run(script).lines == ["first 1 7", "42 [] 1 13", "5 18 1 kept", "6", "0", "[] first 3"]
 
 
+def test_a_variable_that_starts_as_0_is_as_wide_as_what_it_is_given():
+    script = """
+    int declared;
+    BEGIN { total = 0; small = 0; table[1] = 0; last = 0; }
+    BEGIN {
+        table[2] = 1L << 40; last = table[2];
+        total += last; small += pid > 0; declared = last + 3;
+        printf("%d %d %d %d %d %d", table[2], last, total, small, sizeof(small), declared);
+    }"""
+    assert run(script).out.split() == [*[str(1 << 40)] * 3, "1", "4", "3"]
+
+
 def test_null_empty_and_unset_strings():
     script = "string g; self string t; string a[int];\nBEGIN {"
     for name in ("g", "self->t", "a[1]"):
