@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import threading
 import time
@@ -81,6 +82,9 @@ class Processes:
         tracer = self._traced()
         if not self._holds:
             self._on_change, self._follow = on_change, follow
+            if follow:  # each descendant takes a few descriptors
+                _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
             self._holds = Holds(self._family, self._announce, follow)
             running = [target for target in self._family.living() if target not in self._at_start]
             tracer.run(partial(self._seize, self._holds, running))
@@ -179,9 +183,18 @@ class Processes:
     def _attend(self, holds: Holds) -> None:
         self._traced().attend(partial(self._on_report, holds))
 
+    def _on_stop(self, holds: Holds, report: ptrace.Report) -> None:
+        try:
+            holds.on_stop(report)
+        except (ProcessLookupError, ChildProcessError):  # killed while it was stopped
+            raise
+        except OSError as failure:  # as when descriptors run out; the thread must go on
+            self._failure = self._failure or failure
+            ptrace.detach(report.tid, report.signal)
+
     def _on_report(self, holds: Holds, report: ptrace.Report) -> None:
         if not report.ended:
-            return holds.on_stop(report)
+            return self._on_stop(holds, report)
         holds.forget(report.tid)
         # Taking the report of dtl's own child reaps it, so its target must be the one to take it.
         target = self._family.get(report.tid)

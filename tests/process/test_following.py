@@ -15,6 +15,7 @@ WORK = (
     "pid$target:host:host_work:entry { @[pid, progenyof($target)] = count(); }"
     ' END { printa("\\n%d %d %@d\\n", @); }'
 )
+WORKER = 'pid$target:host:host_work:entry { printf("worker %d.\\n", pid); }'
 
 
 def test_a_later_library_fires_from_its_constructor_on(host, plugin):
@@ -43,10 +44,16 @@ def test_children_and_new_programs_fire_from_their_first_call(host):
 
 def test_workers_that_exist_already_are_targets(host):
     workers = {int(host.ask("worker")) for _ in range(2)}
-    script = 'pid$target:host:host_work:entry { printf("worker %d.\\n", pid); }'
-    with Tracer("-x", "follow", "-n", script, "-p", host.pid) as tracer:
+    with Tracer("-x", "follow", "-n", WORKER, "-p", host.pid) as tracer:
         for pid in workers:
             tracer.wait_for(f"worker {pid}.")
+
+
+def test_following_is_not_held_to_the_soft_limit_on_descriptors(host):
+    limit = ["prlimit", "--nofile=64:"]
+    with Tracer("-x", "follow", "-n", WORKER, "-p", host.pid, prefix=limit) as tracer:
+        for _ in range(16):
+            tracer.wait_for(f"worker {host.ask('worker')}.")
 
 
 def test_a_shells_programs_are_followed(host_program):
