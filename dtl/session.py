@@ -183,8 +183,6 @@ class Session:
             with self._reading, self._probing:
                 self._install(self.clauses, self._compilation.generate())
             self._hold_if_asked()
-        if not self.context.editable:
-            self._targets.require_running()
 
     def poll(self, timeout: float = _LONGEST_WAIT) -> list[Event]:
         """The events that have come, after waiting up to `timeout` seconds for some."""
@@ -334,6 +332,8 @@ class Session:
                 opened.callback(results.close)
                 self._live = Readout(tracing, results)
                 self._cleanup.push(opened.pop_all())
+        if not self.context.editable:
+            self._targets.require_running()
         self.exit_status = None
         if self._live and not self._stopping:
             self._live.tracing.start()

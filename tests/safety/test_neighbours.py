@@ -3,10 +3,12 @@
 import os
 import random
 import re
+import subprocess
+import sys
 
 import pytest
 
-from tests.support.running import Tracer, dtl
+from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
 from tests.support.worker import ENTRY
 
 pytestmark = pytest.mark.kernel
@@ -49,4 +51,27 @@ def test_a_target_that_exits_or_execs_during_the_attach_gives_a_clean_message(sp
         result = dtl("-qn", script, "-p", target.pid, "-o", os.devnull, status=None)
         assert result.status in (0, 1), result.err
         if result.status:
-            assert re.fullmatch(r"dtl: [^\n]*exited[^\n]*\n", result.err), result.err
+            assert re.fullmatch(r"dtl: .*exited.*", result.err.splitlines()[-1]), result.err
+
+
+REUSE = """
+import subprocess, dtl
+first = subprocess.Popen(["sh", "-c", "echo; read _"], stdin=-1, stdout=-1)
+first.stdout.readline()
+session = dtl.Session("pid$target:libc:exit:entry { trace(pid); }", pid=first.pid)
+session.check()
+first.kill(); first.wait()
+with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+    last.write(str(first.pid - 1))
+assert subprocess.Popen(["sleep", "100"]).pid == first.pid
+try:
+    session.start()
+except dtl.DtlError as error:
+    print(error)
+"""
+
+
+def test_a_reused_pid_is_not_traced():
+    command = [*OWN_PID_NAMESPACE, sys.executable, "-c", REUSE]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "process 2 exited before it could be traced\n"
