@@ -128,7 +128,8 @@ Point = Uprobes | Tracepoint | Sampling | Timer | Once
 class Hook(NamedTuple):
     """One BPF program, the places where it runs, and the table rows that it needs there.
 
-    A second hook with the same entry reuses the loaded program, and adds rows and points.
+    A second hook with the same entry reuses the loaded program, and adds rows and points. A hook's
+    uprobes are all in one process, and its rows are deleted when that process is let go.
     """
 
     entry: str  # a DTL_PROGRAM of the library

@@ -199,7 +199,7 @@ class Session:
         with self._probing:
             over = self._is_over(live)
             self._notice_exits()
-            live.tracing.settle() if over else live.tracing.tend()
+            live.tracing.settle() if over else live.tracing.tend(holding=self._targets.holding)
         with self._reading:
             events = live.read_last() if over else live.read()
             self.exit_status = live.exit_status

@@ -169,7 +169,7 @@ def _attach_uprobes(program: Program, point: Uprobes, links: list[int], warn: Wa
         shown = ", ".join(map(hex, sorted(refused)[:4])) + (", ..." if len(refused) > 4 else "")
         warn(
             f"skipped {len(refused)} instruction(s) of {point.label} that the kernel cannot "
-            f"probe, at file offset {shown}"
+            f"probe, or that another tracer has with another USDT semaphore, at file offset {shown}"
         )
 
 

@@ -32,6 +32,13 @@ def threads(pid: int) -> set[int]:
         return set()
 
 
+def outlives_main_thread(pid: int) -> bool:
+    """Whether the main thread has exited, while another still has the process's memory."""
+    if stat(pid)[:1] != [b"Z"]:
+        return False
+    return any("VmSize" in status(tid) for tid in threads(pid))
+
+
 def children(pid: int) -> list[int]:
     if os.path.exists("/proc/thread-self/children"):
         lists = (read(pid, f"task/{tid}/children") for tid in threads(pid))

@@ -205,7 +205,7 @@ class StepTable:
             )
 
     def hooks(self) -> list[Hook]:
-        """All that was added since the last call."""
+        """All that was added since the last call, which must be for one process."""
         rows: Mapping[str, Mapping[bytes, bytes]] = {
             name: table
             for name, table in (("uprobe_steps", self._rows), ("uprobe_followed", self._followed))

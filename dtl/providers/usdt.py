@@ -146,9 +146,11 @@ class UsdtProvider(Provider):
             for note in self._companions(module, notes[0]):
                 idle = Breakpoint(note.address, [steps.arguments(from_stack=False)], note.semaphore)
                 found.setdefault(note.address, idle)
+        hooks: list[Hook] = []
         for (pid, module), found in traps.items():
             self._table.add(pid, module, found.values())
-        return self._table.hooks()
+            hooks += self._table.hooks()
+        return hooks
 
     def _companions(self, module: Module, note: Note) -> list[Note]:
         """CPython 3.11 reaches function-entry only while the semaphore of `line` is up."""

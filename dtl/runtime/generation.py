@@ -85,7 +85,9 @@ class Generation:
         )
 
     def forget(self, pid: int) -> None:
-        self.attachments.detach(pid)
+        self.attachments.forget(pid)
+        if self.needs & Needs.NAMES:
+            self._around.names.retract([(n, p) for p, n in self.live.items() if p.pid == pid])
         self.live = {probe: number for probe, number in self.live.items() if probe.pid != pid}
 
     def _bitmaps(self, matches: Sequence[Sequence[Probe]]) -> dict[Probe, int]:

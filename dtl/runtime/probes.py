@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dtl.kernel.maps import Maps
 from dtl.providers.base import Description, Probe
@@ -55,6 +56,7 @@ class ProbeNames:
     def __init__(self, maps: Maps) -> None:
         self._maps = maps
         self._texts: dict[str, int] = {}
+        self._numbers = itertools.count()
 
     def publish(self, probes: Iterable[tuple[int, Probe]]) -> None:
         known = len(self._texts)
@@ -69,8 +71,17 @@ class ProbeNames:
         self._maps["name_texts"].update_many(texts)
         self._maps["probe_names"].update_many(rows)
 
+    def retract(self, probes: Sequence[tuple[int, Probe]]) -> None:
+        """Frees the rows of all of one process's probes. Their providers' names hold its pid."""
+        providers = {probe.provider for _, probe in probes} & self._texts.keys()
+        texts = [struct.pack("I", self._texts.pop(provider)) for provider in providers]
+        self._maps["probe_names"].delete_many([struct.pack("I", number) for number, _ in probes])
+        self._maps["name_texts"].delete_many(texts)
+
     def _text_id(self, text: str) -> int:
-        return self._texts.setdefault(text, len(self._texts))
+        if text not in self._texts:
+            self._texts[text] = next(self._numbers)
+        return self._texts[text]
 
 
 def _fields(probe: Probe) -> tuple[str, ...]:

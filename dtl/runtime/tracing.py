@@ -25,6 +25,7 @@ from dtl.runtime.control import (
 from dtl.runtime.decoding import Places
 from dtl.runtime.forks import ForkRelief
 from dtl.runtime.generation import Generation, Surroundings, needs_of
+from dtl.runtime.main_threads import MainThreads
 from dtl.runtime.probes import ProbeNames
 from dtl.runtime.reader import Reader
 from dtl.runtime.thread_arrays import Sweeper
@@ -87,6 +88,7 @@ class Tracing:
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
         self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
+        self._main_threads = MainThreads(self.maps, context.warn)
         if in_nested_pid_namespace():
             self.watch([_FIND_NAMESPACE])
             self._watches.run_once(at_end=False)
@@ -131,6 +133,8 @@ class Tracing:
                 new.attachments.close()
                 raise
         old, self.generation = self.generation, new
+        self._main_threads.close()
+        self._main_threads.watch(new.attachments.uprobes)
         self.control.forgive_exit()
         self._begun = {clause.id for clause in clauses}
         new.attachments.run_once(at_end=False)
@@ -157,20 +161,31 @@ class Tracing:
                 self.stacks.prepare(pid)
         if self.generation:
             self.generation.enable_new()
+            self._main_threads.watch(self.generation.attachments.uprobes)
 
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
+        self._main_threads.forget(pid)
         if self.generation:
             self.generation.forget(pid)
             if wait:
                 self.generation.attachments.await_detached()
 
-    def tend(self) -> None:
-        """The chores that are due every few milliseconds."""
+    def tend(self, *, holding: bool) -> None:
+        """The chores that are due every few milliseconds. A hold sees to an exec by itself."""
         if self.stacks:
             self.stacks.poll()
         if self.generation:
             self._forks.poll(self.generation.attachments.uprobes)
+            for process in self._main_threads.poll():
+                self.generation.attachments.reattach(process.pid)
+                if process.exited:  # its pid may have been another's by then
+                    self.forget(process.pid)
+                if not holding:
+                    self._context.warn(
+                        f"a thread of pid {process.pid} other than the main one called exec, so "
+                        "the new program's first calls were missed; -x follow catches those too"
+                    )
         self._sweeper.poll(self.maps)
 
     def stats(self) -> Stats:
@@ -205,6 +220,7 @@ class Tracing:
         self.halt()
         self._ticker.schedule(())
         self._forks.close()
+        self._main_threads.close()
         self._watches.close()
         if self.generation:
             self.generation.attachments.close()

@@ -44,6 +44,17 @@ def test_the_semaphore_is_set_only_while_dtl_lives(build, spawn):
     assert semaphore() == 0
 
 
+def test_an_instruction_probe_can_share_the_nop_of_a_probe_with_a_semaphore(build):
+    script = """
+        demo$target:::is-watched { @["usdt", uregs[R_PC]] = count(); }
+        pid$target:a.out:fire: { @["pid", uregs[R_PC]] = count(); }"""
+    result = trace(build(PROGRAMS / "markers.c", "-O2"), script, "-q")
+    rows = [line.split() for line in result.lines]
+    (nop,) = (row[1] for row in rows if row[0] == "usdt")
+    assert ["pid", nop, "1"] in rows
+    assert result.err == ""
+
+
 def test_libstdcxx_throw_and_catch(build):
     script = "libstdcxx$target:::throw, libstdcxx$target:::catch { @[probename] = count(); }"
     lines = trace(build(PROGRAMS / "throws.cc", "-O2"), script, "-q").lines

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from dtl.process import procfs
+from dtl.session import Session
 from tests.support.running import Tracer, dtl, wait_until
 
 pytestmark = pytest.mark.kernel
@@ -40,6 +41,38 @@ def test_children_and_new_programs_fire_from_their_first_call(host):
         host.process.stdin.close()
         lines = tracer.finish().lines
     assert lines[-3:] == [f"{pid} 1 1" for pid in sorted(map(int, (host.pid, first, second)))]
+
+
+def test_the_rows_of_a_descendant_go_with_it(host):
+    script = "pid$target:host:host_work: { @[probeprov] = count(); }"
+    with Session(script, pid=host.pid, options={"follow": True}) as session:
+        maps = session._running().tracing.maps
+
+        def rows():
+            session.poll(0)
+            names = ("uprobe_steps", "probe_names", "name_texts")
+            return [dict(maps[name].items()) for name in names]
+
+        before = rows()
+        children = {f"pid{host.ask('fork')}" for _ in range(3)}
+        assert all(before)
+        assert rows() == before
+        assert {row.keys[0] for row in session.aggregations()["@"].rows} == children
+
+
+@pytest.mark.parametrize("flags", [[], ["-x", "nomulti"]])
+def test_losing_the_main_thread_is_reported_and_probes_outlast_an_exec(host, flags):
+    with Tracer(*flags, "-n", WORK, "-p", host.pid) as tracer:
+        host.ask("work")
+        host.ask("exec")
+        host.ask("work")
+        assert "main" not in tracer.err
+        host.ask("thread-exec")
+        tracer.wait_for(f"a thread of pid {host.pid} other than the main one called exec")
+        host.ask("work")
+        host.tell("leave-main")
+        tracer.wait_for(f"the main thread of pid {host.pid} has exited")
+        assert f"{host.pid} 1 3" in tracer.interrupt().lines
 
 
 def test_workers_that_exist_already_are_targets(host):

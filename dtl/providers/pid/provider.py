@@ -102,6 +102,7 @@ class PidProvider(Provider):
         processes = {pid: Process(pid, self.context) for pid in by_process}
         for pid, probes in by_process.items():
             self._check_burden(processes[pid], probes)
+        hooks: list[Hook] = []
         for pid, probes in by_process.items():
             process = processes[pid]
             if process.loaded:
@@ -110,8 +111,9 @@ class PidProvider(Provider):
                     planner.plan(probes, needs, self._chain(probes))
                 if self.context.options.stats:
                     self._traps |= {each.probe: planner.trap_of(each.probe) for each in probes}
+                hooks += self._table.hooks()
         self._knowledge.save()
-        return self._table.hooks()
+        return hooks
 
     def _check_burden(self, process: Process, probes: Sequence[Enabled]) -> None:
         """The kernel keeps uprobes by file. It walks them all whenever any process maps the file,
