@@ -24,6 +24,10 @@ class Description(NamedTuple):
     function: str
     name: str
     quoted: bool = False  # the function was written in double quotes
+    among: tuple[int, ...] = ()  # if any are given, other processes need not be searched
+
+    def narrow(self, pids: Sequence[int]) -> list[int]:
+        return [pid for pid in pids if not self.among or pid in self.among]
 
     def __str__(self) -> str:
         function = f'"{self.function}"' if self.quoted else self.function

@@ -57,7 +57,7 @@ class UsdtProvider(Provider):
     def _candidates(self, description: Description) -> Iterator[tuple[Probe, bool]]:
         """Every probe of the modules described, and whether its provider is the one described."""
         pattern, pids = self._processes(description.provider)
-        for pid in pids:
+        for pid in description.narrow(pids):
             fits = matcher(_dashed(pattern.replace("{pid}", str(pid))))
             for module in Process(pid, self.context).modules(description.module):
                 for sites in self._read(module):

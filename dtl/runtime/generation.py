@@ -77,11 +77,14 @@ class Generation:
         ]
         self._enable(matches)
 
-    def enable_new(self) -> None:
-        """Enable the probes that have come to exist since."""
-        providers = self._around.providers
+    def enable_new(self, pids: Sequence[int]) -> None:
+        """Enable the probes that have come to exist since in these processes."""
+        rematch = self._around.providers.rematch
         self._enable(
-            [providers.rematch(each.description, each.probes) for _, each in self._enablings]
+            [
+                rematch(each.description._replace(among=tuple(pids)), each.probes)
+                for _, each in self._enablings
+            ]
         )
 
     def forget(self, pid: int) -> None:

@@ -160,7 +160,7 @@ class Tracing:
             for pid in pids:
                 self.stacks.prepare(pid)
         if self.generation:
-            self.generation.enable_new()
+            self.generation.enable_new(pids)
             self._main_threads.watch(self.generation.attachments.uprobes)
 
     def forget(self, pid: int, *, wait: bool = False) -> None:

@@ -31,19 +31,19 @@ class PidProvider(Provider):
         self._titles: dict[Place, str] = {}
         self._chains: dict[tuple[int, Module], int] = {}
         self._traps: dict[Probe, Spot] = {}
-        self._hinted: set[Description] = set()
+        self._hinted: set[str] = set()
 
     def _processes(self, description: Description) -> list[Process]:
         stem, pids = split_provider(description.provider, self.context)
-        return [Process(pid, self.context) for pid in pids if stem == self.name]
+        return [Process(pid, self.context) for pid in description.narrow(pids) if stem == self.name]
 
     def match(self, description: Description) -> Sequence[Probe]:
         found: list[Probe] = []
         for process in self._processes(description):
             with self.context.modules.progress(f"matching {description}"):
                 found += Matcher(self._knowledge, process, description, self._titles).probes()
-        if found and description not in self._hinted and not self.context.options.quiet:
-            self._hinted.add(description)
+        if found and str(description) not in self._hinted and not self.context.options.quiet:
+            self._hinted.add(str(description))
             self._hint(description, found)
         self._knowledge.save()
         return found
