@@ -146,7 +146,8 @@ def download(build_id: str, kind: str, label: str, around: Surroundings) -> Debu
     from dtl.binary.debuginfod import fetch
 
     with around.progress(f"downloading debug information for {label}"):
-        return fetch(servers, build_id, kind, around.warn)
+        found = fetch(servers, build_id, kind, around.warn)
+    return DebugFile(*found) if found else None
 
 
 def _open(path: str, root: Root | None, warn: Warn) -> DebugFile | None:

@@ -10,7 +10,6 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from dtl import cache
-from dtl.binary.debugfiles import DebugFile
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import MALFORMED, MAX_READ, Blob
 from dtl.errors import Warn
@@ -22,8 +21,10 @@ _RETRY_AFTER = 600  # seconds for which a server's "not found" is believed
 _silent: dict[str, float] = {}  # servers that failed, and when; each module would wait anew
 
 
-def fetch(servers: Sequence[str], build_id: str, kind: str, warn: Warn) -> DebugFile | None:
-    """`kind` is "debuginfo" or "executable"."""
+def fetch(
+    servers: Sequence[str], build_id: str, kind: str, warn: Warn
+) -> tuple[str, ElfFile] | None:
+    """The URL that had it, and the file. `kind` is "debuginfo" or "executable"."""
     for server in servers:
         url = f"{server.rstrip('/')}/buildid/{build_id}/{kind}"
         kept = cache.load("debuginfod", url)
@@ -33,7 +34,7 @@ def fetch(servers: Sequence[str], build_id: str, kind: str, warn: Warn) -> Debug
         if elf := _checked(data, build_id):
             if not kept:
                 cache.store("debuginfod", url, data)
-            return DebugFile(url, elf)
+            return url, elf
         warn(f"ignoring {url}: it is corrupt or of another build")
     return None
 

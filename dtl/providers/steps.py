@@ -41,6 +41,15 @@ class Step(NamedTuple):
     words: tuple[int, ...]
 
 
+class Value(NamedTuple):
+    """One argument. A base of the program counter stands for the probe's own address."""
+
+    slot: int
+    operand: Operand | None
+    size: int = 8
+    signed: bool = False
+
+
 (_ARGUMENTS, _VALUE, _FIRE, _RETURN, _WHEN, _WITHIN, _FOLLOWED) = range(7)
 (_MARK, _MARKED, _DEFER, _ARRIVE, _GUARD, _DRAIN) = range(7, 13)
 

@@ -45,8 +45,8 @@ def test_debug_information(build, tmp_path):
         for function in analysis.module.functions:
             found += parameters(analysis, function.address)
             found += filter(None, [result(analysis, function.address)])
-            count_copies(analysis, function.address)
-        for name, addresses in inlined_functions(analysis, "*").items():
+            count_copies(analysis.module, function.address)
+        for name, addresses in inlined_functions(analysis.module, "*").items():
             found += [each for at in addresses for each in parameters(analysis, at, name)]
         assert all(1 <= each.value(0).size <= 8 for each in found)
         totals.add(sum(members_of(each.type) for each in found))

@@ -58,7 +58,7 @@ def _explain_function(knowledge: Knowledge, process: Process, description: Descr
     if homes and homes[0].open_path:
         return f"{missing}; did you mean {description._replace(module=homes[0].name)}?"
     if not is_glob(pattern) and any(
-        inlined_functions(knowledge.of(m), pattern) for m in modules if is_quickly_read(m)
+        inlined_functions(m, pattern) for m in modules if is_quickly_read(m)
     ):
         return f"{missing}: it is always inlined; did you mean {description._replace(name=INLINE)}?"
     bare, _, version = pattern.partition("@")

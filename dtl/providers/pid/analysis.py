@@ -118,7 +118,7 @@ class Analysis:
         def work_out() -> tuple[str, int]:
             from dtl.providers.pid.inlined import count_copies
 
-            return count_copies(self, entry)
+            return count_copies(self.module, entry)
 
         name, count = self.recall("inlined", entry, work_out) if self.module.dwarf_file else ("", 0)
         return name, count

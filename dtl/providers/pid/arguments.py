@@ -12,16 +12,7 @@ from dtl.providers.base import Enabled, Needs
 from dtl.providers.pid.outline import Stop
 from dtl.providers.pid.process import Spot
 from dtl.providers.pid.target import ENTRY, INLINE, Knowledge, place_of
-from dtl.providers.steps import Step
-
-
-class Value(NamedTuple):
-    """One argument. A base of the program counter stands for the probe's own address."""
-
-    slot: int
-    operand: Operand | None
-    size: int = 8
-    signed: bool = False
+from dtl.providers.steps import Step, Value
 
 
 class Gathering(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dtl.binary.dwarf_catalogue import function_name
 from dtl.binary.module import Module
-from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.names import matcher, spellings
 
@@ -16,9 +15,9 @@ def is_quickly_read(module: Module) -> bool:
     return module.dwarf_file is not None and module.dwarf_file.elf.blob.size < _QUICKLY_READ
 
 
-def inlined_functions(analysis: Analysis, pattern: str) -> dict[str, list[int]]:
+def inlined_functions(module: Module, pattern: str) -> dict[str, list[int]]:
     """Where the copies start, by the name that the debug information has for their function."""
-    info = debug_info(analysis.module)
+    info = debug_info(module)
     copies = info.catalogue.copies if info else {}
     fits = matcher(pattern)
     names = [name for name in copies if pattern in spellings(name)]
@@ -26,7 +25,7 @@ def inlined_functions(analysis: Analysis, pattern: str) -> dict[str, list[int]]:
     return {name: sorted(row.address for row in copies[name]) for name in sorted(names)}
 
 
-def count_copies(analysis: Analysis, entry: int) -> tuple[str, int]:
+def count_copies(module: Module, entry: int) -> tuple[str, int]:
     """A function's name in the debug information, and how many times it was inlined.
 
     In a large module only its own unit is searched, so there can be more.
@@ -37,9 +36,9 @@ def count_copies(analysis: Analysis, entry: int) -> tuple[str, int]:
         if function is None:
             return "", 0
         name = function_name(function)
-        if is_quickly_read(analysis.module):
+        if is_quickly_read(module):
             return name, len(info.catalogue.copies.get(name, ()))
         return name, sum(row.name == name for row in info.catalogue.copies_near(entry))
 
-    info = debug_info(analysis.module)
+    info = debug_info(module)
     return info.attempt(lambda: count(info), ("", 0)) if info else ("", 0)

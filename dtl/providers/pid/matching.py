@@ -227,7 +227,7 @@ class Matcher:
 
         for module in self._modules:
             analysis = self._knowledge.of(module)
-            for name, addresses in inlined_functions(analysis, self._description.function).items():
+            for name, addresses in inlined_functions(module, self._description.function).items():
                 title = shown(name, self._context.options.nodemangle)
                 good = tuple(each for each in addresses if analysis.can_probe(each))
                 self._skipped += [f"{title} at {a:#x}" for a in addresses if a not in good]

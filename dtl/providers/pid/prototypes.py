@@ -16,10 +16,10 @@ from dtl.lang.types import Array, Floating, Integer, Struct, Type
 from dtl.providers import steps
 from dtl.providers.base import Argument, Probe
 from dtl.providers.pid.analysis import Analysis
-from dtl.providers.pid.arguments import Value
 from dtl.providers.pid.code import is_clone
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.target import RETURN, place_of
+from dtl.providers.steps import Value
 from dtl.unwind.rules import Kind
 from dtl.unwind.tables import unwind_table
 
