@@ -7,8 +7,8 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary, proxy
 
 from dtl.binary.debugfiles import DebugFile
-from dtl.binary.dwarf_catalogue import Catalogue
-from dtl.binary.dwarf_types import TypeReader
+from dtl.binary.dwarf.catalogue import Catalogue
+from dtl.binary.dwarf.types import TypeReader
 from dtl.binary.module import Module
 
 T = TypeVar("T")

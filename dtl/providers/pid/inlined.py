@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtl.binary.dwarf_catalogue import function_name
+from dtl.binary.dwarf.catalogue import function_name
 from dtl.binary.module import Module
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.names import matcher, spellings

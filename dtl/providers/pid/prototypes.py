@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtl.arch.base import Operand, Shape
-from dtl.binary import dwarf_locations
-from dtl.binary.dwarf import codes
-from dtl.binary.dwarf_entries import Entry
-from dtl.binary.dwarf_locations import FILE_ADDRESS, FRAME_BASE, LOCATION, Surroundings
-from dtl.binary.dwarf_types import is_passed_by_reference
+from dtl.binary.dwarf import codes, locations
+from dtl.binary.dwarf.entries import Entry
+from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
+from dtl.binary.dwarf.types import is_passed_by_reference
 from dtl.lang import types
 from dtl.lang.types import Array, Floating, Integer, Struct, Type
 from dtl.providers import steps
@@ -23,8 +22,8 @@ from dtl.providers.steps import Value
 from dtl.unwind.rules import Kind
 from dtl.unwind.tables import unwind_table
 
-_PARAMETER, _PARAMETER_PACK = 0x05, 0x4108
-_CONVENTION, _NOT_CALLABLE = 0x36, 3
+_PARAMETER_PACK = 0x4108
+_NOT_CALLABLE = 3  # a calling convention
 _GO, _RUST = 0x16, 0x1C
 _MOST_PARTS = 4096
 _MOST_ELEMENTS = 16
@@ -97,13 +96,15 @@ def parameters(analysis: Analysis, address: int, origin: str = "") -> list[Param
 def _formal_parameters(function: Entry) -> Iterator[Entry]:
     for each in function.children():
         packed = each.children() if each.tag == _PARAMETER_PACK else (each,)
-        yield from (inner for inner in packed if inner.tag == _PARAMETER)
+        yield from (inner for inner in packed if inner.tag == codes.PARAMETER)
 
 
 def _is_remade(analysis: Analysis, function: Entry, entry: int) -> bool:
     """Whether the compiler may have changed what the function takes and gives."""
     symbol = analysis.code.function(entry)
-    return function.number(_CONVENTION) == _NOT_CALLABLE or bool(symbol and is_clone(symbol.name))
+    return function.number(codes.CONVENTION) == _NOT_CALLABLE or bool(
+        symbol and is_clone(symbol.name)
+    )
 
 
 def _shape(kind: Type, holder: Entry) -> Shape:
@@ -153,7 +154,7 @@ class _Reader:
             concrete = compiled.get(each.key)
             operand = passed[number] if passed else None
             # A single location holds only once the prologue has run, so it is the last resort.
-            if concrete and (not passed or dwarf_locations.is_listed(concrete)):
+            if concrete and (not passed or locations.is_listed(concrete)):
                 operand = self._locate(concrete, kind, at_entry=not origin) or operand
             found.append(Parameter(each.name or f"parameter {number}", kind, operand))
         return found
@@ -175,7 +176,7 @@ class _Reader:
         return self._arch.place_arguments(shapes[:-1], shapes[-1])
 
     def _locate(self, entry: Entry, kind: Type, at_entry: bool) -> Operand | None:
-        found = dwarf_locations.locate(entry, LOCATION, self._address, self._around)
+        found = locations.locate(entry, codes.LOCATION, self._address, self._around)
         if found is None:
             return None
         if at_entry and found.memory and found.base != FILE_ADDRESS:
@@ -196,7 +197,7 @@ class _Reader:
         if not function:
             return None
         around = self._around._replace(frame_base=lambda: None)
-        found = dwarf_locations.locate(function, FRAME_BASE, self._address, around)
+        found = locations.locate(function, codes.FRAME_BASE, self._address, around)
         # A register other than the CFA is the frame's base only once the prologue has set it.
         if found and not found.memory and holder and holder.address == self._address:
             return None

@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dtl.arch.base import Operand
-from dtl.binary.dwarf import forms
+from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf.entries import Entry
 from dtl.binary.dwarf.units import Unit
-from dtl.binary.dwarf_entries import Entry
 from dtl.binary.leb128 import sleb, uleb
 
-LOCATION, FRAME_BASE = 0x02, 0x40
 FILE_ADDRESS = "file"
 """As an operand's base: the displacement is an address in the file."""
 
-_CONST_VALUE, _LOCLISTS_BASE, _LOCLISTX = 0x1C, 0x8C, 0x22
+_LOCLISTS_BASE, _LOCLISTX = 0x8C, 0x22
 _ADDR, _DEREF, _CONSTU, _CONSTS, _MINUS, _PLUS, _PLUS_UCONST = 3, 6, 0x10, 0x11, 0x1C, 0x22, 0x23
 _LIT0, _REG0, _BREG0, _REGX, _FBREG = 0x30, 0x50, 0x70, 0x90, 0x91
 _CALL_FRAME_CFA, _STACK_VALUE, _ADDRX = 0x9C, 0x9F, 0xA1
@@ -44,13 +43,13 @@ def static_address(unit: Unit, expression: bytes) -> int:
 
 def is_listed(entry: Entry) -> bool:
     """Whether the location depends on the address, and so is exact at each."""
-    return LOCATION in entry.attributes and entry.block(LOCATION) is None
+    return codes.LOCATION in entry.attributes and entry.block(codes.LOCATION) is None
 
 
 def locate(entry: Entry, attribute: int, address: int, around: Surroundings) -> Operand | None:
     """The value of a parameter while the instruction at an address is about to run."""
-    if attribute == LOCATION and _CONST_VALUE in entry.attributes:
-        constant = entry.number(_CONST_VALUE)
+    if attribute == codes.LOCATION and codes.CONST_VALUE in entry.attributes:
+        constant = entry.number(codes.CONST_VALUE)
         return None if constant is None else Operand(displacement=constant)
     expression = entry.block(attribute)
     if expression is None and attribute in entry.attributes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from dtl.binary.dwarf import codes
-from dtl.binary.dwarf_entries import Entry
+from dtl.binary.dwarf.entries import Entry
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.module import Module
@@ -14,12 +14,12 @@ from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Space, Str
 
 TYPE = 0x49
 _ARRAY, _ENUM, _MEMBER, _SUBROUTINE, _TYPEDEF = 0x01, 0x04, 0x0D, 0x15, 0x16
-_INHERITANCE, _SUBRANGE, _BASE, _ENUMERATOR, _PARAMETER = 0x1C, 0x21, 0x24, 0x28, 0x05
+_INHERITANCE, _SUBRANGE, _BASE, _ENUMERATOR = 0x1C, 0x21, 0x24, 0x28
 _POINTERS = frozenset((0x0F, 0x10, 0x42, 0x3B))  # with both references, and nullptr_t
 _QUALIFIERS = frozenset((0x26, 0x35, 0x37, 0x47))  # const, volatile, restrict, _Atomic
 _KEYWORDS = {codes.STRUCTURE: "struct", codes.CLASS: "struct", codes.UNION: "union"}
-_BYTE_SIZE, _BIT_OFFSET, _BIT_SIZE, _CONST_VALUE, _UPPER_BOUND = 0x0B, 0x0C, 0x0D, 0x1C, 0x2F
-_ARTIFICIAL, _CONVENTION, _COUNT, _MEMBER_LOCATION, _DECLARATION = 0x34, 0x36, 0x37, 0x38, 0x3C
+_BYTE_SIZE, _BIT_OFFSET, _BIT_SIZE, _UPPER_BOUND = 0x0B, 0x0C, 0x0D, 0x2F
+_ARTIFICIAL, _COUNT, _MEMBER_LOCATION = 0x34, 0x37, 0x38
 _ENCODING, _VIRTUALITY, _DATA_BIT_OFFSET, _DEFAULTED = 0x3E, 0x4C, 0x6B, 0x8B
 _BOOLEAN, _COMPLEX, _FLOAT, _SIGNED = 2, 3, 4, (5, 6)
 _BY_REFERENCE, _DEFAULTED_IN_CLASS = 4, 1
@@ -75,7 +75,7 @@ class TypeReader:
 
     def _struct(self, entry: Entry, alias: str) -> Struct:
         """Units repeat a header's types, and those that agree are made one object."""
-        if _DECLARATION in entry.attributes:
+        if codes.DECLARATION in entry.attributes:
             entry = self._definition(entry) or entry
         keyword = _KEYWORDS[entry.tag]
         name = f"{keyword} {entry.name}" if entry.name else alias or f"{keyword} (anonymous)"
@@ -87,7 +87,7 @@ class TypeReader:
             def members() -> list[Member]:
                 return self._module.attempt("DWARF", lambda: self._members(entry, made), [])
 
-            load = None if _DECLARATION in entry.attributes else members
+            load = None if codes.DECLARATION in entry.attributes else members
             made = self._structs[key] = Struct(name, size, load, union=keyword == "union")
         return self._structs[key]
 
@@ -129,7 +129,7 @@ class TypeReader:
 
 def _data_members(entry: Entry) -> Iterator[Entry]:
     for each in entry.children():
-        if each.tag in (_MEMBER, _INHERITANCE) and _DECLARATION not in each.attributes:
+        if each.tag in (_MEMBER, _INHERITANCE) and codes.DECLARATION not in each.attributes:
             yield each
 
 
@@ -162,7 +162,7 @@ def _array(entry: Entry, element: Type) -> Type:
 
 def _enum(entry: Entry, size: int, underlying: Type, alias: str) -> Type:
     values = [
-        (e.name, e.number(_CONST_VALUE) or 0) for e in entry.children() if e.tag == _ENUMERATOR
+        (e.name, e.number(codes.CONST_VALUE) or 0) for e in entry.children() if e.tag == _ENUMERATOR
     ]
     signed = underlying.signed if isinstance(underlying, Integer) else any(v < 0 for _, v in values)
     name = f"enum {entry.name}" if entry.name else alias or "enum (anonymous)"
@@ -186,9 +186,11 @@ def is_passed_by_reference(holder: Entry) -> bool:
         if entry is None or entry.tag not in _KEYWORDS or entry.key in seen:
             continue
         seen.add(entry.key)
-        if _DECLARATION in entry.attributes and entry.name.startswith("basic_string<"):
+        if codes.DECLARATION in entry.attributes and entry.name.startswith("basic_string<"):
             return True  # clang leaves its definition to the library's debug information
-        if convention := entry.number(_CONVENTION):  # clang says; with gcc it has to be inferred
+        if convention := entry.number(
+            codes.CONVENTION
+        ):  # clang says; with gcc it has to be inferred
             return convention == _BY_REFERENCE
         if any(_has_copy_semantics(entry, each) for each in entry.children()):
             return True
@@ -205,7 +207,7 @@ def _has_copy_semantics(owner: Entry, member: Entry) -> bool:
         return True
     if member.name != owner.name.partition("<")[0]:
         return False
-    taken = [e for e in member.children() if e.tag == _PARAMETER and not e.number(_ARTIFICIAL)]
+    taken = [e for e in member.children() if e.tag == codes.PARAMETER and not e.number(_ARTIFICIAL)]
     reference = _bare(taken[0].reference(TYPE)) if len(taken) == 1 else None
     source = (
         _bare(reference.reference(TYPE)) if reference and reference.tag in (0x10, 0x42) else None

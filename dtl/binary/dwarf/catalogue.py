@@ -9,14 +9,14 @@ from typing import NamedTuple
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf.entries import Entry
 from dtl.binary.dwarf.index import DwarfIndex
+from dtl.binary.dwarf.locations import static_address
 from dtl.binary.dwarf.units import Unit, is_live
-from dtl.binary.dwarf_entries import Entry
-from dtl.binary.dwarf_locations import static_address
 from dtl.binary.module import Module
 
 _VARIABLE = 0x34
-_LOCATION, _DECLARATION, _ENTRY_PC = 0x02, 0x3C, 0x52
+_ENTRY_PC = 0x52
 _DECL_COLUMN, _DECL_LINE, _CALL_COLUMN = 0x39, 0x3B, 0x57
 _AGGREGATES = frozenset((codes.STRUCTURE, codes.UNION, codes.CLASS))
 _LISTED = frozenset((codes.INLINED_SUBROUTINE, _VARIABLE, *_AGGREGATES))
@@ -124,9 +124,9 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
             if (start := _start(entry)) and not _is_own_remainder(entry):
                 yield Row(tag, function_name(entry), start, offset)
         elif tag == _VARIABLE:
-            if address := static_address(unit, entry.block(_LOCATION) or b""):
+            if address := static_address(unit, entry.block(codes.LOCATION) or b""):
                 yield Row(tag, "", address, offset)
-        elif _DECLARATION not in entry.attributes and codes.NAME in entry.attributes:
+        elif codes.DECLARATION not in entry.attributes and codes.NAME in entry.attributes:
             yield Row(tag, entry.name, 0, offset)
 
 
