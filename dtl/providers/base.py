@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntFlag, auto
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.errors import Warn
@@ -46,6 +47,21 @@ class Probe(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.module}:{self.function}:{self.name}"
+
+
+def fits(field: str, pattern: str) -> bool:
+    return not pattern or fnmatchcase(field, pattern)
+
+
+def described(probes: Iterable[Probe], description: Description) -> list[Probe]:
+    return [
+        probe
+        for probe in probes
+        if fits(probe.name, description.name)
+        and fits(probe.function, description.function)
+        and fits(probe.module, description.module)
+        and fits(probe.provider, description.provider)
+    ]
 
 
 class Argument(NamedTuple):

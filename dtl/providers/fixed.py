@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dtl.errors import did_you_mean
 from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
-from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider
+from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 
 KERNEL = "vmlinux"
 
@@ -18,21 +17,6 @@ _ENABLING = struct.Struct("=III")
 
 TRACING_CODE = MapSpec("tracing_code", MapKind.HASH, 8, 1, 1 << 14)
 """The blocks of 16 bytes that hold the kernel's code between a tracepoint and its programs."""
-
-
-def fits(field: str, pattern: str) -> bool:
-    return not pattern or fnmatchcase(field, pattern)
-
-
-def described(probes: Iterable[Probe], description: Description) -> list[Probe]:
-    return [
-        probe
-        for probe in probes
-        if fits(probe.name, description.name)
-        and fits(probe.function, description.function)
-        and fits(probe.module, description.module)
-        and fits(probe.provider, description.provider)
-    ]
 
 
 def enabling_table(name: str, rows: int) -> MapSpec:

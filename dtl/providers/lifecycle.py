@@ -7,15 +7,14 @@ skips an interrupt's program while the CPU is inside any other BPF program or ma
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from dtl.linkage import Hook, Library, Once, Point, ProgramKind, Timer, header_unit
 from dtl.options import parse_period
-from dtl.providers.base import Description, Enabled, Needs, Probe, Provider
+from dtl.providers.base import Description, Enabled, Needs, Probe, Provider, described
 
 BEGIN, END, ERROR = (Probe("dtrace", "", "", name) for name in ("BEGIN", "END", "ERROR"))
 
-SHORTEST_PERIOD = 200_000  # nanoseconds; DTrace's limit
+_SHORTEST_PERIOD = 200_000  # nanoseconds; DTrace's limit
 _TICK = "tick-"
 _LISTED_TICKS = [f"{_TICK}{rate}" for rate in (1, 10, 100, 500, 1000, 5000)]
 _LIBRARY = Library((header_unit("lifecycle.h"),))
@@ -29,12 +28,12 @@ class LifecycleProvider(Provider):
     name = "dtrace"
 
     def match(self, description: Description) -> Sequence[Probe]:
-        ticks = [description.name] if _period(description.name) else _LISTED_TICKS
+        ticks = [description.name] if period_of(description.name, _TICK) else _LISTED_TICKS
         candidates = [BEGIN, END, ERROR, *(Probe("profile", "", "", name) for name in ticks)]
-        return [probe for probe in candidates if all(map(_fits, probe[:4], description[:4]))]
+        return described(candidates, description)
 
     def explain(self, description: Description) -> str:
-        if description.name.startswith(_TICK) and not _period(description.name):
+        if description.name.startswith(_TICK) and not period_of(description.name, _TICK):
             return (
                 "a tick takes a rate or an interval, as in tick-10hz or tick-5s, of 200us or more"
             )
@@ -45,7 +44,7 @@ class LifecycleProvider(Provider):
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         points: list[Point] = []
         for probe, number, group, wanted in enabled:
-            if period := _period(probe.name):
+            if period := period_of(probe.name, _TICK):
                 points.append(Timer(period, (number, group, True, wanted)))
             elif probe != ERROR:  # the clause that faults fires it
                 points.append(Once(probe == END, (number, group, False, wanted)))
@@ -54,14 +53,10 @@ class LifecycleProvider(Provider):
         return (Hook("dtl_lifecycle", ProgramKind.DIRECT, _LIBRARY, tuple(points)),)
 
 
-def _fits(field: str, pattern: str) -> bool:
-    return not pattern or fnmatchcase(field, pattern)
-
-
-def _period(name: str) -> int:
-    """A tick's period in nanoseconds, or 0 if this is not the name of one."""
+def period_of(name: str, prefix: str) -> int:
+    """The nanoseconds that a name such as `tick-5s` asks for, or 0 if it is not such a name."""
     try:
-        period = parse_period(name[len(_TICK) :]) if name.startswith(_TICK) else 0
+        period = parse_period(name.removeprefix(prefix)) if name.startswith(prefix) else 0
     except ValueError:
         return 0
-    return period if period >= SHORTEST_PERIOD else 0
+    return period if period >= _SHORTEST_PERIOD else 0

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 
 from dtl.lang.types import UINTPTR
 from dtl.linkage import Hook, Library, ProgramKind, Sampling, header_unit
-from dtl.options import parse_period
-from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider
-from dtl.providers.fixed import described
-from dtl.providers.lifecycle import SHORTEST_PERIOD
+from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
+from dtl.providers.lifecycle import period_of
 
 _PREFIX = "profile-"
 _LISTED = [f"{_PREFIX}{rate}" for rate in (97, 199, 499, 997, 1999, 4001, 4999)]
@@ -43,8 +41,5 @@ class ProfileProvider(Provider):
 
 def _period(name: str) -> int:
     """In nanoseconds; 0 if this is not the name of a profile probe."""
-    try:
-        period = parse_period(name.removeprefix(_PREFIX)) if name.startswith(_PREFIX) else 0
-    except ValueError:
-        return 0
-    return period if SHORTEST_PERIOD <= period <= _LONGEST_PERIOD else 0
+    period = period_of(name, _PREFIX)
+    return period if period <= _LONGEST_PERIOD else 0

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import NamedTuple
 
 from dtl.errors import DtlError, did_you_mean
-from dtl.providers.base import Context, Description, Probe, Provider
+from dtl.providers.base import Context, Description, Probe, Provider, fits
 from dtl.providers.lifecycle import is_lifecycle_name
 
 
@@ -50,7 +49,7 @@ def entries_for(description: Description) -> tuple[Entry, ...]:
     fitting = [
         entry
         for entry in ENTRIES
-        if not entry.per_process and any(fnmatchcase(name, field or "*") for name in entry.names)
+        if not entry.per_process and any(fits(name, field) for name in entry.names)
     ]
     # `python*:::` is how scripts for DTrace ask for a USDT provider in any process.
     return (*fitting, _USDT) if field.endswith("*") else tuple(fitting)

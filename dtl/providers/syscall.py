@@ -10,8 +10,17 @@ from typing import NamedTuple
 from dtl.errors import did_you_mean
 from dtl.lang import types
 from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
-from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider
-from dtl.providers.fixed import KERNEL, TRACING_CODE, described, enabling_rows, enabling_table, fits
+from dtl.providers.base import (
+    Argument,
+    Description,
+    Enabled,
+    Needs,
+    Probe,
+    Provider,
+    described,
+    fits,
+)
+from dtl.providers.fixed import KERNEL, TRACING_CODE, enabling_rows, enabling_table
 
 UNKNOWN = "unknown"
 """Stands for the 32-bit calls, and for numbers that have no name here."""
