@@ -226,17 +226,6 @@ def struct_size(structure: str) -> int | None:
 
 
 @memoized
-def enum_values(name: str) -> Mapping[str, int]:
-    """The enumerators of `enum name`; none if this kernel lacks it."""
-
-    def read(btf: Btf) -> Mapping[str, int]:
-        number = btf.find(name, Kind.ENUM, Kind.ENUM64)
-        return btf.enumerators(number) if number else {}
-
-    return _cached(f"enum {name}", read)
-
-
-@memoized
 def tracepoint_arguments(name: str) -> int | None:
     """How many arguments a raw tracepoint has; None if this kernel lacks it."""
 
