@@ -33,18 +33,19 @@ class Mapping(NamedTuple):
 
 
 def proc_directory(pid: int) -> str:
-    """The folder in /proc that shows the process's memory and root.
+    """The folder in /proc that shows the process's memory and root."""
+    return f"/proc/{live_thread(pid)}"
 
-    Once the main thread has exited, only the folders of the other threads do.
-    """
-    main = f"/proc/{pid}"
-    if _has_memory(main):
-        return main
+
+def live_thread(pid: int) -> int:
+    """The main thread; or another once that has exited, and /proc shows no memory for it."""
+    if _has_memory(f"/proc/{pid}"):
+        return pid
     try:
-        threads = os.listdir(f"{main}/task")
+        threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
-        return main
-    return next(filter(_has_memory, (f"/proc/{thread}" for thread in threads)), main)
+        return pid
+    return next((int(thread) for thread in threads if _has_memory(f"/proc/{thread}")), pid)
 
 
 def _has_memory(directory: str) -> bool:

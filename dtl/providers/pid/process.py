@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dtl.binary.imports import PLT_SECTIONS
-from dtl.binary.mappings import proc_directory, read_word
+from dtl.binary.mappings import live_thread, proc_directory, read_word
 from dtl.binary.module import Module
 from dtl.binary.modules import Loaded
+from dtl.process import procfs
 from dtl.providers.base import Context
 
 _WORD = (1 << 64) - 1
@@ -79,7 +80,7 @@ class Process:
 
     def status(self, field: str) -> str:
         """A line of /proc/PID/status."""
-        return self._proc("status").partition(f"\n{field}:")[2].partition("\n")[0].strip()
+        return procfs.status(live_thread(self.pid)).get(field, "")
 
     @cached_property
     def debugged(self) -> bool:
