@@ -12,6 +12,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+BLANK_KINDS = ("space", "comment", "remark")
+
 
 class On(Enum):
     NOTHING = auto()  # a comment, a string or a number
@@ -144,7 +146,7 @@ def _scanned(text: str) -> _Scan:
 
 
 def is_blank(text: str) -> bool:
-    return all(token.kind in ("space", "comment", "remark") for token in tokens(text))
+    return all(token.kind in BLANK_KINDS for token in tokens(text))
 
 
 def is_command(text: str) -> bool:

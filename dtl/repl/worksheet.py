@@ -11,9 +11,8 @@ from typing import NamedTuple
 from dtl.check.tree import Clause, Variable
 from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError
-from dtl.lang.types import Opaque
 from dtl.options import Options
-from dtl.repl import cursor
+from dtl.repl import cursor, declarations
 from dtl.session import Change, Session
 
 _SHAPE_TAGS = ("D_AGG_REDEF", "D_LQUANT_MATCH", "D_LLQUANT_MATCH")
@@ -32,15 +31,10 @@ class Entry(NamedTuple):
     def mentions(self, name: str) -> bool:
         return name in cursor.names(self.text)
 
-
-def _declaration(variable: Variable) -> str:
-    scope, _, name = variable.name.rpartition("->")
-    keys = f"[{', '.join(key.name for key in variable.keys)}]" if variable.keys else ""
-    return f"{scope} {variable.type.name} {name}{keys};".lstrip()
-
-
-def _is_declarable(variable: Variable) -> bool:
-    return not any(isinstance(type, Opaque) for type in (variable.type, *variable.keys))
+    def starts_by_filling(self, aggregation: str) -> bool:
+        """Whether its first mention is an assignment, and not an argument of an action."""
+        code = [t.text for t in cursor.tokens(self.text) if t.kind not in cursor.BLANK_KINDS]
+        return code[code.index(aggregation) + 1].startswith(("[", "="))
 
 
 def _pragmas(options: Options) -> Iterator[str]:
@@ -51,8 +45,8 @@ def _pragmas(options: Options) -> Iterator[str]:
                 yield f"#pragma D option {name}{setting}"
 
 
-def _declarations(text: str) -> list[str]:
-    """What stands between clauses. Pragmas are left out, as the session's options hold them."""
+def _between_clauses(text: str) -> list[str]:
+    """The declarations. Pragmas are left out, as the session's options hold them."""
     kept = "".join(token.text for token in cursor.tokens(text) if token.kind != "directive")
     return [] if cursor.is_blank(kept) else [kept.strip()]
 
@@ -111,12 +105,12 @@ class Worksheet:
         position = 0
         for clause in clauses:
             text = clause.span.source.text
-            yield from _declarations(text[position : clause.span.start])
+            yield from _between_clauses(text[position : clause.span.start])
             mentioned = [name for name in cursor.names(clause.span.text) if name in fresh]
             introduced = tuple(map(fresh.pop, mentioned))
             yield Entry(number or next(self._numbers), clause.id, clause.span.text, introduced)
             position, number = clause.span.end, 0
-        yield from _declarations(text[position:])
+        yield from _between_clauses(text[position:])
 
     def drop(self, entries: Collection[Entry]) -> None:
         self._session.remove([entry.id for entry in entries])
@@ -141,11 +135,17 @@ class Worksheet:
         """Text that `dtl -s` takes, to do what the session is doing now."""
         used = {name for entry in self.entries for name in cursor.names(entry.text)}
         parts = ["#!/usr/bin/env -S dtl -s", "\n".join(_pragmas(self._session.options))]
+        unseen = {f"@{name}": each for name, each in self._session.namespace.aggregations.items()}
         for piece in self._pieces:
             if isinstance(piece, Entry):
+                for name in cursor.names(piece.text):
+                    if (aggregation := unseen.pop(name, None)) and not piece.starts_by_filling(
+                        name
+                    ):
+                        parts.append(declarations.of_aggregation(aggregation))
                 parts.append(piece.text if piece.text.endswith("}") else f"{piece.text}\n{{\n}}")
             elif isinstance(piece, str):
                 parts.append(piece)
-            elif piece.name in used and _is_declarable(piece):
-                parts.append(_declaration(piece))
+            elif piece.name in used:
+                parts.append(declarations.of_variable(piece))
         return "\n\n".join(filter(None, parts)) + "\n"
