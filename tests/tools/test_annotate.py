@@ -50,6 +50,25 @@ def test_a_running_process_is_counted_until_ctrl_c(build, spawn):
 
 
 @pytest.mark.kernel
+def test_a_duration_ends_the_count_and_the_listing_goes_to_a_file(build, spawn, tmp_path):
+    target = spawn(build(SOURCE.parents[2] / "repl/programs/shop.c", "-O0"))
+    target.stdout.readline()
+    print(-20, file=target.stdin, flush=True)  # it serves until told otherwise
+    listing = tmp_path / "listing"
+    listing.write_text("older text")
+    result = dtl("annotate", "take_order", "-p", target.pid, "--duration", 0.5, "-o", listing)
+    assert (result.out, target.poll()) == ("", None)
+    assert listing.read_text().startswith("shop`take_order")
+    assert int(ROW.findall(listing.read_text())[0][0]) > 0
+
+
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "5s"])
+def test_a_duration_is_a_positive_number(seconds):
+    result = dtl("annotate", "main", "-c", "true", f"--duration={seconds}", status=2)
+    assert "--duration takes a number of seconds" in result.err
+
+
+@pytest.mark.kernel
 @pytest.mark.parametrize(
     ("function", "work"), [("a.out:spin", "spin"), ("vdso:clock_gettime", "x")]
 )
