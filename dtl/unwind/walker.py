@@ -65,6 +65,8 @@ class _Walker:
         """Moves to the caller, and gives its word."""
         if rule.kind is Kind.SIGNAL:
             pc, marks = self._leave_signal(), words.EXACT
+            if pc is None or _is_stack(pc):
+                pc, marks = self._leave_bad_call(), words.GUESSED
         elif rule.kind is Kind.GUESS:
             pc, marks = self._guess(), words.GUESSED
         else:
@@ -82,7 +84,15 @@ class _Walker:
         sp = self._address(self._values.get(self._registers.sp))
         saved = enumerate(self._registers.saved_context)
         self._values = {number: self._stack.get(sp + offset) for number, offset in saved}
-        return self._values[self._registers.pc] or self._read(self._last + 8)
+        return self._values[self._registers.pc]
+
+    def _leave_bad_call(self) -> int | None:
+        registers = self._registers
+        sp = self._address(self._values[registers.sp])
+        if registers is rules.AARCH64:
+            return self._values[registers.ra]
+        self._values[registers.sp] = sp + 8
+        return self._read(sp)
 
     def _guess(self) -> int | None:
         fp = self._registers.fp

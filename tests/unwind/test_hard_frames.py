@@ -105,7 +105,9 @@ def test_the_lazy_binding_resolver(build, linker):
 def test_walks_that_cannot_finish_say_why(build):
     found = count_stacks(AT_MARK, build(PROGRAMS / "broken_frames.c", "-O2"))
 
-    endings = {stack[-1]: stack[:-1] for stack in by_functions(found)}
+    stacks = set(by_functions(found))
+    stacks.remove(("mark", "crashed", "__restore_rt", "calls_nothing [guessed]", *START))
+    endings = {stack[-1]: stack[:-1] for stack in stacks}
     assert set(endings.pop("[stack ends: the frames form a cycle]")[1:]) == {"with_frame_pointer"}
     for reason in ("next address is in no executable mapping", "stack memory is unreadable"):
         assert endings.pop(f"[stack ends: {reason}]") == ("mark", "with_frame_pointer")

@@ -42,6 +42,13 @@ def test_a_signal_frame_gives_back_the_link_register_of_an_interrupted_leaf():
     assert end is End.COMPLETE
 
 
+def test_a_signal_after_a_call_through_a_bad_pointer_leads_to_the_caller():
+    table = {LEAF: Rule(Kind.FRAME, 7, 8, RA), TRAMPOLINE: rules.SIGNAL}
+    stack = {0: TRAMPOLINE + 1, 8 + X86_64.saved_context[7]: 5000, 5000: START + 1}
+
+    assert walk(table, {7: 0}, stack)[0][2:] == [START + 1 | words.GUESSED]
+
+
 def test_a_frame_found_by_the_frame_pointer_is_marked():
     table = {LEAF: rules.GUESS}
 

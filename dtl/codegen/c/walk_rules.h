@@ -15,6 +15,7 @@ DTL_IMPORT(dtl_run_plain_rules, struct dtl_frame *f);
 DTL_IMPORT(dtl_guess_rule, struct dtl_frame *f);
 DTL_IMPORT(dtl_run_rule, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_signal, struct dtl_frame *f);
+DTL_IMPORT(dtl_leave_bad_call, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_uprobes, struct dtl_frame *f);
 
 /*
@@ -291,6 +292,31 @@ DTL_FUNCTION(dtl_leave_signal, struct dtl_frame *f)
 	w->marks = WORD_EXACT;
 	w->whole_at = w->depth + 1;
 	return 0;
+}
+
+/*
+ * A signal came at an address that is no code, most likely after a call through a bad pointer.
+ * Steps to where that call would have returned. Gives 0, or why the walk ends.
+ */
+DTL_FUNCTION(dtl_leave_bad_call, struct dtl_frame *f)
+{
+	struct walk *w;
+	u64 pc = 0;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+#ifdef DTL_AARCH64
+	pc = unsigned_address(w, w->regs[REG_LINK]);
+#else
+	DTL_READ_USER(&pc, sizeof(pc), w->regs[REG_SP]);
+	w->regs[REG_SP] += 8;
+#endif
+	w->regs[REG_PC] = pc;
+	w->marks = WORD_GUESSED;
+	w->whole_at = 0;
+	find_range(f, pc - 1);
+	return w->range.kind == RANGE_NOT_CODE ? END_NOT_CODE : 0;
 }
 
 /* Looks at one pending return probe, innermost first. */

@@ -1,6 +1,8 @@
 /* Stacks that cannot be walked to their end, and code that is in no file. For x86-64. */
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define KEEP __attribute__((noipa))
 #define STAY() __asm__ volatile("" : : : "memory")
@@ -37,6 +39,9 @@ KEEP void run_generated(const char *code, unsigned size)
 	STAY();
 }
 
+KEEP void crashed(int signal) { mark(); _exit(0); }
+KEEP void calls_nothing(void (*function)(void)) { function(); STAY(); }
+
 int main(void)
 {
 	/* push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret */
@@ -49,5 +54,7 @@ int main(void)
 	with_frame_pointer((void *)0x1000);
 	run_generated(framed, sizeof(framed));
 	run_generated(frameless, sizeof(frameless));
-	return 0;
+	signal(SIGSEGV, crashed);
+	calls_nothing(NULL);
+	return 1;
 }
