@@ -165,7 +165,7 @@ class Session:
             try:
                 return self._compilation.check()
             except DtlError:
-                self._targets.require_running()  # that would be why nothing matched
+                self._targets.require_running(same_program=True)  # else that is the cause
                 raise
 
     def start(self, *, writer: Writer | None = None, record: BinaryIO | None = None) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import signal
 from collections.abc import Sequence
 
-from dtl.errors import Warn
+from dtl.errors import DtlError, Warn
 from dtl.linkage import Hook
+from dtl.process import procfs
 from dtl.process.control import Processes
 from dtl.process.family import OnChange
 from dtl.process.target import Target
@@ -16,10 +17,13 @@ class Targets:
     def __init__(self, warn: Warn) -> None:
         self.processes = Processes(warn)
         self.holding = False
+        self._warn = warn
         self._named: list[Target] = []
+        self._programs: dict[Target, bytes] = {}  # what exec gave each when it was attached
 
     def attach(self, pid: int) -> int:
-        self._named.append(self.processes.attach(pid))
+        self._named.append(target := self.processes.attach(pid))
+        self._programs[target] = procfs.read(pid, "auxv")
         return pid
 
     def launch(self, command: str | Sequence[str], streams: tuple[int, int, int] | None) -> int:
@@ -35,10 +39,20 @@ class Targets:
         self.holding = True
         return self.processes.hold(on_change, follow=follow)
 
-    def require_running(self) -> None:
-        """A link names a process by its pid, so it is the right one only if that is still there."""
+    def require_running(self, *, same_program: bool = False) -> None:
+        """A link names a process by its pid, so it is the right one only if that is still there.
+
+        An exec since the attach is a warning, or an error if `same_program` is asked for.
+        """
+        programs, self._programs = self._programs, {}
+        changed = [t.pid for t, was in programs.items() if procfs.read(t.pid, "auxv") != was]
         for target in self._named:
             target.check()
+        for pid in changed:
+            message = f"process {pid} called exec while dtl was attaching to it"
+            if same_program:
+                raise DtlError(f"{message}; try again")
+            self._warn(f"{message}; only -x follow probes what is new in the new program")
 
     def all_gone(self) -> bool:
         return bool(self._named) and not self.processes.pids()

@@ -20,8 +20,10 @@ FLOOD = ENTRY + '{ printf("%d\\n", arg0); } END { printf("the end\\n"); }'
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "exit"])
 def test_end_runs_and_aggregations_print_however_the_trace_ends(worker, ending):
     target, bystander = worker(3), worker()
+    untraced = bystander.code()
     with Tracer("-n", COUNT, "-p", target.pid) as tracer:
         assert tracer.err == f"dtl: description '{ENTRY}' matched 2 probes\n"
+        assert bystander.code() == untraced != target.code()
         target.ask(1000)
         bystander.ask(1000)
         target.end() if ending == "exit" else tracer.process.send_signal(ending)

@@ -5,9 +5,11 @@ import random
 import re
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from dtl import DtlError, Session
 from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
 from tests.support.worker import ENTRY
 
@@ -51,7 +53,24 @@ def test_a_target_that_exits_or_execs_during_the_attach_gives_a_clean_message(sp
         result = dtl("-qn", script, "-p", target.pid, "-o", os.devnull, status=None)
         assert result.status in (0, 1), result.err
         if result.status:
-            assert re.fullmatch(r"dtl: .*exited.*", result.err.splitlines()[-1]), result.err
+            assert re.search("exited|called exec|has no module 'libc'", result.err), result.err
+
+
+def test_an_exec_between_the_attach_and_the_start_is_reported(spawn):
+    def across_an_exec(script):
+        target = spawn("sh", "-c", "echo; read _; exec cat")
+        target.stdout.readline()
+        with closing(Session(script, warn=warnings.append)) as session:
+            session.attach(target.pid)
+            print("\nechoed", file=target.stdin, flush=True)
+            assert target.stdout.readline() == "echoed\n"
+            session.start()
+
+    warnings = []
+    across_an_exec("pid$target:libc:read:entry {}")
+    assert ["called exec" in warning for warning in warnings] == [True]
+    with pytest.raises(DtlError, match="called exec while dtl was attaching"):
+        across_an_exec("pid$target:dash::entry {}")
 
 
 REUSE = """
