@@ -1,8 +1,6 @@
 """Decoding against objdump, and the model of the kernel's uprobes against the kernel."""
 
 import platform
-import re
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -13,12 +11,9 @@ from dtl.arch.machines import for_name, host
 from dtl.linkage import ProgramKind, Site, Uprobes
 from tests.pid.helpers import analysis_of
 from tests.support.bpf import Bench
+from tests.support.tools import instructions, libc, run
 
 X86, ARM = for_name("x86_64"), for_name("aarch64")
-
-
-def libc_of(tools):
-    return subprocess.check_output([f"{tools}gcc", "-print-file-name=libc.so.6"], text=True).strip()
 
 
 def one(arch, code):
@@ -29,7 +24,7 @@ def one(arch, code):
 @pytest.mark.parametrize("tools", ["", "aarch64-linux-gnu-"])
 def test_libc_decodes_as_objdump_has_it(tools):
     """The end of the text is where the vector routines are."""
-    with analysis_of(libc_of(tools)) as analysis:
+    with analysis_of(libc(tools)) as analysis:
         module, arch = analysis.module, analysis.code.arch
         text = module.section(".text")
         end = text.address + text.size
@@ -37,16 +32,13 @@ def test_libc_decodes_as_objdump_has_it(tools):
         decoded = list(analysis.code.decode(start, end))
         code = module.read(start, end - start)
     bounds = [f"--start-address={start}", f"--stop-address={end}"]
-    listing = subprocess.check_output(
-        [f"{tools}objdump", "-dz", "--no-show-raw-insn", *bounds, libc_of(tools)], text=True
-    )
-    rows = re.findall(r"(?m)^ +(\w+):\t(.*)", listing)
-    assert [each.address for each in decoded] == [int(address, 16) for address, _ in rows]
+    listed = instructions(libc(tools), "-dz", *bounds, prefix=tools)
+    assert [each.address for each in decoded] == list(listed)
     reachable = {
         *arch.far_jumps(code, start),
         *(target for _, target in arch.near_jumps(code, start)),
     }
-    for each, (_, shown) in zip(decoded, rows, strict=True):
+    for each, shown in zip(decoded, listed.values(), strict=True):
         if each.target is not None and each.mnemonic != "xbegin":
             assert f"{each.target:x} <" in shown
             assert each.target in reachable
@@ -66,7 +58,7 @@ def test_any_bytes_are_covered_and_classified(arch, code):
 @pytest.mark.kernel
 def test_the_kernel_accepts_all_that_is_called_possible(build, spawn):
     arch = host()
-    with analysis_of(libc_of("")) as analysis:
+    with analysis_of(libc()) as analysis:
         module = analysis.module
         text = module.section(".text")
         kinds = {
@@ -146,7 +138,7 @@ if platform.machine() == "x86_64":
             int main(void) {{ char taken;
                 for (long flags = 0; flags < 0x1000; flags++)
                     if (!(flags & ~0x8c5)) {{ {lines} }} }}"""
-        rows = subprocess.check_output([build(source)], text=True).splitlines()
+        rows = run(build(source)).splitlines()
         assert len(rows) == 16 * 32
         for code, flags, taken in (map(int, row.split()) for row in rows):
             assert is_taken(X86.condition(one(X86, f"{0x70 + code:x}00")), flags) == taken

@@ -2,11 +2,11 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
 from tests.support.running import dtl
+from tests.support.tools import build_id, run
 
 pytestmark = pytest.mark.kernel
 
@@ -62,10 +62,8 @@ def test_flamegraph(written):
 
 
 def test_pprof(written, build):
-    command = ["go", "tool", "pprof", "-raw", written("out.pb.gz")]
-    raw = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    raw = run("go", "tool", "pprof", "-raw", written("out.pb.gz"))
     assert re.search(r"(?m)^ +25: ", raw)
     assert re.search(r"folded_in \S*prog\.c:5\b.*\n +</script>;x \S*prog\.c:7\b", raw)
     program = build(PROGRAM, "-O2", "-g", compiler="clang")
-    notes = subprocess.run(["readelf", "-n", program], capture_output=True, text=True, check=True)
-    assert f"{program} {re.search(r'Build ID: (.*)', notes.stdout)[1]}" in raw
+    assert f"{program} {build_id(program)}" in raw

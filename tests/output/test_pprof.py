@@ -1,12 +1,12 @@
 """pprof files, as Go's own reader sees them."""
 
 import re
-import subprocess
 
 import pytest
 
 from dtl.values import Drop
 from tests.output.samples import ALLOCATIONS, AWKWARD, DIRECT, LIBC, PROG, counts, written
+from tests.support.tools import run
 
 
 @pytest.fixture
@@ -14,8 +14,7 @@ def pprof(tmp_path):
     def pprof(report, *events):
         path = tmp_path / "profile.pb.gz"
         path.write_bytes(written("pprof", *events)[0])
-        command = ["go", "tool", "pprof", *report.split(), path]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return run("go", "tool", "pprof", *report.split(), path)
 
     return pprof
 

@@ -1,6 +1,5 @@
 """What the tests of the pid and USDT providers share."""
 
-import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from dtl.options import Options
 from dtl.providers.base import Context
 from dtl.providers.pid.analysis import Analysis
 from tests.support.running import dtl
+from tests.support.tools import run
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -19,7 +19,7 @@ def trace(program, script, *flags, **options):
 
 
 def untraced(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True, input="").stdout
+    return run(*command, input="")
 
 
 def records(result, word):

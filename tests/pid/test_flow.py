@@ -1,7 +1,6 @@
 """Finding a function's code and exits, for both architectures, against objdump."""
 
 import re
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -12,6 +11,7 @@ from dtl.binary.usdt import parse_arguments
 from dtl.providers.pid.flow import explore
 from dtl.providers.pid.prototypes import parameters
 from tests.pid.helpers import PROGRAMS, address_of, analysis_of
+from tests.support.tools import instructions
 
 TOOLS = ["", "aarch64-linux-gnu-"]
 
@@ -22,12 +22,7 @@ def test_all_of_a_compiled_function_is_found(build, tools, level):
     program = build(PROGRAMS / "exits.c", level, compiler=f"{tools}gcc")
     with analysis_of(program) as analysis:
         for name in ("cases", "labels", "rarely", "sometimes", "abandon", "main"):
-            listing = subprocess.check_output(
-                [f"{tools}objdump", f"--disassemble={name}", program], text=True
-            )
-            rows = [
-                (int(a, 16), text) for a, text in re.findall(r"(?m)^ +(\w+):\t.*?\t(.*)", listing)
-            ]
+            rows = instructions(program, f"--disassemble={name}", prefix=tools).items()
             entry = address_of(analysis, name)
             found = {each.address for each in analysis.body(entry).instructions}
             assert found >= {address for address, text in rows if not re.search("nop|xchg", text)}

@@ -1,7 +1,6 @@
 """Which probes a description finds. Nothing here is attached."""
 
 import re
-import subprocess
 from itertools import pairwise
 
 import pytest
@@ -11,6 +10,7 @@ from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of
 from tests.pid.helpers import PROGRAMS, context_of
+from tests.support.tools import instructions
 
 WAITS = r"""
     #include <stdio.h>
@@ -100,10 +100,7 @@ def test_interposition_names_the_probe_that_will_fire(running, build):
 
 
 def test_offsets_are_objdumps(target, build):
-    listing = subprocess.check_output(
-        ["objdump", "--disassemble=main", build(WAITS, "-O2")], text=True
-    )
-    addresses = [int(each, 16) for each in re.findall(r"(?m)^ +(\w+):\t.*\t", listing)]
+    addresses = list(instructions(build(WAITS, "-O2"), "--disassemble=main"))
     offsets = [f"{address - addresses[0]:x}" for address in addresses]
     assert [p.name for p in target.match("a.out", "main", "")] == ["entry", "return", *offsets]
     (hint,) = target.said

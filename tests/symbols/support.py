@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -12,18 +11,13 @@ from dtl.binary.modules import Modules
 from dtl.frames import FrameKind, Location, RawStack
 from dtl.options import Options
 from dtl.symbols.symbolizer import Symbolizer
+from tests.support.tools import libc, run, symbols
 
 HERE = Path(__file__).parent
 PROGRAMS = HERE / "programs"
 
 
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-LIBC = os.path.realpath(run("gcc", "-print-file-name=libc.so.6").strip())
+LIBC = libc()
 
 
 class Naming:
@@ -80,12 +74,6 @@ def gdb_hits(program, function="leaf"):
         run("gdb", "-batch", "-nx", "-x", HERE / "gdb_frames.py", program, env=variables)
         found = json.load(report)
     return parse_mappings(found["mappings"]), found["hits"]
-
-
-def symbols(path, *flags):
-    """nm's {name: address}."""
-    rows = (line.split() for line in run("nm", "--defined-only", *flags, path).splitlines())
-    return {row[-1]: int(row[0], 16) for row in rows}
 
 
 def brief(stack, module=None):

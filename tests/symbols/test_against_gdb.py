@@ -5,7 +5,8 @@ import re
 import pytest
 
 from dtl.frames import FrameKind
-from tests.symbols.support import PROGRAMS, Naming, brief, gdb_hits, run
+from tests.support.tools import run
+from tests.symbols.support import PROGRAMS, Naming, brief, gdb_hits
 
 BUILDS = [
     *(

@@ -17,7 +17,8 @@ from dtl.errors import DtlError
 from dtl.frames import Image, ImageKind, Location, RawStack
 from dtl.symbols.functions import unnamed_functions
 from dtl.symbols.portable import import_image
-from tests.symbols.support import PROGRAMS, Naming, gdb_hits, run, symbols
+from tests.support.tools import run, symbols
+from tests.symbols.support import PROGRAMS, Naming, gdb_hits
 
 ROUNDS = int(os.environ.get("DTL_FUZZ_ROUNDS", "120"))
 EXTREMES = (b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x80" * 12, b"\x01", b"\xff")

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from dtl.symbols.demangle import demangle, qualified_name
 from dtl.symbols.sandbox import DEMANGLER
-from tests.symbols.support import PROGRAMS, Naming, run, symbols
+from tests.support.tools import run, symbols
+from tests.symbols.support import PROGRAMS, Naming
 
 
 @pytest.fixture(autouse=True)

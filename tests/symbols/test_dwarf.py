@@ -8,7 +8,8 @@ import shutil
 import pytest
 
 from dtl.binary.dwarf.index import DwarfIndex
-from tests.symbols.support import LIBC, PROGRAMS, Naming, run
+from tests.support.tools import run
+from tests.symbols.support import LIBC, PROGRAMS, Naming
 
 
 def check(path, samples, reference=None):

@@ -14,7 +14,8 @@ from dtl.binary.modules import Modules
 from dtl.frames import Location, RawSymbol, SymbolStyle
 from dtl.options import Options
 from dtl.symbols.functions import function_at, unnamed_functions
-from tests.symbols.support import LIBC, PROGRAMS, Naming, run, symbols
+from tests.support.tools import build_id, run, symbols
+from tests.symbols.support import LIBC, PROGRAMS, Naming
 
 CALLS = PROGRAMS / "calls.c"
 GO = """package main
@@ -54,10 +55,6 @@ def split(build, tmp_path):
 def move(file, destination):
     destination.parent.mkdir(parents=True, exist_ok=True)
     return file.rename(destination)
-
-
-def build_id(path):
-    return run("readelf", "-n", path).split("Build ID: ")[1].split()[0]
 
 
 def test_the_name_that_people_write_is_shown(naming, build):

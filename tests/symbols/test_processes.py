@@ -12,7 +12,8 @@ from dtl.binary.mappings import read_mappings
 from dtl.frames import Location
 from dtl.symbols.portable import export_image, import_image
 from tests.support.running import wait_until
-from tests.symbols.support import PROGRAMS, Naming, run, symbols
+from tests.support.tools import run, symbols
+from tests.symbols.support import PROGRAMS, Naming
 
 LOADER = r"""
 #include <dlfcn.h>

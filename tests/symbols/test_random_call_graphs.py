@@ -7,8 +7,9 @@ import pytest
 
 from dtl.binary.mappings import parse_mappings
 from dtl.frames import FrameKind, RawStack
+from tests.support.tools import run
 from tests.symbols import call_graphs
-from tests.symbols.support import Naming, run
+from tests.symbols.support import Naming
 
 SEEDS = range(int(os.environ.get("DTL_CALL_GRAPHS", "8")))
 TOOLCHAINS = [

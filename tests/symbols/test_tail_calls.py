@@ -6,7 +6,8 @@ import pytest
 
 from dtl.frames import Location, RawStack
 from dtl.symbols.routes import GAP, Edge, Node, Step, shared_steps
-from tests.symbols.support import LIBC, PROGRAMS, Naming, brief, run, symbols
+from tests.support.tools import run, symbols
+from tests.symbols.support import LIBC, PROGRAMS, Naming, brief
 
 SHAPES = """
 #include <string.h>

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from tests.support.running import Tracer, dtl
-from tests.symbols.support import PROGRAMS, Naming, gdb_hits, run
+from tests.support.tools import run
+from tests.symbols.support import PROGRAMS, Naming, gdb_hits
 
 pytestmark = pytest.mark.kernel
 

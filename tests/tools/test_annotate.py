@@ -1,7 +1,6 @@
 """dtl annotate, against objdump and against what the program is known to do."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from dtl.errors import UsageError
 from dtl.tools.lookup import Spec, parse_spec
 from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
+from tests.support.tools import instructions
 
 SOURCE = Path(__file__).with_name("programs") / "counted.c"
 ROW = re.compile(r"(?m)^ *(~?\d+) +(?:([\d.]+)%)? +\+0x([0-9a-f]+)  (.*)$")
@@ -19,9 +19,7 @@ def annotate(*arguments, **options):
 
 
 def objdump_offsets(program, function):
-    command = ["objdump", "--no-show-raw-insn", f"--disassemble={function}", program]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    addresses = [int(address, 16) for address in re.findall(r"(?m)^ +([0-9a-f]+):\t", listing)]
+    addresses = list(instructions(program, f"--disassemble={function}"))
     return [address - addresses[0] for address in addresses]
 
 

@@ -1,10 +1,10 @@
 """What readelf makes of a file's call-frame information, and modules to compare with it."""
 
 import re
-import subprocess
 
 from dtl.binary.modules import Modules
 from dtl.options import Options
+from tests.support.tools import run
 
 NAMES = {
     "x86_64": "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15".split(),  # noqa: SIM905
@@ -21,8 +21,7 @@ def open_module(path, warn=None):
 
 def readelf_rows(path):
     """{address: {column: rule}} for each row of each FDE that is not a signal frame's."""
-    command = ["readelf", "--debug-dump=frames-interp,no-follow-links", path]
-    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    text = run("readelf", "--debug-dump=frames-interp,no-follow-links", path)
     signal_cies = re.findall(r'^(\w+) \w+ \w+ CIE "\w*S', text, re.MULTILINE)
     rows = {}
     for entry in text.split("\n\n"):
