@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dtl.arch.base import Flow, Operand, StackEffect
 from dtl.arch.machines import for_name, host
 from dtl.linkage import ProgramKind, Site, Uprobes
-from tests.pid.helpers import analysis_of
+from tests.pid.support import analysis_of
 from tests.support.bpf import Bench
 from tests.support.tools import instructions, libc, run
 

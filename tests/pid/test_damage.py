@@ -8,7 +8,7 @@ from dtl.binary.usdt import read_notes
 from dtl.lang.types import Pointer, Struct
 from dtl.providers.pid.inlined import count_copies, inlined_functions
 from dtl.providers.pid.prototypes import parameters, result
-from tests.pid.helpers import PROGRAMS, analysis_of
+from tests.pid.support import PROGRAMS, analysis_of
 
 
 def damaged_copies(program, sections, folder, count):

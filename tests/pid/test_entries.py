@@ -9,7 +9,7 @@ import pytest
 from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of
-from tests.pid.helpers import PROGRAMS, context_of, probes, records, trace
+from tests.pid.support import PROGRAMS, context_of, probes, records, trace
 from tests.support.running import Tracer, wait_until
 
 X86 = platform.machine() == "x86_64"

@@ -10,7 +10,7 @@ from dtl.arch.base import Flow
 from dtl.binary.usdt import parse_arguments
 from dtl.providers.pid.flow import explore
 from dtl.providers.pid.prototypes import parameters
-from tests.pid.helpers import PROGRAMS, address_of, analysis_of
+from tests.pid.support import PROGRAMS, address_of, analysis_of
 from tests.support.tools import instructions
 
 TOOLS = ["", "aarch64-linux-gnu-"]

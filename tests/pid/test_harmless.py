@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.pid.helpers import PROGRAMS, probes, records, trace, untraced
+from tests.pid.support import PROGRAMS, probes, records, trace, untraced
 
 pytestmark = pytest.mark.kernel
 

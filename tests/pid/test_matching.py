@@ -9,7 +9,7 @@ from dtl.errors import DtlError
 from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of
-from tests.pid.helpers import PROGRAMS, context_of
+from tests.pid.support import PROGRAMS, context_of
 from tests.support.tools import instructions
 
 WAITS = r"""

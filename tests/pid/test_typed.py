@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pid.helpers import PROGRAMS, trace
+from tests.pid.support import PROGRAMS, trace
 from tests.support.running import dtl
 
 pytestmark = pytest.mark.kernel

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pid.helpers import PROGRAMS, trace
+from tests.pid.support import PROGRAMS, trace
 from tests.support.running import Tracer, dtl
 
 pytestmark = pytest.mark.kernel
