@@ -21,7 +21,7 @@ from dtl.repl.status import plural
 from dtl.repl.top import Top
 from dtl.repl.worksheet import with_arguments
 from dtl.scripts import Script
-from dtl.tools.listing import Lister
+from dtl.tools.disassembly import Lister
 from dtl.tools.lookup import find_bodies, frame_note, parse_spec
 from dtl.unwind.tables import unwind_table
 from dtl.values import Aggregation, encode

@@ -23,7 +23,7 @@ from dtl.providers.pid.code import Code
 from dtl.providers.pid.process import Process
 from dtl.providers.pid.target import ENTRY, place_of
 from dtl.session import Session
-from dtl.tools.listing import Body, Count, Lister, body_of
+from dtl.tools.disassembly import Body, Count, Lister, body_of
 from dtl.tools.lookup import find_bodies, parse_spec
 from dtl.values import Drop, Fault
 

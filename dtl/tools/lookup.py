@@ -14,7 +14,7 @@ from dtl.providers.pid.code import Code
 from dtl.providers.pid.names import find_symbols, function_names
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import Knowledge
-from dtl.tools.listing import Body, body_of
+from dtl.tools.disassembly import Body, body_of
 
 _MOST_FUNCTIONS = 500
 _SPEC = re.compile(
