@@ -1,6 +1,5 @@
 """Headless Chromium, driven with real mouse and key events over its debugging pipe."""
 
-import base64
 import json
 import os
 import shutil
@@ -101,6 +100,3 @@ class Browser:
 
     def type(self, text):
         self.call("Input.insertText", text=text)
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
