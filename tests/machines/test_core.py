@@ -134,10 +134,13 @@ def test_aggregations_and_system_calls_count_every_thread(worker):
 def test_samples_have_whole_stacks_in_user_code_and_in_the_kernel(worker):
     target = worker()
     script = """
-        profile-97 /pid == $target && tid != pid/ { @[ustack()] = count(); samples[arg0 != 0]++; }
+        syscall::getppid:entry /pid == $target/ { counting = 1; }
+        profile-97 /pid == $target && tid != pid && counting/
+        { @[ustack()] = count(); samples[arg0 != 0]++; }
         tick-100ms /samples[0] > 10 && samples[1] > 10/ { exit(0); }"""
-    target.tell("spin")
-    stacks = by_functions(dtl("-q", "-n", script, "-p", target.pid).stacks)
+    with Tracer("-n", script, "-p", target.pid) as tracer:
+        target.tell("spin")
+        stacks = by_functions(tracer.finish().stacks)
 
     assert sum(stacks.values()) > 20
     assert all("run" in stack and is_whole(stack) for stack in stacks), stacks
