@@ -76,7 +76,7 @@ class Argument(NamedTuple):
 
 
 class Needs(IntFlag):
-    """What clauses read, so that a provider gathers no more. dtl.h has the same numbers."""
+    """What clauses read, so that a provider gathers no more. frame.h has the same numbers."""
 
     NOTHING = 0
     ARG0 = 1  # argN is ARG0 << N, up to arg9
