@@ -178,6 +178,9 @@ class _Flow:
             ):
                 if not from_call:
                     self._judge_exit(trial, index, state)
+                elif index in self._states and index not in self._entries and not trial.from_entry:
+                    # A switch's last case can end with a call. One that never returns is no fault.
+                    trial.confirmed |= state == self._states[index]
                 continue
             if (known := trial.states.get(index)) is not None:
                 state = merge(known, state)

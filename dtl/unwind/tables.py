@@ -18,7 +18,7 @@ from dtl.binary.module import Module
 from dtl.unwind import rules
 from dtl.unwind.rules import RULE_BYTES, Rule
 
-_FORMAT = 7
+_FORMAT = 8
 _ROWS = 512
 _LEVELS = 3
 PAGE_BYTES = 6 * _ROWS

@@ -91,6 +91,11 @@ def test_code_that_leaves_a_frame_it_did_not_build_is_unknown():
     assert rules_of("50 58 4889ec 5d c3") == (rules.GUESS,)  # push; pop; mov %rbp,%rsp; pop; ret
 
 
+def test_a_case_that_ends_with_a_call_is_confirmed_by_the_code_that_it_runs_into():
+    # push %rax; jz out; jmp *%rax; mov %eax,%edi; call *%rsi; out: pop %rax; ret
+    assert rules.GUESS not in rules_of("50 7406 ffe0 89c7 ffd6 58 c3")
+
+
 def test_a_cleared_frame_pointer_marks_a_threads_start_unless_it_returns():
     assert rules_of("31ed ffd7 f4")[1] == rules.OUTERMOST  # xor %ebp,%ebp; call *%rdi; hlt
     assert rules.OUTERMOST not in rules_of("31ed ffd7 c3")
