@@ -22,7 +22,16 @@ from dtl.binary.compression import unxz
 from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.files import Blob, CorruptFile
 from dtl.binary.pclntab import find_pclntab
-from dtl.binary.symtab import EXPORTED, IFUNC, LOCAL, OLD_VERSION, THREAD_LOCAL, WEAK, Symbol
+from dtl.binary.symtab import (
+    EXPORTED,
+    IFUNC,
+    LOCAL,
+    OLD_VERSION,
+    THREAD_LOCAL,
+    WEAK,
+    Symbol,
+    is_part,
+)
 
 _NOTYPE, _OBJECT, _FUNC, _FILE, _TLS, _GNU_IFUNC = (
     ENUM_ST_INFO_TYPE[f"STT_{name}"] for name in ("NOTYPE", "OBJECT", "FUNC", "FILE", "TLS", "LOOS")
@@ -33,7 +42,7 @@ _NOWHERE = (ENUM_ST_SHNDX["SHN_UNDEF"], ENUM_ST_SHNDX["SHN_ABS"])
 _HIDDEN_VERSION = 0x8000
 _MAX_SYMBOLS = 8 << 20
 _MAX_VERSIONS = 1 << 18  # bytes
-_COLD = re.compile(r"(.+)\.cold(\.\d+)?")
+_COLD = re.compile(r"(.+)\.(?:cold(?:\.\d+)?|__part\.\d+)")
 
 
 class Found(NamedTuple):
@@ -126,7 +135,7 @@ def _link_cold_parts(functions: list[Symbol], sources: list[int]) -> None:
     parts = [
         (index, match[1])
         for index, symbol in enumerate(functions)
-        if ".cold" in symbol.name and not symbol.parent and (match := _COLD.fullmatch(symbol.name))
+        if is_part(symbol.name) and not symbol.parent and (match := _COLD.fullmatch(symbol.name))
     ]
     wanted = {name for _, name in parts}
     homes: dict[str, dict[int, int]] = {name: {} for name in wanted}

@@ -25,7 +25,7 @@ from dtl.frames import Image, ImageKind
 T = TypeVar("T")
 
 _ADDRESS_MASK = (1 << 64) - 1
-_FORMAT = 4  # of what is cached; raise it when a reader's output changes
+_FORMAT = 5  # of what is cached; raise it when a reader's output changes
 
 
 class Module:

@@ -14,6 +14,11 @@ WEAK, LOCAL, IFUNC, EXPORTED, OLD_VERSION, THREAD_LOCAL = (1 << bit for bit in r
 _LAST_ADDRESS = (1 << 64) - 1
 
 
+def is_part(name: str) -> bool:
+    """Whether it names a stretch of a function that the compiler has placed apart from the rest."""
+    return ".cold." in name or ".__part." in name or name.endswith(".cold")
+
+
 class Symbol(NamedTuple):
     address: int
     size: int  # 0 if the file does not say

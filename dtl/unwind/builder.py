@@ -13,6 +13,7 @@ from dtl.binary.elf import SYMBOL, records, text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module
 from dtl.binary.pclntab import find_pclntab
+from dtl.binary.symtab import is_part
 from dtl.unwind import golang, interpreter, rules
 from dtl.unwind.cfi import FrameSection
 from dtl.unwind.inference import infer
@@ -186,7 +187,7 @@ def _entries(module: Module, gaps: Sequence[Code]) -> list[int]:
             for name, kind, _, _, address, _ in records(SYMBOL, symbols)
             if kind & 0xF in _FUNCTION_KINDS
             and bisect_right(bounds, address) % 2
-            and ".cold" not in text_at(names, name, _LONGEST_NAME)
+            and not is_part(text_at(names, name, _LONGEST_NAME))
         ]
     return sorted(set(found))
 

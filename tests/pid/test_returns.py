@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from dtl.arch.machines import host
 from tests.pid.support import PROGRAMS, probes, records, trace, untraced
 
 pytestmark = pytest.mark.kernel
@@ -24,6 +25,7 @@ BUILDS = {
     ),
     "gcc static": ("gcc", "-Os", "-static"),
     "clang lld": ("clang", "-Os", "-fuse-ld=lld"),
+    "clang in parts": ("clang", "-O2", *["-fbasic-block-sections=all"] * (host().name == "x86_64")),
 }
 
 

@@ -15,7 +15,7 @@ from dtl.providers.pid.outline import Outline, Prologue
 if TYPE_CHECKING:
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 4
+_FORMAT = 5
 
 
 class Notebook:

@@ -11,7 +11,7 @@ from dtl.arch.base import NEAR, Instruction
 from dtl.arch.machines import for_name
 from dtl.binary import columns
 from dtl.binary.module import Module
-from dtl.binary.symtab import Function
+from dtl.binary.symtab import Function, is_part
 
 if TYPE_CHECKING:
     from dtl.providers.pid.landing_pads import LandingPads
@@ -127,4 +127,4 @@ class Code:
 
 def is_clone(name: str) -> bool:
     """Whether a compiler made this function out of another, perhaps with other parameters."""
-    return any(part in name for part in (".isra.", ".constprop.", ".part.", ".cold"))
+    return is_part(name) or any(kind in name for kind in (".isra.", ".constprop.", ".part."))

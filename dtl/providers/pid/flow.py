@@ -14,7 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from dtl.arch.base import Flow, Instruction, Operand
-from dtl.binary.symtab import Function
+from dtl.binary.symtab import Function, is_part
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Transfer
 
@@ -208,7 +208,7 @@ class Body:
         part = self._code.function(target) or self._detour(target)
         if part is None or len(self._ranges) >= _MOST_PARTS:
             return False
-        if ".cold" not in part.name:
+        if not is_part(part.name):
             if part.symbols:
                 return False
             code = self._code.module.read(part.address, part.size)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtl.binary.module import Module
-from dtl.binary.symtab import Symbol
+from dtl.binary.symtab import Symbol, is_part
 from dtl.errors import DtlError
 from dtl.providers.base import Description, Probe
 from dtl.providers.pid.names import find_symbols, is_glob, matcher, shown
@@ -145,7 +145,7 @@ class Matcher:
         if offsets:
             self._refuse_too_much(functions)
         for place, symbol, title in functions:
-            if ".cold" not in symbol.name:  # only a part of a function, which nothing calls
+            if not is_part(symbol.name):  # nothing calls one
                 yield from (self._probe(place, title, name) for name in names)
             for entry in place.addresses if offsets else ():
                 good, bad = self._knowledge.of(place.module).offsets(entry)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
 
 from dtl.binary.module import Module
-from dtl.binary.symtab import Symbol
+from dtl.binary.symtab import Symbol, is_part
 from dtl.providers.pid.code import Code
 
 _MANGLED = ("_Z", "_R")
@@ -88,7 +88,7 @@ def _literal_names(names: Iterable[str], wanted: str) -> Iterator[str]:
     for name in names:
         if word in name:
             whole = re.sub(_CLONE + "$", "", name) if "." in name else name
-            if wanted == name or (".cold" not in name and wanted in spellings(whole)):
+            if wanted == name or (not is_part(name) and wanted in spellings(whole)):
                 yield name
 
 
@@ -104,7 +104,7 @@ def _unnamed(module: Module, pattern: str) -> Iterator[Symbol]:
 
 def function_names(module: Module, nodemangle: bool = False) -> list[str]:
     """Every name that a description can use, sorted. C++ overloads share one."""
-    names = {name for name in module.functions.names if ".cold" not in name}
+    names = {name for name in module.functions.names if not is_part(name)}
     if not nodemangle:
         names = {spellings(name)[2] if name.startswith(_MANGLED) else name for name in names}
     return sorted(names)
