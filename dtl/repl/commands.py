@@ -103,7 +103,7 @@ def _edit(shell: Shell, number: str) -> None:
 def _drop(shell: Shell, numbers: str) -> None:
     worksheet = shell.worksheet
     chosen = worksheet.entries if numbers == "all" else map(worksheet.entry, numbers.split())
-    if not (entries := list(dict.fromkeys(chosen))):
+    if not (entries := list({entry.number: entry for entry in chosen}.values())):
         raise DtlError("there are no clauses to drop")
     with progress.working("detaching probes"):
         worksheet.drop(entries)

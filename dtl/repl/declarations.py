@@ -1,22 +1,40 @@
 """D text that declares what a dropped clause left behind, for a saved script.
 
-D has no declaration for an aggregation, nor for a variable that holds a stack or a symbol. Their
-first assignment gives them their types, so a clause that never runs stands in for the dropped one.
+D has no declaration for an aggregation, nor for a variable that holds a stack, a symbol or one of
+the target's own types. Their first assignment gives them their types, so a clause that never runs
+stands in for the dropped one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from dtl.check.aggregating import Declared
-from dtl.check.tree import Variable
+from dtl.check.tree import Assign, Clause, If, Statement, Stored, Variable
 from dtl.lang import types
-from dtl.lang.types import Integer, Opaque, Pointer, Struct, Type
+from dtl.lang.types import Integer, Opaque, Pointer, Space, Struct, Type
 from dtl.scales import Linear, LogLinear
 
+_C_INTEGERS = frozenset(("char", "short", "int", "long", "signed", "unsigned"))
 
-def of_variable(variable: Variable) -> str:
-    if any(isinstance(type, Opaque) for type in (variable.type, *variable.keys)):
+
+class Introduced(NamedTuple):
+    """A variable, and the clause that assigned to it before anything declared it."""
+
+    variable: Variable
+    clause: Clause
+
+
+def of_variable(introduced: Introduced, defined: Mapping[str, Type]) -> str:
+    """`defined` has the types that the session's scripts have named."""
+    variable, clause = introduced
+    held = (variable.type, *variable.keys)
+    first = next(_assignments(clause.body, variable), None)
+    if first and not all(_can_be_named(type, defined) for type in held):
+        probes = ", ".join(each.span.text.strip() for each in clause.enablings)
+        return _never_run(probes, variable.name, first.span.text)
+    if any(isinstance(type, Opaque) for type in held):
         return _stand_in(variable.name, variable.keys, _example(variable.type))
     scope, _, name = variable.name.rpartition("->")
     keys = _subscript(key.name for key in variable.keys)
@@ -35,8 +53,33 @@ def of_aggregation(aggregation: Declared) -> str:
 
 
 def _stand_in(name: str, keys: Sequence[Type], value: str) -> str:
-    target = name + _subscript(map(_example, keys))
-    return f"/* Never runs; it declares {name}. */\nBEGIN /0/ {{ {target} = {value}; }}"
+    return _never_run("BEGIN", name, f"{name}{_subscript(map(_example, keys))} = {value}")
+
+
+def _never_run(probes: str, name: str, assignment: str) -> str:
+    return f"/* Never runs; it declares {name}. */\n{probes} /0/ {{ {assignment}; }}"
+
+
+def _assignments(body: Iterable[Statement], variable: Variable) -> Iterator[Assign]:
+    for statement in body:
+        if isinstance(statement, If):
+            yield from _assignments((*statement.then, *statement.otherwise), variable)
+        elif isinstance(statement, Assign):
+            target = statement.target
+            if isinstance(target, Stored) and target.variable.id == variable.id:
+                yield statement
+
+
+def _can_be_named(type: Type, defined: Mapping[str, Type]) -> bool:
+    """A type from the target's debug information is known only at its probes."""
+    if isinstance(type, Pointer):
+        return type.space is not Space.USER or _can_be_named(type.target, defined)
+    if isinstance(type, Struct):
+        return defined.get(type.name) is type
+    if isinstance(type, Integer):
+        name = type.name
+        return name in types.TYPEDEFS or name in defined or _C_INTEGERS.issuperset(name.split())
+    return True
 
 
 def _subscript(keys: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from dtl.errors import DtlError
 from dtl.lang.diagnostics import CompileError
 from dtl.options import Options
 from dtl.repl import cursor, declarations
+from dtl.repl.declarations import Introduced
 from dtl.session import Change, Session
 
 _SHAPE_TAGS = ("D_AGG_REDEF", "D_LQUANT_MATCH", "D_LLQUANT_MATCH")
@@ -26,7 +27,7 @@ class Entry(NamedTuple):
     number: int
     id: int
     text: str
-    introduces: tuple[Variable, ...]  # by assigning to them before anything declared them
+    introduces: tuple[Introduced, ...]
 
     def mentions(self, name: str) -> bool:
         return name in cursor.names(self.text)
@@ -73,7 +74,7 @@ class Worksheet:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._numbers = count(1)
-        self._pieces: list[Entry | Variable | str] = []  # a Variable has outlived its clause
+        self._pieces: list[Entry | Introduced | str] = []  # a variable can outlive its clause
 
     @property
     def entries(self) -> list[Entry]:
@@ -107,7 +108,7 @@ class Worksheet:
             text = clause.span.source.text
             yield from _between_clauses(text[position : clause.span.start])
             mentioned = [name for name in cursor.names(clause.span.text) if name in fresh]
-            introduced = tuple(map(fresh.pop, mentioned))
+            introduced = tuple(Introduced(fresh.pop(name), clause) for name in mentioned)
             yield Entry(number or next(self._numbers), clause.id, clause.span.text, introduced)
             position, number = clause.span.end, 0
         yield from _between_clauses(text[position:])
@@ -133,19 +134,29 @@ class Worksheet:
 
     def script(self) -> str:
         """Text that `dtl -s` takes, to do what the session is doing now."""
-        used = {name for entry in self.entries for name in cursor.names(entry.text)}
         parts = ["#!/usr/bin/env -S dtl -s", "\n".join(_pragmas(self._session.options))]
         unseen = {f"@{name}": each for name, each in self._session.namespace.aggregations.items()}
-        for piece in self._pieces:
-            if isinstance(piece, Entry):
-                for name in cursor.names(piece.text):
-                    if (aggregation := unseen.pop(name, None)) and not piece.starts_by_filling(
-                        name
-                    ):
-                        parts.append(declarations.of_aggregation(aggregation))
-                parts.append(piece.text if piece.text.endswith("}") else f"{piece.text}\n{{\n}}")
-            elif isinstance(piece, str):
+        for piece in self._needed():
+            if isinstance(piece, str):
                 parts.append(piece)
-            elif piece.name in used:
-                parts.append(declarations.of_variable(piece))
+                continue
+            for name in cursor.names(piece.text):
+                aggregation = unseen.pop(name, None)
+                if aggregation and not piece.starts_by_filling(name):
+                    parts.append(declarations.of_aggregation(aggregation))
+            parts.append(piece.text if piece.text.endswith("}") else f"{piece.text}\n{{\n}}")
         return "\n\n".join(filter(None, parts)) + "\n"
+
+    def _needed(self) -> list[Entry | str]:
+        """The pieces, with a declaration for each left-over variable that a later one mentions."""
+        used: set[str] = set()
+        needed: list[Entry | str] = []
+        for piece in reversed(self._pieces):
+            if isinstance(piece, Introduced):
+                if piece.variable.name in used:
+                    needed.append(declarations.of_variable(piece, self._session.namespace.types))
+                    used.update(cursor.names(str(needed[-1])))
+            else:
+                needed.append(piece)
+                used.update(cursor.names(piece.text if isinstance(piece, Entry) else piece))
+        return needed[::-1]

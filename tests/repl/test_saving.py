@@ -1,5 +1,7 @@
 """What :save writes is a script that dtl takes, whichever clauses were dropped."""
 
+from pathlib import Path
+
 import pytest
 
 from dtl.repl.worksheet import Worksheet
@@ -48,3 +50,24 @@ def test_what_a_dropped_clause_declared_is_still_declared(tmp_path):
     assert "declares @own" not in script and "declares @stacks" not in script
     (tmp_path / "saved.d").write_text(script)
     assert dtl("-qs", tmp_path / "saved.d").lines[0] == "7: 5"
+
+
+def test_a_variable_keeps_a_type_of_the_targets(build, tmp_path):
+    command = f"{build(Path(__file__).with_name('programs') / 'shop.c', '-O0', '-g')} 3"
+    entry = """pid$target:a.out:take_order:entry {
+        this->order = args[0];
+        if (pid) { self->customer = this->order->customer; }
+        thread = curthread;
+    }"""
+    leaving = "pid$target:a.out:take_order:return { @ = max(self->customer->visits + !thread); }"
+    with Session(editable=True) as session:
+        session.run(command)
+        worksheet = Worksheet(session)
+        (first,) = worksheet.apply(session.prepare(entry), entry)
+        worksheet.apply(session.prepare(leaving), leaving)
+        (edited,) = worksheet.apply(session.prepare(entry, replacing=[first.id]), entry, first)
+        (tmp_path / "edited.d").write_text(worksheet.script())
+        worksheet.drop([edited])
+        (tmp_path / "dropped.d").write_text(worksheet.script())
+    assert dtl("-qs", tmp_path / "edited.d", "-c", command).lines[-1] == "3"
+    dtl("-es", tmp_path / "dropped.d", "-c", command)
