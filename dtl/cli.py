@@ -87,7 +87,7 @@ def _annotate(arguments: Arguments) -> int:
         annotate.run(
             arguments.operands[0],
             pids=arguments.pids(),
-            command=arguments.last("c"),
+            command=arguments.only("c"),
             options=arguments.options(Options()),
             sample=arguments.has("sample"),
             duration=duration,
@@ -106,11 +106,11 @@ def _doctor(arguments: Arguments) -> int:
 
 
 def _shell(arguments: Arguments) -> int:
-    from dtl.tools import completion
+    from dtl.tools import shell_completion
 
     if len(arguments.operands) != 1:
         raise UsageError("name one shell, as in 'dtl completion bash' or 'dtl completion zsh'")
-    sys.stdout.write(completion.script(arguments.operands[0]))
+    sys.stdout.write(shell_completion.script(arguments.operands[0]))
     return SUCCESS
 
 

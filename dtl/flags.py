@@ -65,7 +65,7 @@ TRACE = Command(
         Flag("D", "", "NAME", "with -C, define a macro, as NAME or NAME=VALUE", "define"),
         Flag("U", "", "NAME", "with -C, undefine a macro", "undef"),
         Flag("I", "", "DIR", "with -C, look for #include files here", "incdir"),
-        Flag("X", "", "MODE", "accepted for DTrace's sake; it has no effect", "stdc"),
+        Flag("X", "", "MODE", "with -C, s asks for traditional cpp; a, c and t do nothing", "stdc"),
         Flag("L", "", "DIR", "accepted for DTrace's sake; it has no effect", "libdir"),
         _OUTPUT,
         _FORMAT,

@@ -19,10 +19,7 @@ class MapKind(IntEnum):
 
     HASH = 1
     ARRAY = 2
-    PERCPU_ARRAY = 6
-    STACK_TRACE = 7
     LRU_HASH = 9
-    QUEUE = 22
     RINGBUF = 27
     TASK_STORAGE = 29
 

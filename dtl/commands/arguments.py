@@ -26,6 +26,11 @@ class Arguments(NamedTuple):
     def last(self, key: str) -> str | None:
         return next(reversed(self.every(key)), None)
 
+    def only(self, key: str) -> str | None:
+        if len(self.every(key)) > 1:
+            raise UsageError(f"-{key} can be given only once here")
+        return self.last(key)
+
     def pids(self) -> list[int]:
         for text in map(str.strip, self.every("p")):
             if not (text.isascii() and text.isdigit() and len(text) < 20):

@@ -122,8 +122,8 @@ def _repl(arguments: Arguments, options: Options) -> int:
     from dtl.repl import app
 
     options = options._replace(bufsize=options.bufsize or app.BUFFER_BYTES)
-    session = Session(pid=arguments.pids(), options=options, editable=True)
-    return app.run(session, arguments.last("c"))
+    command = arguments.only("c")
+    return app.run(Session(pid=arguments.pids(), options=options, editable=True), command)
 
 
 def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:

@@ -10,7 +10,7 @@ from dtl.errors import Warn
 from dtl.frames import Location, RawStack
 from dtl.kernel.maps import Maps
 from dtl.options import Options
-from dtl.runtime.stacks_modules import ModuleIds
+from dtl.runtime.stack_modules import ModuleIds
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
 from dtl.unwind.library import library

@@ -65,6 +65,10 @@ def test_help_shows_every_flag(command):
     assert all(spelling in shown for flag in command.flags for spelling in flag.spellings)
 
 
+def test_a_second_command_is_refused_where_only_one_would_run():
+    assert "only once" in dtl("annotate", "libc:free", "-c", "true", "-c", "ls", status=2).err
+
+
 def test_no_script_and_no_terminal_is_a_usage_error():
     assert "give -n or -s" in dtl(status=2).err
     assert "did you mean dtl -n 'BEGIN {}'" in dtl("BEGIN {}", status=2).err

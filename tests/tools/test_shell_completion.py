@@ -5,7 +5,7 @@ import os
 import pytest
 
 from dtl.errors import UsageError
-from dtl.tools.completion import script
+from dtl.tools.shell_completion import script
 from tests.repl.terminal import Terminal
 
 SHELLS = {

@@ -10,11 +10,7 @@
 /* The same numbers as Needs in dtl/providers/base.py. */
 #define DTL_NEEDS_ARG(n) (1u << (n))
 #define DTL_NEEDS_TYPED (1u << 10)
-#define DTL_NEEDS_REGISTERS (1u << 11)
-#define DTL_NEEDS_USER_STACK (1u << 12)
 #define DTL_NEEDS_KERNEL_STACK (1u << 13)
-#define DTL_NEEDS_VTIMESTAMP (1u << 15)
-#define DTL_NEEDS_ERRNO (1u << 16)
 
 /* Places in struct pt_regs, in words. */
 #ifdef DTL_AARCH64
