@@ -32,6 +32,7 @@ class Comparison(NamedTuple):
     measure: Callable[[], Round]
     ratios: tuple[Ratio, ...]
     slow: bool = False  # a round takes many seconds, so there are at most three
+    warm: bool = True  # a round that is not counted fills the caches first
 
 
 def _hit(goal: float, other: str = "bpftrace") -> Ratio:
@@ -85,6 +86,7 @@ COMPARISONS = (
         partial(offline.unwind_tables, "node"),
         _TABLES,
         slow=True,
+        warm=False,
     ),
     Comparison(
         "naming",
@@ -92,6 +94,7 @@ COMPARISONS = (
         offline.naming,
         (_time(0.2, "dladdr"),),
         slow=True,
+        warm=False,
     ),
     Comparison(
         "stacks",
@@ -148,7 +151,8 @@ def main() -> int:
         if comparison.name not in (arguments.names or names):
             continue
         count = min(arguments.rounds, 3) if comparison.slow else arguments.rounds
-        comparison.measure()  # fills the caches
+        if comparison.warm:
+            comparison.measure()
         rounds = [comparison.measure() for _ in range(count)]
         for ratio in comparison.ratios:
             print(_row(comparison, ratio, rounds), flush=True)

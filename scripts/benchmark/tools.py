@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import os
 import re
@@ -66,6 +67,7 @@ def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[int]:
         ) as tracer,
     ):
         assert tracer.stderr
+        fcntl.fcntl(tracer.stderr, fcntl.F_SETPIPE_SZ, 1 << 20)  # it is read only at the end
         try:
             said = []
             while not re.search(f"matched|{_ATTACHED}", line := tracer.stderr.readline()):
@@ -75,6 +77,10 @@ def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[int]:
             yield tracer.pid
         finally:
             tracer.terminate()
+            # bpftrace misses a signal that comes while it is printing.
+            while command[0] != DTL and tracer.poll() is None:
+                time.sleep(1)
+                tracer.terminate()
             out.write(last_words := tracer.stderr.read())
         expect(f"the exit status of {command}, which said {last_words!r}", tracer.wait(), 0)
 
