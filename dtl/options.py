@@ -109,6 +109,11 @@ def parse_period(text: str) -> int:
     return number * _TIME_UNITS[unit] if unit in _TIME_UNITS else _SECOND // number
 
 
+def _rate(text: str) -> int:
+    """To DTrace, 0 is its default."""
+    return Options().switchrate if re.fullmatch("0+(hz)?", text.lower()) else parse_period(text)
+
+
 def _size(text: str) -> int:
     found = re.fullmatch(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})([kmgt]?)b?", text.lower())
     if not found:
@@ -122,6 +127,8 @@ def _flag(text: str | None) -> bool:
         return True
     if text.lower() in ("0", "no", "false", "off", "unset", "disable", "disabled"):
         return False
+    if text.isascii() and text.isdigit():
+        return bool(text.strip("0"))
     raise ValueError(f"is on or off, not '{text}'")
 
 
@@ -138,7 +145,7 @@ _PARSERS: Mapping[str, Callable[[str], object]] = {
     "bufpolicy": _one_of("switch", "fill", "ring"),
     "stdc": _one_of("a", "c", "s", "t"),
     "cpppath": str,
-    "switchrate": parse_period,
+    "switchrate": _rate,
 }
 _RANGES = {
     "aggsize": (1, 8192 * MIB),
@@ -188,10 +195,10 @@ _IGNORED_BY_FORM: Mapping[str, Callable[[str], object] | str] = {
     "kdefs knodefs lazyload linknommap nolibs noresolve pspec quietresize strip temporal udefs "
     "unodefs verbose": _flag,
     "bpflogsize cpu disasm iregs jstackframes jstackstrsize maxframes pcapsize pgmax preallocate "
-    "tree tregs useruid": _size,
-    "aggrate cleanrate statusrate": parse_period,
-    "btfpath ctfpath ctypes dtypes ldpath libdir lockmem modpath procfspath syslibdir "
-    "sysslice": ".*",
+    "printsize tree tregs useruid": _size,
+    "aggrate cleanrate statusrate": _rate,
+    "btfpath ctfpath ctypes dofstashpath dtypes ldpath libdir lockmem modpath procfspath "
+    "syslibdir sysslice": ".*",
     "amin": ATTRIBUTES,
     "bufresize": "auto|manual",
     "encoding": "ascii|utf8",

@@ -111,6 +111,8 @@ def histogram(scale: Scale, counts: Mapping[int, int], normal: int = 1) -> Histo
     buckets = []
     for mark, low, high, label in _shown(scale, [mark for mark in counts if counts[mark]]):
         count = counts.get(mark, 0)
+        if not buckets:  # with nothing below it, llquantize's middle bucket is just the lowest
+            label = label.removeprefix("abs() ")
         buckets.append(Bucket(label, low, high, divide(count, normal), count / total))
     return Histogram(tuple(buckets))
 

@@ -16,8 +16,8 @@ _SIGSTOP = 19
 _REFUSED = {
     "void breakpoint()": "there is no kernel debugger to enter",
     "void chill(int)": "dtl never holds up the thread that it traces",
-    "void copyout(any, any, any)": "dtl never writes to a process's memory",
-    "void copyoutstr(any, any, any)": "dtl never writes to a process's memory",
+    "void copyout(void *, uintptr_t, size_t)": "dtl never writes to a process's memory",
+    "void copyoutstr(string, uintptr_t, size_t)": "dtl never writes to a process's memory",
     "void panic()": "dtl never harms the system",
     "void pcap(any, int)": "dtl has no network probes",
 }
@@ -59,6 +59,13 @@ BUILTINS = (
         Kind.ACTION,
         "void setopt(string, [string])",
         "Sets an option that shapes the output, from here on.",
+        emit_entry,
+        _check_plain,
+    ),
+    Builtin(
+        Kind.ACTION,
+        "void ftruncate()",
+        "Empties the file that the text output goes to.",
         emit_entry,
         _check_plain,
     ),

@@ -192,7 +192,7 @@ BUILTINS = (
         lambda checker, call: Powers(),
     ),
     _function(
-        "lquantize(any, int64_t, int64_t, [int64_t], [int64_t])",
+        "lquantize(any, int64_t, int64_t, [any], [int64_t])",
         "A histogram in equal steps: value, base, limit, step, increment.",
         scale_arguments.linear,
         increment_at=4,

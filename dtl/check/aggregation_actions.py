@@ -27,16 +27,14 @@ def _declared(checker: Checking, call: Call, argument: Expression) -> Declared:
     if not isinstance(argument, AggregationRef):
         message = f"{name}() takes an aggregation, not {argument.type.name}"
         raise error(f"{family}_AGGARG", argument.span, message)
-    if argument.keys:
-        message = f"{name}() takes a whole aggregation, with no keys"
-        raise error(f"{family}_AGGARG", argument.span, message, f"write @{argument.name} alone")
     known = checker.namespace.aggregations
     if argument.name not in known:
         hint = did_you_mean(f"@{argument.name}", (f"@{other}" for other in known))
         message = f"nothing above this aggregates into @{argument.name}"
-        raise checker.undefined(
-            f"{family}_AGGBAD", f"@{argument.name}", argument.span, message, hint
-        )
+        tag = f"{family}_AGGBAD" if argument.keys else "D_IDENT_UNDEF"
+        raise checker.undefined(tag, f"@{argument.name}", argument.span, message, hint)
+    if argument.keys:
+        checker.world.warn(f"{name}() acts on all of @{argument.name}, whatever keys it is given")
     declared: Declared = known[argument.name]
     return declared
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dtl.check import conversions as c
-from dtl.check import operators
+from dtl.check import member_pointers, operators
 from dtl.check.checker import MAX_VALUE_BYTES, Checker
 from dtl.check.tree import (
     Address,
@@ -19,19 +19,20 @@ from dtl.check.tree import (
     Expression,
     Field,
     Late,
+    Scope,
     Stored,
 )
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
-from dtl.lang.types import Array, Integer, Pointer, Space, String, Struct, Type, Void
+from dtl.lang.types import Array, Integer, Pointer, Space, String, Struct, Type
 from dtl.source import Span
 
 
 def inferred_type(checker: Checker, name: str, value: Expression) -> Type:
     """Of a variable that its first assignment declares."""
-    operators.require_value(value, "an assignment")
-    if isinstance(value.type, Void) or not value.type.size:
-        raise error("D_OP_INCOMPAT", value.span, f"cannot assign {c.describe(value)}")
+    if c.is_dynamic(value) or not value.type.size:
+        hint = "an aggregation can be printed, but not read" if value.type == t.AGGREGATION else ""
+        raise error("D_OP_INCOMPAT", value.span, f"cannot assign {c.describe(value)}", hint)
     if isinstance(value.type, Array) and t.is_text(value.type):
         return checker.string
     if isinstance(value, Constant) and value.type == t.INT:
@@ -52,10 +53,7 @@ def assign(checker: Checker, target: Expression, value: Expression, span: Span) 
     if isinstance(target.type, Array):
         message = f"cannot assign to a whole array, {c.describe(target)}"
         raise error("D_OP_ARRFUN", span, message, "assign its elements, or use a string")
-    clears = isinstance(target, Stored) and isinstance(target.type, Struct) and c.is_null(value)
-    if not clears and not c.compatible(target.type, value):
-        if c.is_dynamic(value):
-            operators.require_value(value, "an assignment")
+    if not (_frees_struct(target, value) or c.compatible(target.type, value)):
         raise operators.incompatible("=", target, value, span)
     _require_writable("=", target, span)
     if target.type.size > MAX_VALUE_BYTES:
@@ -64,8 +62,17 @@ def assign(checker: Checker, target: Expression, value: Expression, span: Span) 
     value = c.convert(value, target.type)
     if isinstance(target, Stored) and isinstance(value.type, Pointer) and not c.is_null(value):
         target = _repoint(checker, target, value)
+    else:
+        member_pointers.note(checker.namespace, target, value)
+        target = member_pointers.directed(checker.namespace, target)
     checker.assignments += 1
     return Assign(target, "", value, False, False, target.type, span)
+
+
+def _frees_struct(target: Expression, value: Expression) -> bool:
+    if not (isinstance(target, Stored) and isinstance(target.type, Struct) and c.is_null(value)):
+        return False
+    return bool(target.keys) or target.variable.scope is Scope.THREAD
 
 
 def _repoint(checker: Checker, target: Stored, value: Expression) -> Stored:
@@ -100,7 +107,10 @@ def update(
     if sign in ("+", "-") and isinstance(target.type, Pointer) and isinstance(value.type, Integer):
         value = c.convert(operators.scaled(value, target.type, span), t.ULONG)
     elif sign in ("+", "-") and {type(target.type), type(value.type)} != {Integer}:
-        raise operators.incompatible(f"{sign}=", target, value, span)
+        if isinstance(target.type, Pointer) or String in (type(target.type), type(value.type)):
+            raise operators.incompatible(f"{sign}=", target, value, span)
+        message = f"operator {sign}= cannot change {c.describe(target)} by {c.describe(value)}"
+        raise error("D_OP_VFPTR", span, message)
     else:
         value = c.convert(value, operators.working_type(sign, target, value, span))
     _require_writable(f"{sign}=", target, span)
@@ -141,4 +151,4 @@ def _is_writable(whole: Expression) -> bool:
             return _is_writable(inner)
         case Call(builtin):
             return not builtin.is_variable
-    return not isinstance(whole, Late | Bind)
+    return not isinstance(whole, Late | Bind | Constant)

@@ -17,6 +17,7 @@ _NAMED: dict[str, Type] = {
     **t.TYPEDEFS,
     **{type.name: type for type in (t.VOID, t.CHAR, t.INT, t.LONG, t.LLONG, *t.OPAQUE_TYPES)},
 }
+_TRANSLATION_TAGS = {"trace": "D_TRACE_DYN", "printf": "D_PRINTF_ARG_TYPE"}
 
 
 def call(
@@ -90,7 +91,7 @@ def _argument(
 
 def _require_recordable(builtin: Builtin, argument: Expression) -> None:
     if isinstance(argument, Translation):
-        tag = {"trace": "D_TRACE_DYN", "print": "D_PRINT_DYN"}.get(builtin.name, "D_PROTO_ARG")
+        tag = _TRANSLATION_TAGS.get(builtin.name, "D_PROTO_ARG")
         message = f"{builtin.name} cannot take {c.describe(argument)}"
         hint = "take one member, or assign the whole struct to a variable first"
         raise error(tag, argument.span, message, hint)

@@ -27,6 +27,7 @@ from dtl.lang.diagnostics import CompileError, error
 from dtl.providers.base import Description, Needs
 
 _UNDEFINED = ("D_IDENT_UNDEF", "D_VAR_UNDEF")
+_FIXED_IDS = {"1": "BEGIN", "2": "END", "3": "ERROR"}
 
 
 class Clauses:
@@ -56,7 +57,7 @@ class Clauses:
 
     def _enabling(self, pattern: s.Pattern) -> Enabling:
         world, span = self._checker.world, pattern.span
-        description = Description(*pattern.fields, pattern.quoted)
+        description = _by_id(pattern) or Description(*pattern.fields, pattern.quoted)
         if "$target" in description.provider and world.target() is None:
             raise error("D_MACRO_UNDEF", span, "$target stands for no process", NO_TARGET)
         habit = hints.for_probe(span.text)
@@ -151,13 +152,24 @@ class Clauses:
         expressions, value = self._expressions, node.value
         builtin = expressions.function(value) if isinstance(value, s.Call) else None
         if not isinstance(value, s.Call) or not builtin or builtin.kind is not Kind.AGGREGATING:
-            expressions.each((node.target, value))
+            expressions.each((node.target,) if _acts(value) else (node.target, value))
             message = "an aggregation takes an aggregating function, such as count() or sum()"
             hint = f"for a plain value, use a variable: {node.target.span.text.lstrip('@')} = ..."
             raise error("D_AGG_FUNC", value.span, message, hint)
         target, *arguments = expressions.each((node.target, *value.arguments))
         assert isinstance(target, AggregationRef)
         return calls.call(self._checker, builtin, arguments, node.span, target=target)
+
+
+def _by_id(pattern: s.Pattern) -> Description | None:
+    """Only the first three probes have ids that a script can know."""
+    number = pattern.span.text
+    if not number.isdigit():
+        return None
+    if number not in _FIXED_IDS:
+        message = f"a script cannot name probe {number} by its id, which changes from run to run"
+        raise error("D_PDESC_INVAL", pattern.span, message, "write its description")
+    return Description("dtrace", "", "", _FIXED_IDS[number])
 
 
 def _aggregation_name(node: s.Expression) -> str:

@@ -9,13 +9,25 @@ from dtl.check import conversions as c
 from dtl.check import operators, translations
 from dtl.check.expressions import Expressions
 from dtl.check.namespace import Expansion, Extern, Inline, Translator
-from dtl.check.tree import Constant, Convert, Expression, Parameter, Text, Translation, Variable
+from dtl.check.registry import BUILTINS
+from dtl.check.tree import (
+    Constant,
+    Convert,
+    Expression,
+    Parameter,
+    Stored,
+    Text,
+    Translation,
+    Variable,
+)
 from dtl.check.type_names import require_object, require_unscoped, require_unused, storage_class
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Integer, Struct, Type
 from dtl.source import Span
+
+_BUILT_IN_VALUES = frozenset(name for name, builtin in BUILTINS.items() if builtin.is_variable)
 
 
 class Definitions:
@@ -35,7 +47,8 @@ class Definitions:
     def _declaration(self, declaration: s.Declaration) -> None:
         specifiers, span = declaration.specifiers, declaration.span
         storage = storage_class(specifiers)
-        if storage in ("auto", "register", "static"):
+        only_functions = declaration.declarators and all(map(_is_function, declaration.declarators))
+        if storage in ("auto", "register") or (storage == "static" and not only_functions):
             hint = "a variable is global, or declared with self or this"
             raise error("D_DECL_BADCLASS", span, f"D has no {storage} variables", hint)
         base = self._types.base(specifiers)
@@ -48,7 +61,7 @@ class Definitions:
                 continue
             declarator, keys = self._split_keys(declarator)
             type = self._types.derive(specifiers, base, declarator)
-            if storage == "extern":
+            if storage == "extern" or (storage in ("", "static") and _is_function(declarator)):
                 self._extern(declarator, type)
             else:
                 self._variable(storage, declarator, type, keys)
@@ -71,7 +84,7 @@ class Definitions:
 
     def _typedef(self, declarator: s.Declarator, type: Type) -> None:
         name, namespace = declarator.name, self._checker.namespace
-        if name in namespace.types or name in namespace.names:
+        if name in namespace.types or name in namespace.names or name in _BUILT_IN_VALUES:
             raise error("D_DECL_IDRED", declarator.span, f"{name} is already declared")
         if isinstance(type, Integer):
             type = type._replace(name=name)
@@ -97,6 +110,8 @@ class Definitions:
         if isinstance(type, Array) and not type.length:
             message = f"array {name} needs a size, or the types of its keys"
             raise error("D_DECL_ARRNULL", span, message)
+        if name in self._checker.namespace.types:
+            raise error("D_DECL_IDRED", span, f"{name} is already a type")
         keys = self._key_types(signature)
         require_object(type, name, span)
         earlier = self._checker.namespace.names.get(name)
@@ -121,6 +136,9 @@ class Definitions:
         require_unused(checker, name, span)
         type = self._types.derive(specifiers, self._types.base(specifiers), declarator)
         require_object(type, f"inline {name}", span)
+        if declarator.derivations and isinstance(type, Array) and not signature:
+            message = "an inline array needs the types of its keys, and cannot have a size"
+            raise error("D_DECL_ARRNULL", span, message)
         parameters = [self._parameter(key, span) for key in self._key_types(signature)]
         written = [each.declarator.name for each in signature.parameters] if signature else []
         scope = dict(zip(written, parameters, strict=True))
@@ -140,7 +158,7 @@ class Definitions:
         if isinstance(type, Array) and t.is_text(type):
             return c.convert(value, self._checker.string)
         value = c.convert(value, type)
-        if isinstance(value, Constant | Text):
+        if isinstance(value, Constant | Text | Stored):  # a variable stays one, under its new name
             return value
         if t.is_scalar(type):
             return Convert(value, value.type, value.span)  # which cannot be assigned to
@@ -167,6 +185,10 @@ class Definitions:
                 members[name.text] = checker.expansion(scope, body)
         number = checker.namespace.next_id("translator")
         checker.namespace.translators[number] = Translator(output, parameter, members)
+
+
+def _is_function(declarator: s.Declarator) -> bool:
+    return bool(declarator.derivations) and declarator.derivations[-1].kind == "function"
 
 
 def defined_names(definition: s.Definition) -> Iterator[str]:

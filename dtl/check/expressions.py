@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtl.check import assignments, calls, names, operators, translations
+from dtl.check import assignments, calls, member_pointers, names, operators, translations
 from dtl.check import conversions as c
 from dtl.check.builtin import Builtin
 from dtl.check.checker import Checker
+from dtl.check.namespace import Inline
 from dtl.check.registry import BUILTINS
-from dtl.check.tree import AggregationRef, Constant, Expression, Field, Text, Translation
+from dtl.check.tree import AggregationRef, Constant, Expression, Field, Stored, Text, Translation
 from dtl.check.type_names import TypeNames
 from dtl.errors import did_you_mean
 from dtl.lang import hints
@@ -31,7 +32,7 @@ class Expressions:
         checker.depth += 1
         try:
             checker.spend(node.span)
-            result = self._dispatch(node)
+            result = member_pointers.directed(checker.namespace, self._dispatch(node))
         finally:
             checker.depth -= 1
         if isinstance(result.type, Pointer) and result.type.space is Space.USER:
@@ -68,6 +69,8 @@ class Expressions:
                 return self._logical(node)
             case s.Operation(sign, operands, span):
                 left, right = self.each(operands)
+                if sign == "*":
+                    self._warn_of_overflow(left, right, span)
                 return operators.binary(sign, left, right, span)
             case s.Assignment():
                 return self._assignment(node)
@@ -84,6 +87,20 @@ class Expressions:
                 return operators.select(base, sign, member, span)
             case s.TypeOperation():
                 return self._with_type(node)
+
+    def _warn_of_overflow(self, left: Expression, right: Expression, span: Span) -> None:
+        """DTrace multiplies constants in 64 bits, and scripts spell out seconds that way."""
+        if not (isinstance(left, Constant) and isinstance(right, Constant)):
+            return
+        are_integers = isinstance(left.type, t.Integer) and isinstance(right.type, t.Integer)
+        type = c.common_type(left, right) if are_integers else t.LONG
+        product = left.value * right.value
+        if type.signed and type.size < t.LONG.size and t.wrap(product, type) != product:
+            file, line, *_ = span.position
+            self.checker.world.warn(
+                f"{file}:{line}: {span.text} overflows an int, and is {t.wrap(product, type)}; "
+                f"for {product}, put an L after the first number"
+            )
 
     def _logical(self, node: s.Operation) -> Expression:
         """Shell wrappers switch parts of a script off with constants, `$target` and all."""
@@ -191,7 +208,7 @@ class Expressions:
             effects = checker.assignments != before
             return assignments.update(checker, node.operator, target, value, effects, node.span)
         try:
-            value = translations.whole(checker, self.check(node.value))
+            value = translations.whole(checker, self._first_value(name, node.value))
             is_new = names.is_free(checker, name)
             type = assignments.inferred_type(checker, name, value) if is_new else value.type
             return assignments.assign(checker, self._target(node.target, type), value, node.span)
@@ -200,11 +217,27 @@ class Expressions:
                 checker.broken.add(name)
             raise
 
+    def _first_value(self, name: str, written: s.Expression) -> Expression:
+        """To DTrace, the second `x` of a first `x = x + 1` is a known variable with no value."""
+        try:
+            return self.check(written)
+        except CompileError as problem:
+            raise CompileError(
+                found._replace(tag="D_VAR_UNDEF")
+                if found.tag == "D_IDENT_UNDEF" and found.span.text == name
+                else found
+                for found in problem.diagnostics
+            ) from None
+
     def _target(self, node: s.Expression, type: Type) -> Expression:
         """What is assigned to. A new name becomes a variable of that type."""
         checker, name = self.checker, _variable_name(node)
         if not names.is_free(checker, name):
-            return self.check(node)
+            target = self.check(node)
+            is_inline = isinstance(checker.namespace.names.get(name), Inline)
+            if is_inline and not isinstance(c.root(target), Stored | Constant):
+                raise error("D_OP_WRITE", node.span, f"{name} is an inline, and names no variable")
+            return target
         keys: tuple[Expression, ...] = ()
         if isinstance(node, s.Index):
             _require_not_local(name, node.span)

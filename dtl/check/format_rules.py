@@ -43,7 +43,11 @@ def _is_symbol(type: Type) -> bool:
 _WANTED = {
     letter: wanted
     for letters, wanted in (
-        ("dioucCTY", _Wanted("an integer", _is_integer)),
+        ("dioucC", _Wanted("an integer", _is_integer)),
+        (
+            "TY",
+            _Wanted("64 bits of nanoseconds", lambda type: _is_integer(type) and type.size == 8),
+        ),
         ("xXp", _Wanted("an integer or a pointer", types.is_scalar)),
         ("aA", _Wanted("an address", lambda type: types.is_scalar(type) or _is_symbol(type))),
         ("sS", _Wanted("a string", lambda type: types.is_text(type) or _is_symbol(type))),
@@ -60,7 +64,8 @@ def format_text(call: Call, *, may_be_empty: bool = False) -> bytes:
     if not isinstance(first, Text):
         message = f"{call.builtin.name}() takes a string constant as its format"
         hint = 'to print a string, use the format "%s"' if types.is_text(first.type) else ""
-        raise error("D_PRINTF_ARG_FMT", first.span, message, hint)
+        is_mistyped = call.builtin.name == "printf" and not types.is_text(first.type)
+        raise error("D_PROTO_ARG" if is_mistyped else "D_PRINTF_ARG_FMT", first.span, message, hint)
     text = first.value.partition(b"\0")[0]
     if not text and not may_be_empty:
         raise error("D_PRINTF_FMT_EMPTY", first.span, f"{call.builtin.name}() has an empty format")

@@ -9,7 +9,7 @@ from dtl.check import conversions as c
 from dtl.check.checker import Checker
 from dtl.check.namespace import Inline
 from dtl.check.registry import BUILTINS
-from dtl.check.string_subroutines import AF_INET, AF_INET6
+from dtl.check.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
 from dtl.check.tree import (
     AggregationRef,
     Constant,
@@ -36,6 +36,8 @@ CONSTANTS = {
     "NULL": 0,
     "AF_INET": AF_INET,
     "AF_INET6": AF_INET6,
+    "ARPHRD_ETHER": ARPHRD_ETHER,
+    "ARPHRD_INFINIBAND": ARPHRD_INFINIBAND,
     **{f"DTRACEFLT_{name}": n for n, name in enumerate([*_FAULTS.split(), "BADINDEX"])},
 }
 

@@ -57,6 +57,7 @@ class Namespace:
         self.aggregations: dict[str, Any] = {}  # by name without the @; delete one to forget it
         self.clauses: dict[int, Clause] = {}
         self.spaces: dict[int, Space] = {}  # where each pointer variable has been made to point
+        self.member_spaces: dict[tuple[str, ...], Space] = {}  # the same for variables' parts
         self.locations: dict[int | bytes, Location] = {}  # by variable id, or a constant's text
         self.blocks: dict[str, tuple[int, int]] = {}  # bytes used, and bytes in all
         self.from_library: dict[int, str] = {}  # the definitions that are loaded, by position

@@ -152,27 +152,30 @@ def _pointer_arithmetic(sign: str, left: Expression, right: Expression, span: Sp
     pointer = c.decay(first)
     if not isinstance(pointer.type, Pointer):
         raise incompatible(sign, left, right, span)
-    if c.is_dynamic(first) or (c.is_dynamic(second) and c.pointee(second.type)):
-        raise error("D_OP_DYN", span, f"operator {sign} cannot take a translated pointer")
+    if c.is_dynamic(first) or c.is_dynamic(second):
+        raise incompatible(sign, left, right, span)
+    stride = _stride(pointer.type, span, "D_OP_INCOMPAT")
     if isinstance(second.type, Integer):
         moved = c.binary(sign, pointer, scaled(second, pointer.type, span), pointer.type, span)
         return convert(moved, first.type) if isinstance(first.type, String) else moved
     if sign == "+" or not c.pointee(second.type) or not c.compatible(pointer.type, second):
         raise incompatible(sign, left, right, span)
+    if (pointer.type.space is Space.OWN) != (_origin(c.decay(second)) is Space.OWN):
+        raise error("D_OP_INCOMPAT", span, "only one of these pointers is into scratch memory")
     distance = c.binary("-", convert(pointer, t.LONG), convert(second, t.LONG), t.LONG, span)
-    return c.binary("/", distance, _stride(pointer.type, span), t.LONG, span)
+    return c.binary("/", distance, stride, t.LONG, span)
 
 
 def scaled(count: Expression, pointer: Pointer, span: Span) -> Expression:
     """In bytes."""
-    stride, count = _stride(pointer, span), convert(count, t.LONG)
+    stride, count = _stride(pointer, span, "D_OP_VFPTR"), convert(count, t.LONG)
     return count if stride.value == 1 else c.binary("*", count, stride, t.LONG, span)
 
 
-def _stride(pointer: Pointer, span: Span) -> Constant:
+def _stride(pointer: Pointer, span: Span, tag: str) -> Constant:
     if not pointer.target.size:
         message = f'there is no arithmetic on "{pointer.name}", whose target has no size'
-        raise error("D_OP_VFPTR", span, message, "cast it to char * or uintptr_t")
+        raise error(tag, span, message, "cast it to char * or uintptr_t")
     return Constant(pointer.target.size, t.LONG, span)
 
 
@@ -205,7 +208,8 @@ def element(base: Expression, subscript: Expression, span: Span) -> Expression:
 
 
 def address(operand: Expression, span: Span) -> Expression:
-    if isinstance(operand, Stored) or (isinstance(operand, Call) and operand.builtin.is_variable):
+    is_built_in = isinstance(operand, Call) and operand.builtin.is_variable
+    if isinstance(operand, Stored) or is_built_in or c.is_dynamic(operand):
         raise error("D_ADDROF_VAR", span, "cannot take the address of a D variable")
     if not isinstance(operand, Dereference | Field | Element):
         raise error("D_ADDROF_LVAL", span, "operator & takes a member, an element or a symbol")
@@ -250,7 +254,7 @@ def cast(operand: Expression, type: Type, span: Span) -> Expression:
     if isinstance(type, String | Pointer):
         possible = t.is_scalar(given) or isinstance(given, Array | String)
     elif isinstance(type, Integer):
-        possible = t.is_scalar(given) or isinstance(given, Array)
+        possible = t.is_scalar(given) or (isinstance(given, Array) and type.size == t.UINTPTR.size)
     else:
         possible = c.same(type, given)
     if not possible or c.is_dynamic(operand):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dtl import layout
 from dtl.check.builtin import Builtin, Checking, Emitter, Kind
+from dtl.check.conversions import decay
 from dtl.check.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.check.records import Entry, at, begin_entry, emit_entry, entry
 from dtl.check.stack_actions import user_address
@@ -17,7 +18,15 @@ from dtl.providers.base import Needs
 def _check_formatted(checker: Checking, call: Call) -> Call:
     name = call.builtin.name
     text = format_text(call, may_be_empty=name == "freopen")
+    if name == "freopen" and text == b".":
+        raise error("D_FREOPEN_INVALID", call.span, 'freopen() cannot open "."', 'use freopen("")')
     format, values = parse_format(text, call.arguments[0]), list(call.arguments[1:])
+    for conversion in format.conversions:
+        if conversion.letter in "paA" and conversion.argument < len(values):
+            value = values[conversion.argument]
+            values[conversion.argument] = (
+                decay(value) if isinstance(value.type, types.Array) else value
+            )
     check_conversions(call, format, [Operand(v.type, v.span) for v in values], "argument")
     if len(values) > format.arguments:
         message = f"{name}() has {len(values)} values, but its format takes {format.arguments}"
@@ -39,23 +48,23 @@ def _check_formatted(checker: Checking, call: Call) -> Call:
     return call._replace(detail=call.detail._replace(action=Action(name, fields, text)))
 
 
-def _require_value(call: Call, family: str) -> Expression:
+def _require_value(call: Call, void_tag: str, aggregation_tag: str) -> Expression:
     (value,) = call.arguments
     name = call.builtin.name
     if value.type == types.AGGREGATION:
-        tag = "D_TRACE_DYN" if name == "trace" else "D_PRINT_AGG"
-        raise error(tag, value.span, f"{name}() cannot take an aggregation", "printa() prints one")
+        message = f"{name}() cannot take an aggregation"
+        raise error(aggregation_tag, value.span, message, "printa() prints one")
     if isinstance(value.type, types.Void):
-        raise error(f"{family}_VOID", value.span, f"{name}() needs a value, and this has none")
+        raise error(void_tag, value.span, f"{name}() needs a value, and this has none")
     return value
 
 
 def _check_trace(checker: Checking, call: Call) -> Call:
-    return entry(call, [_require_value(call, "D_TRACE")])
+    return entry(call, [_require_value(call, "D_TRACE_VOID", "D_TRACE_DYN")])
 
 
 def _check_print(checker: Checking, call: Call) -> Call:
-    value = _require_value(call, "D_PRINT")
+    value = _require_value(call, "D_PROTO_ARG", "D_PROTO_ARG")
     if isinstance(value.type, types.Opaque):
         return entry(call, [value])
     if isinstance(value.type, types.Pointer):

@@ -95,10 +95,10 @@ def _around_speculate(calls: Sequence[Call]) -> Iterator[Diagnostic]:
             if speculating:
                 yield _cannot_follow("D_SPEC_SPEC", call, "speculate()")
             elif recorded:
-                yield _cannot_follow("D_SPEC_DREC", call, "an action that records")
+                yield _cannot_follow("D_SPEC_DREC", call, "an action that records or aggregates")
             speculating = True
         elif not speculating:
-            recorded = recorded or isinstance(call.detail, Entry)
+            recorded = recorded or _keeps_data(call)
         elif call.builtin.kind is Kind.AGGREGATING:
             yield _cannot_follow("D_AGG_SPEC", call, "speculate()")
         elif name in DESTRUCTIVE or name == "exit":
@@ -111,7 +111,7 @@ def _around_commit(calls: Sequence[Call]) -> Iterator[Diagnostic]:
     for call in calls:
         name, records = call.builtin.name, isinstance(call.detail, Entry)
         if name == "commit" and recorded:
-            yield _cannot_follow("D_COMM_DREC", call, "an action that records")
+            yield _cannot_follow("D_COMM_DREC", call, "an action that records or aggregates")
         elif committed and name == "speculate":
             yield _cannot_follow("D_SPEC_COMM", call, "commit()")
         elif committed and call.builtin.kind is Kind.AGGREGATING:
@@ -120,7 +120,11 @@ def _around_commit(calls: Sequence[Call]) -> Iterator[Diagnostic]:
             yield _cannot_follow("D_DREC_COMM", call, "commit()")
         committed = committed or name == "commit"
         speculating = speculating or name == "speculate"
-        recorded = recorded or (records and not speculating)
+        recorded = recorded or (_keeps_data(call) and not speculating)
+
+
+def _keeps_data(call: Call) -> bool:
+    return isinstance(call.detail, Entry) or call.builtin.kind is Kind.AGGREGATING
 
 
 def _straight_runs(statements: Sequence[Statement]) -> Iterator[list[Call]]:

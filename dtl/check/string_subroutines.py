@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dtl.check.builtin import Builtin, Emitter, Kind
-from dtl.check.conversions import is_null
+from dtl.check.builtin import Builtin, Checking, Emitter, Kind
+from dtl.check.conversions import constant, is_null
 from dtl.check.support import empty_text, new_text, string_bytes, text_call
-from dtl.check.tree import Call, Convert, Text
+from dtl.check.tree import Call, Convert, Expression, Text
+from dtl.lang.diagnostics import error
 from dtl.lang.types import Pointer
 from dtl.layout import FaultKind
 
 _FAR = 1 << 40  # beyond the end of any string
 AF_INET, AF_INET6 = 2, 10
+ARPHRD_ETHER, ARPHRD_INFINIBAND = 1, 32
 
 _Emit = Callable[[Emitter, Call], str]
 
@@ -95,25 +97,48 @@ def _lltostr(gen: Emitter, call: Call) -> str:
     return new_text(gen, "lltostr", number, *base or ["10"])
 
 
-def _internet_text(gen: Emitter, call: Call, address: str, is_ipv6: str) -> str:
-    pointer, data = call.arguments[-1].type, gen.temporary(16)
-    assert isinstance(pointer, Pointer)
-    gen.read(data, gen.local(f"dtl_bound({is_ipv6} ? 16 : 4, 16)", "size"), address, pointer.space)
-    return new_text(gen, "inet_ntop", data, is_ipv6)
+def _read_address(gen: Emitter, pointer: Expression, address: str, size: str, most: int) -> int:
+    assert isinstance(pointer.type, Pointer)
+    data = gen.temporary(most)
+    gen.read(data, gen.local(f"dtl_bound({size}, {most})", "size"), address, pointer.type.space)
+    return data
 
 
-def _inet_ntoa(is_ipv6: bool) -> _Emit:
-    def emit(gen: Emitter, call: Call) -> str:
-        return _internet_text(gen, call, gen.value(call.arguments[0]), str(int(is_ipv6)))
+def _inet_ntoa(gen: Emitter, call: Call) -> str:
+    (pointer,) = call.arguments
+    data = _read_address(gen, pointer, gen.value(pointer), "4", 16)
+    return new_text(gen, "inet_ntop", data, "DTL_IPV4")
 
-    return emit
+
+def _check_inet_ntoa6(checker: Checking, call: Call) -> Call:
+    for strict in call.arguments[1:]:
+        if checker.constant(strict) is None:
+            raise error("D_PROTO_ARG", strict.span, "argument 2 of inet_ntoa6 must be a constant")
+    return call
+
+
+def _inet_ntoa6(gen: Emitter, call: Call) -> str:
+    pointer, *strict = call.arguments
+    data = _read_address(gen, pointer, gen.value(pointer), "16", 16)
+    form = "DTL_IPV6" if any(map(constant, strict)) else "DTL_IPV6_OR_IPV4"
+    return new_text(gen, "inet_ntop", data, form)
 
 
 def _inet_ntop(gen: Emitter, call: Call) -> str:
     family, address = gen.values(call.arguments)
     is_ipv6 = gen.local(f"{family} == {AF_INET6}", "is_ipv6")
     gen.fault(f"!{is_ipv6} && {family} != {AF_INET}", FaultKind.ILLEGAL_OPERATION)
-    return _internet_text(gen, call, address, is_ipv6)
+    data = _read_address(gen, call.arguments[1], address, f"{is_ipv6} ? 16 : 4", 16)
+    return new_text(gen, "inet_ntop", data, f"{is_ipv6} ? DTL_IPV6 : DTL_IPV4")
+
+
+def _link_ntop(gen: Emitter, call: Call) -> str:
+    kind, address = gen.values(call.arguments)
+    size = gen.local(f"{kind} == {ARPHRD_ETHER} ? 6 : {kind} == {ARPHRD_INFINIBAND} ? 20 : 0")
+    gen.fault(f"!{size}", FaultKind.ILLEGAL_OPERATION, kind)
+    return new_text(
+        gen, "link_ntop", _read_address(gen, call.arguments[1], address, size, 32), size
+    )
 
 
 def _subroutine(signature: str, summary: str, emit: _Emit) -> Builtin:
@@ -162,9 +187,20 @@ BUILTINS = (
     _subroutine(
         "string lltostr(int64_t, [int])", "A number in decimal, or in base 2 to 36.", _lltostr
     ),
-    _subroutine("string inet_ntoa(void *)", "The IPv4 address there, as text.", _inet_ntoa(False)),
-    _subroutine("string inet_ntoa6(void *)", "The IPv6 address there, as text.", _inet_ntoa(True)),
+    _subroutine("string inet_ntoa(void *)", "The IPv4 address there, as text.", _inet_ntoa),
+    Builtin(
+        Kind.SUBROUTINE,
+        "string inet_ntoa6(void *, [int])",
+        "The IPv6 address there. One that holds an IPv4 address is just that, unless given a 1.",
+        _inet_ntoa6,
+        _check_inet_ntoa6,
+    ),
     _subroutine(
         "string inet_ntop(int, void *)", "The AF_INET or AF_INET6 address there.", _inet_ntop
+    ),
+    _subroutine(
+        "string link_ntop(int, void *)",
+        "The ARPHRD_ETHER or ARPHRD_INFINIBAND address there.",
+        _link_ntop,
     ),
 )

@@ -24,7 +24,7 @@ from dtl.providers.base import Needs
 
 
 def _check_allocation(checker: Checking, call: Call) -> Expression:
-    size, limit = checker.constant(call.arguments[-1]), checker.options.scratchsize
+    size, limit = checker.constant(call.arguments[-1]), scratch_share(checker)
     if size is not None and size > limit:
         message = f"{size} bytes are more than the {limit} of scratch space"
         raise error("D_ALLOCA_SIZE", call.span, message, "raise it with -x scratchsize")
@@ -47,7 +47,7 @@ def _allocate(gen: Emitter, size: str) -> str:
     share = scratch_share(gen)
     start = gen.local(f"dtl_bound({SCRATCH_USED}, {scratch_bytes(gen)})", "start")
     left = f"{share} - ({start} - DTL_SCRIPT->scratch_inherited)"
-    gen.fault(f"{size} > {gen.options.scratchsize} || {size} > {left}", FaultKind.NO_SCRATCH)
+    gen.fault(f"{size} > {share} || {size} > {left}", FaultKind.NO_SCRATCH)
     whole = gen.local(f"dtl_bound(({size} + 7) & ~7ull, {share})", "size")
     gen.line(f"{SCRATCH_USED} = {start} + {whole};")
     gen.line(f"dtl_zero({scratch(gen)} + {start}, {whole});")

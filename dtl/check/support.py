@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtl.check.builtin import Emitter
+from dtl.check.builtin import Checking, Emitter
 from dtl.lang.types import String, slot_size
 from dtl.layout import WORD, FaultKind
 from dtl.linkage import Library, MapKind, MapSpec, header_unit
@@ -58,7 +58,7 @@ def process_call(gen: Emitter, function: str, *arguments: int | str) -> str:
     return f"dtl_{function}({', '.join(map(str, arguments))})"
 
 
-def scratch_share(gen: Emitter) -> int:
+def scratch_share(gen: Emitter | Checking) -> int:
     """What one clause may take."""
     return -(-gen.options.scratchsize // WORD) * WORD
 

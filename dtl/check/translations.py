@@ -14,7 +14,8 @@ from dtl.source import Span
 
 def select(checker: Checker, base: Translation, sign: str, name: Token, span: Span) -> Expression:
     translator = checker.namespace.translators[base.translator]
-    operators.find_member(operators.selected_struct(base, sign, span), name)
+    struct = operators.selected_struct(base, sign, span)
+    operators.find_member(struct, name, "D_XLATE_NOCONV")
     if name.text not in translator.members:
         message = f"the translator to {translator.output.name} gives no {name.text}"
         raise error("D_XLATE_NOCONV", name.span, message)

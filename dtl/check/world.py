@@ -39,6 +39,8 @@ class World(Protocol):
     def library(self) -> str:
         """D declarations that every script can use. Each is checked when it is first needed."""
 
+    def warn(self, message: str) -> None: ...
+
 
 class Unattached:
     """A world with no probes, no symbols and no types but the kernel's and the library's."""
@@ -70,3 +72,6 @@ class Unattached:
         from dtl.providers.d_library import library_text
 
         return library_text()
+
+    def warn(self, message: str) -> None:
+        """Nobody is listening."""

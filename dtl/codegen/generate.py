@@ -27,7 +27,7 @@ from dtl.source import Span
 
 MAX_MEMORY_BYTES = 3584 * KIB
 
-_SHARED = data_map("shared", WORD + 65536)  # struct dtl_shared
+_SHARED = data_map("shared", 2 * WORD + 65536)  # struct dtl_shared
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # up to which a function cannot outgrow its stack

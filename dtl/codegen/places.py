@@ -30,6 +30,7 @@ from dtl.lang.types import Array, Member, Space, String, Type, slot_size
 from dtl.layout import WORD, FaultKind
 
 _DROP = "dtl_drop(DTL_DROP_DYNAMIC);"
+_ZERO_SHARE = 64  # one element in so many may be a counter that is back at 0
 _LAST_WORD = 0  # the offset of `word` in struct dtl_script
 
 
@@ -140,13 +141,15 @@ class Places:
             self._out.line(f"DTL_WORD({place.base} + {WORD}) = {number};")
         return f"DTL_MAP({self._out.storage.hash(place.variable).name}), DTL_AT({place.base})"
 
-    def _whole(self, place: Place, create: str = "0") -> tuple[str, int]:
+    def _whole(
+        self, place: Place, create: str = "0", maker: str = "dtl_element"
+    ) -> tuple[str, int]:
         """A pointer, which is NULL for a dynamic variable that is absent, and an offset from it."""
         variable, storage = place.variable, self._out.storage
         if variable is None:
             return f"DTL_AT({place.base})", 0
         if is_hashed(variable):
-            function = "bpf_map_lookup_elem" if create == "0" else "dtl_element"
+            function = "bpf_map_lookup_elem" if create == "0" else maker
             return f"{function}({self._map_and_key(place, create)})", 0
         if variable.scope is Scope.LOCAL:
             offset = storage.local(variable)
@@ -170,7 +173,9 @@ class Places:
         return self._inside(whole, offset, place)
 
     @contextmanager
-    def _writable(self, place: Place, needed: str = "1") -> Iterator[str]:
+    def _writable(
+        self, place: Place, needed: str = "1", maker: str = "dtl_element"
+    ) -> Iterator[str]:
         """A dynamic variable is made if `needed`. The block does not run if it stays absent."""
         out = self._out
         if place.space:
@@ -182,7 +187,7 @@ class Places:
             out.fault(f"!{pointer}", FaultKind.BAD_ADDRESS, address)
             yield pointer
             return
-        whole, offset = self._whole(place, needed)
+        whole, offset = self._whole(place, needed, maker)
         if not place.is_dynamic:
             yield self._inside(whole, offset, place)
             return
@@ -258,7 +263,7 @@ class Places:
         """Gives the old value."""
         out, type = self._out, place.type
         old = out.local("0", "old")
-        with self._writable(place) as pointer:
+        with self._writable(place, maker="dtl_counter") as pointer:
             if type.size == WORD or not place.is_part:
                 # A whole int has its word to itself, so a carry out of it does no harm.
                 out.line(f"{old} = __sync_fetch_and_add((u64 *)({pointer}), {bare(amount)});")
@@ -266,8 +271,11 @@ class Places:
                 counter = out.local(f"(u32 *)({pointer})", "counter", "u32 *")
                 out.line(f"{old} = *{counter};")
                 out.line(f"__sync_fetch_and_add({counter}, (u32){amount});")
-        if place.is_element:
-            with out.block(f"if (!{wrapped(f'({old} + {amount})', type)})"):
+        if place.variable and place.is_element:
+            # Freeing an element would lose what another thread is adding to it. So counters stay
+            # when they reach 0, until there have been enough to fill their share of the table.
+            crowded = f"DTL_COUNTERS > {out.storage.hash(place.variable).entries // _ZERO_SHARE}"
+            with out.block(f"if (!{wrapped(f'({old} + {amount})', type)} && {crowded})"):
                 out.line(f"bpf_map_delete_elem({self._map_and_key(place, '0')});")
         return wrapped(old, type)
 

@@ -32,6 +32,7 @@ RESERVED = (
 )
 
 _TAG_KEYWORDS = ("struct", "union", "enum")
+_TYPE_SCOPES = ("", "vmlinux", "C", "D")
 _WHOLE_TYPES = ("TYPE_NAME", "void", "char", "int", "float", "double", "string")
 
 # What follows a name that must be a type, although no script has declared it: the library's and
@@ -123,6 +124,8 @@ class Lexer:
         span = self._take(found.end())
         if kind == "NAME":
             return Token(self._kind_of_name(word), word, span)
+        if kind == "SYMBOL":
+            return self._scoped(word, span)
         if kind == "MACRO":
             return self._macro(word, span)
         if kind == "INTEGER" and re.match(r"\.|[eE][-+]?[0-9]", text[span.end : span.end + 3]):
@@ -156,8 +159,26 @@ class Lexer:
             # bpftrace has paths here. Read on, so that the rest of the clause is checked too.
             found = re.compile(r"[^\s{,]+").match(self._text, start) or found
         span = self._take(found.end())
-        defaults = self._pragmas.options.defaultargs
-        return Token("PROBE", self._pragmas.arguments.expand(found[0], span, defaults), span)
+        try:
+            text = self._pragmas.arguments.expand(found[0], span, self._pragmas.options.defaultargs)
+        except CompileError as problem:
+            retagged = (each._replace(tag="D_PDESC_INVAL") for each in problem.diagnostics)
+            raise CompileError(retagged) from None
+        return Token("PROBE", text, span)
+
+    def _scoped(self, word: str, span: Span) -> Token:
+        """A symbol, or a type with the scope that it is from, as in (vmlinux`dev_t)."""
+        (scope, _, name), last = word.partition("`"), self._before[1]
+        if last in _TAG_KEYWORDS and self._follows(r"\s*\{", self._at):
+            raise error("D_DECL_SCOPE", span, "a name that is being declared cannot have a `")
+        if scope not in _TYPE_SCOPES:
+            return Token("SYMBOL", word, span)
+        if last in _TAG_KEYWORDS:
+            return Token("NAME", name, span)
+        if name in _TAG_KEYWORDS:
+            return Token(name, name, span)
+        is_type = self._accepts("INTEGER") and self._kind_of_name(name) == "TYPE_NAME"
+        return Token("TYPE_NAME", name, span) if is_type else Token("SYMBOL", word, span)
 
     def _follows(self, pattern: str, at: int) -> bool:
         return bool(re.compile(pattern).match(self._text, at))

@@ -52,13 +52,17 @@ class Pragmas:
         elif name == "depends_on":
             _check_dependency(words, span)
         elif name == "attributes":
-            if len(words) < 2 or not re.fullmatch(ATTRIBUTES, words[0]):
+            if len(words) < 2 or not words[0][0].isalpha():
                 raise _malformed(span, "attributes STABILITY/STABILITY/CLASS NAME")
+            if not re.fullmatch(ATTRIBUTES, words[0]):
+                raise error("D_PRAGMA_INVAL", span, f"{words[0]} are no stability attributes")
             if words[1] != "provider":
                 self.annotated.append(Token("NAME", words[1], span))
         elif name == "binding":
-            if len(words) != 2 or not re.fullmatch(f'"{VERSION}"', words[0]):
+            if len(words) != 2 or not words[0].startswith('"'):
                 raise _malformed(span, 'binding "VERSION" NAME')
+            if not re.fullmatch(f'"{VERSION}"', words[0]):
+                raise error("D_PRAGMA_INVAL", span, f"{words[0]} is no version of D")
             if words[1] != "translator":
                 self.annotated.append(Token("NAME", words[1], span))
         else:

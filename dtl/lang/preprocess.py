@@ -17,6 +17,8 @@ _PATIENCE = 60  # seconds
 _FLAGS = (
     "-std=gnu99",
     "-U__GNUC__",
+    "-D__Linux",
+    "-D__SVR4",
     "-D__SUNW_D=1",
     "-D__SUNW_D_64=1",
     "-D__SUNW_D_VERSION=0x02000000",

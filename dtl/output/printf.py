@@ -68,7 +68,7 @@ def _native(conversion: Conversion, field: Field, terminal: bool) -> bytes:
         return f"%{'-' * ('-' in flags)}{width}{cut}b".encode()
     allowed = set("-0+ " if letter in "di" and field.signed else "-0")
     if letter in INTEGER_LETTERS and precision is None and allowed.issuperset(flags):
-        return b"" if letter == "i" and not field.signed else f"%{flags}{width}{letter}".encode()
+        return f"%{flags}{width}{letter}".encode()
     return b""
 
 
@@ -122,8 +122,8 @@ def _padded(conversion: Conversion, text: bytes) -> bytes:
 def _integer(conversion: Conversion, value: int, field: Field) -> bytes:
     letter, flags, precision = conversion.letter, conversion.flags, conversion.precision
     size = _NARROWED.get(conversion.prefix, field.size)
-    signed = letter == "i" or (letter == "d" and field.signed)
-    if conversion.prefix in _NARROWED or (signed and not field.signed):
+    signed = letter in "di" and field.signed
+    if conversion.prefix in _NARROWED:
         value &= (1 << 8 * size) - 1
         value -= (signed and value >> 8 * size - 1) << 8 * size
     elif not signed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -44,17 +45,18 @@ class Margin:
         depth, last_probe, last_clause = self._flows.pop(thread, (0, -1, 0))
         again = probe_id == last_probe and clause > last_clause
         shaft = "=" if probe.provider == "syscall" else "-"
-        if probe.name == "entry" and not again:
-            indent, name, depth = depth, f"{shaft}> {probe.function}", depth + 1
-        elif probe.name == "return" and not again:
+        event = probe.name.rpartition("-")[2]  # function-entry is an entry too
+        if event == "entry" and not again:
+            indent, name, depth = depth, f" {shaft}> {probe.function}", depth + 1
+        elif event == "return" and not again:
             depth = max(depth - 1, 0)
-            indent, name = depth, f"<{shaft} {probe.function}"
+            indent, name = depth, f" <{shaft} {probe.function}"
         else:
             indent, name = depth, f"| {probe.function}:{probe.name}"
         if len(self._flows) >= _MOST_THREADS:
             del self._flows[next(iter(self._flows))]
         self._flows[thread] = (depth, probe_id, clause)
-        text = b"  " * min(indent, _DEEPEST_FLOW) + b" " + encode(name)
+        text = b"  " * min(indent, _DEEPEST_FLOW) + encode(name)
         return self._under(_FLOW_HEADING, b"%3d %-41b " % (cpu, safe(text) if terminal else text))
 
     def _under(self, heading: bytes, row: bytes) -> bytes:
@@ -127,6 +129,13 @@ class TextWriter:
             self.diverted.close()
         self.diverted = opened
         self._stream, self.terminal = (opened, opened.isatty()) if opened else self._home
+
+    def truncate(self) -> None:
+        """Empties a file. What has gone to a pipe or a terminal stays."""
+        self.flush()
+        with contextlib.suppress(OSError):
+            self._stream.truncate(0)
+            self._stream.seek(0)
 
     def flush(self) -> None:
         self._stream.flush()

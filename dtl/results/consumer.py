@@ -254,6 +254,8 @@ class Consumer:
             return values, self._system(command_pieces(action, row[first:]))
         elif action.name == "freopen" and self._live:
             self._freopen(printer(row))
+        elif action.name == "ftruncate" and self._live and self._text:
+            self._text.truncate()
         return values, b""
 
     def _printa(self, action: Action, group: Sequence[Totals]) -> tuple[tuple[Value, ...], bytes]:

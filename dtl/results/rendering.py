@@ -15,9 +15,8 @@ from dtl.output.text_values import dump_text, safe, trace_text
 from dtl.values import Aggregation, encode
 
 _SILENT = frozenset({"exit", "raise", "stop"})
-ACTIVE = frozenset(
-    {"printa", "clear", "trunc", "normalize", "denormalize", "setopt", "system", "freopen"}
-)
+_ON_AGGREGATIONS = ("printa", "clear", "trunc", "normalize", "denormalize")
+ACTIVE = frozenset({*_ON_AGGREGATIONS, "setopt", "system", "freopen", "ftruncate"})
 """These do more than print their own values. The consumer carries them out."""
 
 _AGGREGATED = Field(Kind.INTEGER, signed=True)

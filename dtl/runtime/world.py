@@ -33,6 +33,9 @@ class LiveWorld(Unattached):
     def refuse(self, probe: Probe, needs: Needs) -> str:
         return self._providers.of(probe).refuse(probe, needs)
 
+    def warn(self, message: str) -> None:
+        self._providers.context.warn(message)
+
     def symbol(self, module: str, name: str) -> Symbol | None:
         found = self._find(module, name)
         if found is None:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dtl.scales import Linear, LogLinear, Powers
+from dtl.scales import Linear, LogLinear, Powers, histogram
 from dtl.session import Session
 from tests.support.running import dtl
 
@@ -160,3 +160,11 @@ def test_keys_that_print_the_same_merge_before_trunc(paths):
         END { trunc(@, -1); }
     """
     assert dtl("-qn", script, "-c", f"{paths} 10").out.split() == ["paths`main", "10"]
+
+
+def test_llquantize_says_abs_only_where_it_shows_negative_buckets():
+    def labels(mark):
+        return [bucket.label for bucket in histogram(LogLinear(10, 1, 2, 10), {mark: 1}).buckets]
+
+    assert labels(10) == ["< 10", "10", "20"]
+    assert labels(0) == ["-10", "abs() < 10", "10"]

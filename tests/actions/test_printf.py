@@ -44,8 +44,8 @@ def test_integers_print_as_in_c(flag, width, precision, letter, size, data):
     low = -(1 << bits - 1) if signed else 0
     value = data.draw(st.integers(low, low + (1 << bits) - 1))
     prefix = {1: "hh", 2: "h", 4: "", 8: "ll"}[size]
-    # D's %d goes by the type of its argument.
-    in_c = "u" if letter == "d" and not signed else letter
+    # D's %d and %i go by the type of its argument.
+    in_c = "u" if letter in "di" and not signed else letter
     expected = theirs(f"%{flag}{width}{precision}{prefix}{in_c}", ctypes.c_longlong(value))
     field = Field(Kind.INTEGER, size, signed)
     assert ours(f"%{flag}{width}{precision}{letter}", (field, value)) == expected

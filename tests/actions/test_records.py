@@ -109,7 +109,7 @@ def test_flow_is_indented_for_each_thread(calls):
     assert {line: shown.count(line) for line in shown} == {
         " -> work": 4,
         "   -> hit": 1200,
-        "     | hit:entry": 1200,
+        "    | hit:entry": 1200,
         "   <- hit": 1200,
         " <- work": 4,
     }

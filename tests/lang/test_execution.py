@@ -165,6 +165,49 @@ def test_threads_share_globals_exactly_and_keep_their_own(threads):
     assert dtl("-qn", script, "-c", f"{threads} 3 8 2000").lines == ["48000 48000 0"]
 
 
+def test_a_counter_that_passes_through_zero_loses_nothing(threads):
+    script = f"""{WORK} {{ depth[1]++; depth[1]--; depth[1]++; depth[1]--; }}
+    END {{ printf("%d", depth[1]); }}"""
+    assert dtl("-qn", script, "-c", f"{threads} 1 8 20000").lines == ["0"]
+
+
+def test_counters_at_zero_never_fill_the_table(threads):
+    script = f"{WORK} {{ open[arg0]++; open[arg0]--; }}"
+    assert "drop" not in dtl("-xdynvarsize=16k", "-qn", script, "-c", f"{threads} 1 1 2000").err
+
+
+def test_members_point_where_their_values_do(build):
+    program = build(
+        """struct item { int *value; };
+        __attribute__((noinline)) void take(struct item *item) { __asm__("" : : "r"(item)); }
+        int main() { int n = 42; struct item item = { &n }; take(&item); }""",
+        "-O0",
+        "-g",
+    )
+    script = """struct note { int *first, *more[2]; char *own; } note;
+    pid$target:a.out:take:entry {
+        note.first = note.more[1] = args[0]->value;
+        note.own = alloca(2); bcopy("x", note.own, 2);
+        self->note = note; this->item = *args[0];
+        printf("%d %d %d %s", *note.first, *self->note.more[1], *this->item.value, note.own);
+    }"""
+    assert dtl("-qn", script, "-c", str(program)).lines == ["42 42 42 x"]
+
+
+def test_inlines_name_variables_and_an_overflow_is_pointed_out():
+    result = run("""int i, a[int]; inline int j = i; inline int first = a[1];
+        BEGIN { j = 2; first += j; printf("%d %d %d\\n", i, a[1], 5 * 1000 * 1000 * 1000); }
+        BEGIN { trace(5L * 1000 * 1000 * 1000); }""")
+    assert result.lines == ["2 2 705032704", "5000000000"]
+    assert result.err.count("overflows") == 1
+    assert ":2: 5 * 1000 * 1000 * 1000 overflows an int" in result.err
+
+
+def test_ftruncate_empties_the_output(tmp_path):
+    run('BEGIN { printf("a long line\\n"); ftruncate(); printf("b"); }', "-o", tmp_path / "out.txt")
+    assert (tmp_path / "out.txt").read_text() == "b\n"
+
+
 def test_stored_stacks_and_exact_drops(threads):
     script = f"""{WORK} {{ stacks[arg0] = ustack(); kept += stacks[arg0] != 0; }}
     {WORK} /arg0 % 2/ {{ stacks[arg0] = 0; }}

@@ -131,4 +131,11 @@ def test_internet_addresses():
         data = b"".join(group.to_bytes(2, "big") for group in address)
         fill = f"this->p[0] = htonll(0x{data[:8].hex()}), this->p[1] = htonll(0x{data[8:].hex()})"
         cases.append((f"({fill}, inet_ntop(AF_INET6, this->p))", socket.inet_ntop(10, data)))
+    mapped = "this->p[0] = 0, this->p[1] = htonll(0xffff0102030a)"
+    cases += [
+        (f"({mapped}, inet_ntoa6(this->p))", "1.2.3.10"),
+        ("inet_ntoa6(this->p, 1)", "::ffff:1.2.3.10"),
+        ("link_ntop(ARPHRD_ETHER, (char *)this->p + 10)", "ff:ff:01:02:03:0a"),
+        ("link_ntop(ARPHRD_INFINIBAND, alloca(20))", bytes(20).hex(":")),
+    ]
     compare(cases)

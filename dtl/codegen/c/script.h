@@ -40,10 +40,12 @@ struct dtl_script {
 
 struct dtl_shared {
 	u64 threads; /* how many have been given a number */
+	u64 counters; /* how many elements ++ and its kin have made */
 	u8 blank[DTL_BLANK_BYTES]; /* never written */
 };
 
 #define DTL_BLANK (((struct dtl_shared *)DTL_DATA(shared))->blank)
+#define DTL_COUNTERS (((struct dtl_shared *)DTL_DATA(shared))->counters)
 
 /* A variable stores its state ^ DTL_UNSET, so that memory which is all zeros is unset. */
 enum dtl_state {
@@ -168,6 +170,18 @@ DTL_INLINE u8 *dtl_element(void *map, const void *key)
 	if (element)
 		return element;
 	bpf_map_update_elem(map, key, DTL_BLANK, BPF_NOEXIST);
+	return bpf_map_lookup_elem(map, key);
+}
+
+/* The same, for ++ and its kin. */
+DTL_INLINE u8 *dtl_counter(void *map, const void *key)
+{
+	u8 *element = bpf_map_lookup_elem(map, key);
+
+	if (element)
+		return element;
+	if (!bpf_map_update_elem(map, key, DTL_BLANK, BPF_NOEXIST))
+		__sync_fetch_and_add(&DTL_COUNTERS, 1);
 	return bpf_map_lookup_elem(map, key);
 }
 

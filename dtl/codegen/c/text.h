@@ -27,8 +27,11 @@ DTL_IMPORT(dtl_cleanpath, struct dtl_frame *f, u64 to, u64 text);
 /* Changes the case of the letters from `first`, which is 'a' or 'A'. */
 DTL_IMPORT(dtl_change_case, struct dtl_frame *f, u64 to, u64 text, u64 first);
 DTL_IMPORT(dtl_lltostr, struct dtl_frame *f, u64 to, u64 number, u64 base);
+enum dtl_address_form { DTL_IPV4, DTL_IPV6, DTL_IPV6_OR_IPV4 };
 /* The address is in the first 4 or 16 bytes at the offset `bytes`. */
-DTL_IMPORT(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 is_ipv6);
+DTL_IMPORT(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 form);
+/* The first `count` of 32 bytes at that offset, in hexadecimal with colons. */
+DTL_IMPORT(dtl_link_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 count);
 /* The running process's arguments, with spaces between them. Not 0 if they cannot be read. */
 DTL_IMPORT(dtl_arguments, struct dtl_frame *f, u64 to);
 

@@ -406,7 +406,7 @@ DTL_INLINE u64 zero_run(const u16 *groups)
 }
 
 /* As inet_ntop(3) writes it. */
-DTL_FUNCTION(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 is_ipv6)
+DTL_FUNCTION(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 form)
 {
 	const u16 *groups;
 	u64 run, count = 8;
@@ -415,7 +415,7 @@ DTL_FUNCTION(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 is_ipv6)
 		return 0;
 	groups = (const u16 *)DTL_AT(dtl_bound(bytes, DTL_CONST(memory_bytes) - 16));
 	start_digits(f);
-	if (!is_ipv6) {
+	if (form == DTL_IPV4) {
 		prepend_ipv4(f, (const u8 *)groups);
 		return finish_digits(f, to);
 	}
@@ -423,6 +423,8 @@ DTL_FUNCTION(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 is_ipv6)
 	run = DTL_SHARED(SCAN->mark);
 	if (run == 0x3f || (run == 0x1f && groups[5] == 0xffff)) {
 		prepend_ipv4(f, (const u8 *)&groups[6]);
+		if (form == DTL_IPV6_OR_IPV4)
+			return finish_digits(f, to);
 		prepend(f, ':');
 		count = 6;
 	} else if (run & 0x80) {
@@ -435,6 +437,24 @@ DTL_FUNCTION(dtl_inet_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 is_ipv6)
 			dtl_prepend_number(f, __builtin_bswap16(groups[count & 7]), 16);
 		/* A run has one colon of its own, at its start. */
 		if (count ? (DTL_SHARED(SCAN->mark) >> (count - 1) & 3) != 3 : run & 1)
+			prepend(f, ':');
+	}
+	return finish_digits(f, to);
+}
+
+DTL_FUNCTION(dtl_link_ntop, struct dtl_frame *f, u64 to, u64 bytes, u64 count)
+{
+	const u8 *octets;
+
+	if (!f)
+		return 0;
+	octets = DTL_AT(dtl_bound(bytes, DTL_CONST(memory_bytes) - 32));
+	start_digits(f);
+#pragma nounroll
+	for (count = dtl_bound(count, 20); count--;) {
+		dtl_prepend_number(f, octets[count & 31] & 15, 16);
+		dtl_prepend_number(f, octets[count & 31] >> 4, 16);
+		if (count)
 			prepend(f, ':');
 	}
 	return finish_digits(f, to);

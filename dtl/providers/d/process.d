@@ -13,6 +13,7 @@ inline char PR_MODEL_LP64 = 2;
 
 typedef int lwpid_t;
 typedef int pri_t;
+typedef int psetid_t, chipid_t, lgrp_id_t, taskid_t, projid_t, poolid_t, zoneid_t;
 
 typedef struct timestruc {
 	time_t tv_sec;
@@ -150,4 +151,7 @@ translator cpuinfo_t < struct task_struct *T > {
 inline psinfo_t *curpsinfo = xlate < psinfo_t * > (curthread);
 inline lwpsinfo_t *curlwpsinfo = xlate < lwpsinfo_t * > (curthread);
 inline cpuinfo_t *curcpu = xlate < cpuinfo_t * > (curthread);
+inline psetid_t pset = 0;
+inline chipid_t chip = 0;
+inline lgrp_id_t lgrp = 0;
 inline string zonename = "global";

@@ -1,0 +1,3 @@
+/* What inet_ntoa6() takes. */
+
+typedef struct in6_addr in6_addr_t;
