@@ -13,6 +13,7 @@ from typing import NamedTuple
 from dtl.check.tree import Clause
 from dtl.codegen.writer import Writer
 from dtl.ctext import CText
+from dtl.providers.base import Needs
 
 FRAME = "struct dtl_frame *f"
 
@@ -53,7 +54,9 @@ class Dispatcher(NamedTuple):
             if any((probe.provider, probe.name) == ("dtrace", "ERROR") for probe in enabling.probes)
         ]
         handler = self._write_handlers(on_error) if self.faulting else ""
-        starts = range(0, len(every), _BATCH) if len(every) > _BATCH else ()
+        # A batch is one more level of calls, and a walk under ERROR leaves none to spare.
+        deep = any(clause.needs & Needs.USER_STACK for _, clause in on_error)
+        starts = range(0, len(every), _BATCH) if len(every) > _BATCH and not deep else ()
         for start in starts:
             with function(out, f"dispatch_from_{start}"):
                 self._run_for_probe(every[start : start + _BATCH], handler)

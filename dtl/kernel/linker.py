@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from dtl.kernel.compiler import CALL, INSTRUCTION, LOAD_64, READ_USER, Function,
 from dtl.kernel.maps import Maps
 
 MOST_FUNCTIONS = 256
+MOST_LEVELS = 8  # of calls. Newer kernels allow more, and would hide the fault from tests.
 
 _MAP_FD, _MAP_VALUE, _FUNCTION_POINTER = 1, 2, 4  # what a wide load's source register can mean
 _SUBPROGRAM = 1  # and a call's
@@ -70,7 +72,18 @@ class Linker(NamedTuple):
                     reached.append(self.functions[name])
         if len(reached) > MOST_FUNCTIONS:
             raise DtlError("the script is too large for the kernel; use fewer clauses")
+        if (levels := self._levels(entry, omit)) > MOST_LEVELS:
+            raise DtlError(f"this script's calls nest {levels} deep; this is a bug in dtl")
         return reached
+
+    def _levels(self, entry: str, omit: Collection[str]) -> int:
+        @functools.cache
+        def levels(name: str) -> int:
+            references = self.functions[name].references
+            called = (each.name for each in references if each.kind in ("CALL", "CALLBACK"))
+            return 1 + max((levels(each) for each in called if each not in omit), default=0)
+
+        return levels(entry)
 
     def _value(self, reference: Reference) -> tuple[int, int]:
         """The meaning of a wide load, and its operand."""

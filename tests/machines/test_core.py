@@ -177,3 +177,12 @@ def test_the_rest_of_the_language_and_providers_pass_the_verifier(build):
         "followed 1 1",
         "ended 1 1",
     ]
+
+
+def test_the_deepest_calls_fit_the_oldest_kernel(build):
+    """They are those of a walk in ERROR, in a long script, with hits counted."""
+    probes = ", ".join(["pid$target:a.out:ten:entry"] * 130)
+    script = f"{probes} /!once++/ {{ trace(*(int *)8); }} ERROR {{ @[ustack()] = count(); }}"
+    result = dtl("-q", "-x", "stats", "-n", script, "-c", build(TOUR, *BUILDS["plain"]))
+
+    assert [stack[-5:-3] for stack in by_functions(result.stacks)] == [("ten", "main")]

@@ -35,7 +35,7 @@ struct dtl_claim {
 /* In fire_support.h. */
 DTL_IMPORT(dtl_claim_any, u64 first);
 DTL_IMPORT(dtl_owns_hit, u64 hook);
-DTL_IMPORT(dtl_dispatch_counted, struct dtl_frame *f);
+DTL_IMPORT(dtl_count_hit, u64 probe, u64 started);
 DTL_IMPORT(dtl_pid_number, u64 pid);
 
 DTL_INLINE u64 *dtl_claim_of(u64 slot)
@@ -87,12 +87,13 @@ DTL_INLINE struct dtl_frame *dtl_enter(enum dtl_hook hook)
 
 DTL_INLINE void dtl_fire(struct dtl_frame *f, u32 probe, u32 group)
 {
+	u64 started = DTL_CONST(counting) ? bpf_ktime_get_ns() : 0;
+
 	f->probe = probe;
 	f->group = group;
+	dtl_dispatch(f);
 	if (DTL_CONST(counting))
-		dtl_dispatch_counted(f);
-	else
-		dtl_dispatch(f);
+		dtl_count_hit(probe, started);
 }
 
 DTL_INLINE void dtl_leave(struct dtl_frame *f)

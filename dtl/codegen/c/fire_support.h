@@ -69,18 +69,11 @@ struct hits {
 	u64 nanoseconds; /* spent in clauses */
 };
 
-DTL_FUNCTION(dtl_dispatch_counted, struct dtl_frame *f)
+DTL_FUNCTION(dtl_count_hit, u64 probe, u64 started)
 {
-	struct hits *hits;
-	u64 started;
-	u32 probe;
+	u32 key = probe;
+	struct hits *hits = bpf_map_lookup_elem(DTL_MAP(hits), &key);
 
-	if (!f)
-		return 0;
-	probe = f->probe;
-	hits = bpf_map_lookup_elem(DTL_MAP(hits), &probe);
-	started = bpf_ktime_get_ns();
-	dtl_dispatch(f);
 	if (hits) {
 		__sync_fetch_and_add(&hits->count, 1);
 		__sync_fetch_and_add(&hits->nanoseconds, bpf_ktime_get_ns() - started);

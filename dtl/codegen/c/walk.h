@@ -84,7 +84,7 @@ DTL_INLINE u64 walk_frame(struct dtl_frame *f)
 		return 0;
 	find_range(f, rule_address(w));
 	if (w->range.kind == RANGE_NOT_CODE && w->depth && w->whole_at == w->depth + 1)
-		return dtl_leave_bad_call(f);
+		return leave_bad_call(f);
 	if (w->range.kind == RANGE_NOT_CODE)
 		return w->marks & WORD_GUESSED ? END_NO_FRAME_POINTER : END_NOT_CODE;
 	word = rule_address(w) + w->range.to_word;

@@ -15,7 +15,6 @@ DTL_IMPORT(dtl_run_plain_rules, struct dtl_frame *f);
 DTL_IMPORT(dtl_guess_rule, struct dtl_frame *f);
 DTL_IMPORT(dtl_run_rule, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_signal, struct dtl_frame *f);
-DTL_IMPORT(dtl_leave_bad_call, struct dtl_frame *f);
 DTL_IMPORT(dtl_leave_uprobes, struct dtl_frame *f);
 
 /*
@@ -298,14 +297,11 @@ DTL_FUNCTION(dtl_leave_signal, struct dtl_frame *f)
  * A signal came at an address that is no code, most likely after a call through a bad pointer.
  * Steps to where that call would have returned. Gives 0, or why the walk ends.
  */
-DTL_FUNCTION(dtl_leave_bad_call, struct dtl_frame *f)
+DTL_INLINE u64 leave_bad_call(struct dtl_frame *f)
 {
-	struct walk *w;
+	struct walk *w = walk_of(f);
 	u64 pc = 0;
 
-	if (!f)
-		return 0;
-	w = walk_of(f);
 #ifdef DTL_AARCH64
 	pc = unsigned_address(w, w->regs[REG_LINK]);
 #else
