@@ -135,8 +135,8 @@ def _require_writable(sign: str, target: Expression, span: Span) -> None:
     if not (is_built_in or isinstance(whole, Stored | Dereference | Bind)):
         message = f"operator {sign} takes a variable, a member or an element"
         raise error("D_OP_LVAL", target.span, message)
-    if isinstance(target, Element) and isinstance(target.base.type, String):
-        raise error("D_OP_WRITE", target.span, "a string cannot be changed in place")
+    if sign != "=" and c.is_character(target):
+        raise error("D_OP_WRITE", target.span, "only = can change a character of a string")
     if not _is_writable(whole):
         message = f"{target.span.text} is read-only: D can change only its own variables and memory"
         raise error("D_OP_WRITE", target.span, message)

@@ -87,6 +87,11 @@ def is_scalar(expression: Expression) -> bool:
     return t.is_scalar(expression.type) and not isinstance(expression, Translation)
 
 
+def is_character(expression: Expression) -> bool:
+    """Whether it is `s[n]` of a string."""
+    return isinstance(expression, Element) and isinstance(expression.base.type, String)
+
+
 def is_testable(expression: Expression) -> bool:
     """Whether it can be a condition. A stored stack is one, as it is 0 until it is assigned."""
     return is_scalar(expression) or isinstance(expression.type, Opaque)

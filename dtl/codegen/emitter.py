@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dtl.check import support
-from dtl.check.conversions import COMPARISONS, is_null
+from dtl.check.conversions import COMPARISONS, is_character, is_null
 from dtl.check.namespace import Namespace
 from dtl.check.tree import (
     Address,
@@ -236,8 +236,26 @@ class ClauseEmitter(Writer):
         return result
 
     def _assign(self, node: Assign) -> str:
+        if isinstance(node.target, Element) and is_character(node.target):
+            return self._assign_character(node.target, node.value)
         with self.holding(self.value(node.value)) as value, self.places.find(node.target) as place:
             return self.places.store(place, value)
+
+    def _assign_character(self, target: Element, character: Expression) -> str:
+        """The string is stored anew, as only zeros may follow its end."""
+        last = target.base.type.size
+        with (
+            self.holding(self.value(character)) as value,
+            self.holding(self.value(target.subscript)) as index,
+            self.places.find(target.base) as place,
+        ):
+            self.fault(f"{index} > {last}", FaultKind.BAD_INDEX, index)
+            copy = self.places.fetch(place)
+            self.fault(f"{support.state(self, copy)} == DTL_NULL", FaultKind.BAD_ADDRESS)
+            self.line(f"*DTL_AT({copy} + dtl_bound({index}, {last})) = {bare(value)};")
+            address = self.places.address(Place(place.type, base=copy))
+            self.places.put(place, self.places.text_at(address, Space.KERNEL, last))
+        return value
 
     def _update(self, node: Assign) -> str:
         sign, working = node.operator, node.value.type

@@ -203,6 +203,16 @@ def test_inlines_name_variables_and_an_overflow_is_pointed_out():
     assert ":2: 5 * 1000 * 1000 * 1000 overflows an int" in result.err
 
 
+def test_characters_of_strings_can_be_assigned():
+    result = run(r"""struct note { string text; } note; string empty; int n;
+        BEGIN { s = self->s = a[1] = note.text = "abcd"; s[1] = '-'; self->s[2] = 0; }
+        BEGIN { a[++n][0] = 'A'; note.text[4] = 'e'; *empty = 'x'; }
+        BEGIN { printf("%s %d %s %d %s %s\n", s, self->s == "ab", a[1], n, note.text, empty); }
+        BEGIN { s[n + 256] = 0; printf("beyond the end"); }""")
+    assert result.lines == ["a-cd 1 Abcd 1 abcde x"]
+    assert result.err.count("error on enabled probe") == 1
+
+
 def test_ftruncate_empties_the_output(tmp_path):
     run('BEGIN { printf("a long line\\n"); ftruncate(); printf("b"); }', "-o", tmp_path / "out.txt")
     assert (tmp_path / "out.txt").read_text() == "b\n"

@@ -73,7 +73,8 @@ IN_A_CLAUSE = {
     "D_OP_VFPTR": ["any += 1", "function++", "i += pointer"],
     "D_OP_WRITE": [
         "pid = 1",
-        "s[0] = 1",
+        "s[0]++",
+        "execname[0] = 1",
         "curthread->pid = 1",
         "*(userland int *)i = 1",
         "*(int *)8 = 1",
@@ -179,7 +180,7 @@ RIGHT = [
     "inline int other = i; inline struct point p = point; BEGIN { other++; p.x = 1; }",
     "BEGIN { sizeof(struct D`point); (struct vmlinux`page *)0; (`dev_t)1; }",
     "BEGIN { (vmlinux`struct page *)0; }",
-    "BEGIN { i = chip + pset + lgrp + sizeof(zoneid_t); inet_ntoa6((in6_addr_t *)any); }",
+    "BEGIN { i = chip + pset + lgrp + (boolean_t)1; inet_ntoa6((in6_addr_t *)any); }",
     'BEGIN { printf("%p", array); @a[1] = count(); printa(@a[1]); }',
     "#pragma D option aggrate=0\n#pragma D option quiet=2\n#pragma D option printsize=1k",
     "int i; self i; this int i;",

@@ -13,6 +13,7 @@ inline char PR_MODEL_LP64 = 2;
 
 typedef int lwpid_t;
 typedef int pri_t;
+typedef enum { B_FALSE, B_TRUE } boolean_t;
 typedef int psetid_t, chipid_t, lgrp_id_t, taskid_t, projid_t, poolid_t, zoneid_t;
 
 typedef struct timestruc {
