@@ -108,7 +108,7 @@ Scale = Powers | Linear | LogLinear
 def histogram(scale: Scale, counts: Mapping[int, int], normal: int = 1) -> Histogram:
     """From the count at each mark."""
     total = sum(map(abs, counts.values())) or 1
-    buckets = []
+    buckets: list[Bucket] = []
     for mark, low, high, label in _shown(scale, [mark for mark in counts if counts[mark]]):
         count = counts.get(mark, 0)
         if not buckets:  # with nothing below it, llquantize's middle bucket is just the lowest
