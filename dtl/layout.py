@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dtl.frames import SymbolStyle
 from dtl.lang import types
-from dtl.linkage import MapSpec
+from dtl.linkage import MapSpec, data_map
 from dtl.scales import Scale
 
 WORD = 8
@@ -32,6 +32,9 @@ ROW_WORDS = {
     "avg": 3,
     "stddev": 5,
 }
+KEYLESS_MAP = "agg_keyless"
+SEAT_BYTES = 8 * WORD
+SEATS = data_map("agg_seats", 64 * SEAT_BYTES)  # rows of KEYLESS_MAP that lie outside it
 LOCATED = 1 << 63  # set in the word for a user address if that lay in mapped code
 
 

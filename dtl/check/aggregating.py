@@ -12,7 +12,16 @@ from dtl.check.stack_actions import locate
 from dtl.check.tree import AggregationRef, Call, Expression
 from dtl.lang import types
 from dtl.lang.diagnostics import error
-from dtl.layout import ROW_WORDS, WORD, AggregationLayout, Layouts, Shape, field_of
+from dtl.layout import (
+    ROW_WORDS,
+    SEAT_BYTES,
+    SEATS,
+    WORD,
+    AggregationLayout,
+    Layouts,
+    Shape,
+    field_of,
+)
 from dtl.linkage import Library, MapKind, MapSpec
 from dtl.scales import Linear, LogLinear, Powers, Scale
 
@@ -115,7 +124,7 @@ def _map_for(shape: Shape, key_size: int, maps: list[MapSpec], aggsize: int) -> 
     rows, widest = max(aggsize // _BYTES_A_ROW, 1), WORD * max(ROW_WORDS.values())
     if not shape.keys:
         rows = max(rows // _BUCKETS_A_KEY, _LEAST_KEYLESS_ROWS)
-        return MapSpec("agg_keyless", MapKind.HASH, 2 * WORD, widest, rows)
+        return MapSpec(layout.KEYLESS_MAP, MapKind.HASH, 2 * WORD, widest, rows)
     if len(maps) >= _OWN_MAPS:
         size = 1 << (key_size - 1).bit_length()
         return MapSpec(f"agg_of_{size}", MapKind.HASH, size, widest, rows * _BUCKETS_A_KEY)
@@ -155,7 +164,13 @@ def _emit(gen: Emitter, call: Call) -> None:
         blank = f"dtl_zero(DTL_AT({end}), {padding});"
         gen.line(f"DTL_WORD({end}) = 0;" if padding == WORD else blank)
     gen.line(f"DTL_WORD({key}) = dtl_key_head({id}, {cut_of(gen, id)});")
-    row = gen.local(f"dtl_row(f, DTL_MAP({spec.name}), {key})", "row", "u64 *")
+    place = f"f, DTL_MAP({spec.name}), {key}"
+    if shape.keys or shape.scale is not None:
+        row = gen.local(f"dtl_row({place})", "row", "u64 *")
+    else:
+        gen.require(Library(maps=(SEATS,)))
+        seat = f"DTL_DATA({SEATS.name}) + {id * SEAT_BYTES % SEATS.value_size}"
+        row = gen.local(f"dtl_seated_row({place}, {seat})", "row", "u64 *")
     with gen.block(f"if ({row})"):
         gen.line(f"dtl_{function}({', '.join([row, *operands])});")
 

@@ -5,14 +5,24 @@ from __future__ import annotations
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from threading import Lock
 
 from dtl.kernel.maps import Map
-from dtl.layout import AGGREGATION_BITS, ROW_WORDS, AggregationLayout, Kind, Layouts
+from dtl.layout import (
+    AGGREGATION_BITS,
+    ROW_WORDS,
+    SEAT_BYTES,
+    WORD,
+    AggregationLayout,
+    Kind,
+    Layouts,
+)
 from dtl.results.events import Change, Delta
 from dtl.runtime.decoding import Places, code, converter
 
 _HEAD = struct.Struct("<Q")
 _SIGN = 1 << 63
+_FENCE = Lock()  # releasing and retaking it keeps aarch64 from freeing a seat before it is blank
 
 
 def _wide(low: int, high: int) -> int:
@@ -28,18 +38,37 @@ _STATES: dict[str, Callable[..., tuple[int, ...]]] = {
 }
 
 
-def drain(table: Map, closed: int, layouts: Layouts, places: Places) -> Iterator[Delta]:
+def drain(
+    table: Map, seats: Map | None, closed: int, layouts: Layouts, places: Places
+) -> Iterator[Delta]:
     """No firing that began in an epoch up to `closed` may still be running."""
     groups: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
     for row in table.items():
         (head,) = _HEAD.unpack_from(row[0])
         if head >> AGGREGATION_BITS <= closed:
             groups[head].append(row)
-    for head, rows in sorted(groups.items()):
+    for rows in groups.values():
         table.delete_many([key for key, _ in rows])
+    for head, value in _vacate(seats, closed) if seats else ():
+        groups[head].append((_HEAD.pack(head), value))
+    for head, rows in sorted(groups.items()):
         epoch, id = divmod(head, 1 << AGGREGATION_BITS)
         kernel_keys = sorted(layouts.kernel_addresses.get(id, ()))
         yield _delta(layouts.aggregations[id], epoch, rows, kernel_keys, places)
+
+
+def _vacate(seats: Map, closed: int) -> Iterator[tuple[int, bytes]]:
+    """Frees the seats of closed epochs, and gives the head and the row that each held."""
+    with memoryview(seats.memory) as memory, memory.cast("Q") as words:
+        for start in range(0, seats.spec.value_size, SEAT_BYTES):
+            head, row = words[start // WORD] - 1, slice(start + WORD, start + SEAT_BYTES)
+            if head >= 0 and head >> AGGREGATION_BITS <= closed:
+                value = bytes(memory[row])
+                with _FENCE:
+                    memory[row] = bytes(len(value))
+                with _FENCE:
+                    words[start // WORD] = 0
+                yield head, value
 
 
 def _delta(

@@ -19,7 +19,9 @@ from dtl.layout import (
     DROPS_OFFSET,
     FAULT_RECORD,
     HEADER_BYTES,
+    KEYLESS_MAP,
     LAST_OFFSET,
+    SEATS,
     WORD,
     Action,
     FaultKind,
@@ -216,7 +218,8 @@ class Reader:
             yield Delta(known[id].shape)
         for name in sorted({known[id].map.name for id in ids if id in known}):
             if table := self._maps.get(name):
-                yield from drain(table, closed, self._layouts, self._places)
+                seats = self._maps.get(SEATS.name) if name == KEYLESS_MAP else None
+                yield from drain(table, seats, closed, self._layouts, self._places)
 
     def _name(self, id: int) -> ProbeName:
         if id not in self._probes:

@@ -97,3 +97,20 @@ def test_intervals_add_up_under_load(calls):
     totals = {name: sum(int(row[-1]) for row in rows if row[0] == name) for name in "abc"}
     assert (totals, result.err) == ({"a": 400000, "b": 800000, "c": 400000}, "")
     assert sum(row[0] == "c" and row[1] != "0" for row in rows) > 3
+
+
+def test_aggregations_that_contend_for_a_seat_keep_their_own_values(calls):
+    sums = " ".join(f"@a{n} = sum({n});" for n in range(66))
+    script = rf"""
+        pid$target:a.out:hit:entry {{ {sums} @least = min(arg1 - 7); @most = max(arg1); }}
+        tick-5ms {{ printa("tick %@d\n", @a65); trunc(@a65); }}
+        END {{
+            printa("tick %@d\n", @a65);
+            printa("end %@d %@d %@d %@d %@d\n", @a1, @a2, @a64, @least, @most);
+        }}
+    """
+    result = dtl("-qn", script, "-c", f"{calls} 4 20000")
+    printed = [line.split()[1:] for line in result.lines if line.startswith(("tick", "end"))]
+    *ticks, end = (list(map(int, words)) for words in printed)
+    assert (end, result.err) == ([80000, 2 * 80000, 64 * 80000, -7, 19999], "")
+    assert sum(count for (count,) in ticks) == 65 * 80000

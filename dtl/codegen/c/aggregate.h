@@ -71,6 +71,24 @@ DTL_INLINE u64 *dtl_row(struct dtl_frame *f, void *map, u64 offset)
 	return row;
 }
 
+/*
+ * An aggregation with no keys and no buckets has one row in an epoch, which can lie in a seat and
+ * need no hashing. While the seat is taken, by an epoch that the session has yet to drain or by
+ * another aggregation, the row is in the hash map.
+ */
+struct dtl_seat {
+	u64 taken; /* 1 + the head of the row's key; 0 when free, and the row is then all zeros */
+	u64 row[7];
+};
+
+DTL_INLINE u64 *dtl_seated_row(struct dtl_frame *f, void *map, u64 offset, struct dtl_seat *seat)
+{
+	u64 ours = 1 + *(u64 *)((u8 *)f->memory + offset);
+	u64 taken = DTL_SHARED(seat->taken) ?: __sync_val_compare_and_swap(&seat->taken, 0, ours);
+
+	return !taken || taken == ours ? seat->row : dtl_row(f, map, offset);
+}
+
 DTL_INLINE void dtl_count(u64 *row)
 {
 	__sync_fetch_and_add(row, 1);

@@ -53,10 +53,15 @@ DTL_INLINE int dtl_try_claim(u64 slot)
 
 DTL_INLINE void dtl_release(u64 slot)
 {
-	/* An exchange, unlike a plain addition, orders the firing's writes before it everywhere. */
+	/* The firing's writes must be seen first. x86-64 keeps stores in order by itself. */
 	u64 *claim = dtl_claim_of(slot);
 
+#ifdef DTL_AARCH64
 	__sync_lock_test_and_set(claim, *claim + 1);
+#else
+	asm volatile("" ::: "memory");
+	DTL_SHARED(*claim) = *claim + 1;
+#endif
 }
 
 /* NULL if nothing is to fire. */
