@@ -6,6 +6,8 @@ import os
 
 from dtl.errors import DtlError
 
+_CODE_AND_STACK = slice(23, 26)  # startcode, endcode and startstack
+
 
 def read(pid: int, name: str) -> bytes:
     try:
@@ -23,6 +25,15 @@ def status(tid: int) -> dict[str, str]:
 def stat(pid: int) -> list[bytes]:
     """The fields of `stat` that follow the name: state, parent, and so on."""
     return read(pid, "stat").rpartition(b")")[2].split()
+
+
+def program(pid: int) -> bytes:
+    """What tells one exec from the next: where the code and the stack lie.
+
+    It is empty in the middle of an exec. `auxv` would serve too, but only its owner can open it.
+    """
+    places = stat(pid)[_CODE_AND_STACK]
+    return b"" if b"0" in places else b" ".join(places)
 
 
 def threads(pid: int) -> set[int]:

@@ -16,16 +16,15 @@ _FILE_CODE = rb"(?m)^\S+ ..x. \S+ \S+ [1-9]\d*"
 
 
 class _Snapshot(NamedTuple):
-    program: bytes  # the auxiliary vector, which each exec writes anew
+    program: bytes
     code: frozenset[bytes]
 
 
 def _snapshot(pid: int) -> _Snapshot:
-    program, code = b"", []
-    with contextlib.suppress(PermissionError):  # another user's; CAP_SYS_PTRACE opens only `maps`
+    code = []
+    with contextlib.suppress(PermissionError):  # it has become another user's
         code = re.findall(_FILE_CODE, procfs.read(pid, "maps"))
-        program = procfs.read(pid, "auxv")
-    return _Snapshot(program, frozenset(code))
+    return _Snapshot(procfs.program(pid), frozenset(code))
 
 
 class Watcher:

@@ -23,7 +23,7 @@ class Targets:
 
     def attach(self, pid: int) -> int:
         self._named.append(target := self.processes.attach(pid))
-        self._programs[target] = procfs.read(pid, "auxv")
+        self._programs[target] = procfs.program(pid)
         return pid
 
     def launch(self, command: str | Sequence[str], streams: tuple[int, int, int] | None) -> int:
@@ -45,7 +45,7 @@ class Targets:
         An exec since the attach is a warning, or an error if `same_program` is asked for.
         """
         programs, self._programs = self._programs, {}
-        changed = [t.pid for t, was in programs.items() if procfs.read(t.pid, "auxv") != was]
+        changed = [t.pid for t, was in programs.items() if procfs.program(t.pid) != was]
         for target in self._named:
             target.check()
         for pid in changed:
