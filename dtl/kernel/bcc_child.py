@@ -27,7 +27,7 @@ UNDO_RENAMING = "".join(
 def compile_text(bcc: ctypes.CDLL, text: str, flags: list[str]) -> dict[str, str] | None:
     # BCC rewrites the parameters of each function in the main file as a kprobe's, and leaves
     # included files alone.
-    source = os.memfd_create("unit")
+    source = ctypes.CDLL(None).memfd_create(b"unit", 0)  # not every build of Python has it
     os.write(source, text.encode(errors="replace"))
     main = f'{UNDO_RENAMING}#include "/proc/self/fd/{source}"\n'.encode()
     array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))

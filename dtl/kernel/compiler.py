@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dtl import cache
+from dtl.descriptors import memfd_create
 from dtl.errors import DtlError
 from dtl.kernel.requirements import NO_BCC
 from dtl.kernel.syscalls import MACHINE
@@ -206,7 +207,7 @@ def _run_bcc(texts: Sequence[str]) -> list[dict[str, str]]:
     results: dict[str, dict[str, str]] = {}
     children = []
     for index in range(count):
-        jobs, log = (open(os.memfd_create(name), "w+b") for name in ("jobs", "log"))  # noqa: SIM115
+        jobs, log = (open(memfd_create(name), "w+b") for name in ("jobs", "log"))  # noqa: SIM115
         share = texts[index::count]
         with jobs:
             jobs.writelines(json.dumps({"text": t, "flags": flags}).encode() + b"\n" for t in share)

@@ -14,6 +14,7 @@ import threading
 from array import array
 from collections.abc import Sequence
 
+from dtl.descriptors import memfd_create
 from dtl.errors import DtlError, Warn
 from dtl.kernel.compiler import INSTRUCTION, Function
 from dtl.kernel.linker import Linked
@@ -125,7 +126,7 @@ def wait_for_hits() -> None:
     """
     if has_uprobe_multi():
         program = idle_program(multi=True)
-        with open(os.memfd_create("dtl-wait"), "wb", buffering=0) as file:
+        with open(memfd_create("dtl-wait"), "wb", buffering=0) as file:
             file.write(bytes(8))
             point = Uprobes(f"/proc/self/fd/{file.fileno()}", "dtl", os.getpid(), (Site(0, 0),))
             detach(attach(program, point, lambda _: None))

@@ -8,6 +8,7 @@ import signal
 import threading
 from contextlib import suppress
 
+from dtl.descriptors import P_PIDFD, pidfd_open, pidfd_send_signal
 from dtl.errors import DtlError
 from dtl.process import procfs
 
@@ -22,7 +23,7 @@ class Target:
     def __init__(self, pid: int, *, launched: bool = False) -> None:
         self.pid = pid
         self.launched = launched  # it is dtl's child
-        self._descriptor = os.pidfd_open(pid)
+        self._descriptor = pidfd_open(pid)
         self._status: int | None = None
         self._lock = threading.RLock()
 
@@ -53,7 +54,7 @@ class Target:
         with self._lock:
             if self.launched and self._descriptor >= 0 and self.exited:
                 with suppress(ChildProcessError):  # reaped before, or SIGCHLD is ignored
-                    if end := os.waitid(os.P_PIDFD, self._descriptor, os.WEXITED | os.WNOHANG):
+                    if end := os.waitid(P_PIDFD, self._descriptor, os.WEXITED | os.WNOHANG):
                         normal = end.si_code == os.CLD_EXITED
                         self._status = end.si_status if normal else -end.si_status
             return self._status
@@ -71,7 +72,7 @@ class Target:
     def send_signal(self, number: int) -> None:
         with self._lock, suppress(ProcessLookupError):
             if self._descriptor >= 0:
-                signal.pidfd_send_signal(self._descriptor, number)
+                pidfd_send_signal(self._descriptor, number)
 
     def close(self) -> None:
         """Lets go of the process. Its status stays known."""

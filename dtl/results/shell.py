@@ -6,11 +6,11 @@ refers to it, quoted to suit the place. A mistake about the place cannot let the
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
+from dtl.descriptors import memfd_create
 from dtl.errors import DtlError
 
 _TOKEN = re.compile(rb"""\\.|\$\(\(|\(\(|\)\)|\$\(|['"`()]""", re.DOTALL)
@@ -80,7 +80,7 @@ def run(command: list[bytes], output: BinaryIO | None, *, interactive: bool = Tr
 
 def capture(command: list[bytes]) -> bytes:
     """What it wrote. A file, unlike a pipe, does not make dtl wait for a job in the background."""
-    with open(os.memfd_create("dtl-system"), "w+b", buffering=0) as output:
+    with open(memfd_create("dtl-system"), "w+b", buffering=0) as output:
         run(command, output, interactive=False)
         output.seek(0)
         return output.read()

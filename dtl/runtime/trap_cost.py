@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from dtl.arch.machines import host
+from dtl.descriptors import memfd_create
 from dtl.kernel import links
 from dtl.linkage import Site, Uprobes
 from dtl.providers.base import Trap
@@ -22,7 +23,7 @@ def measure_traps(multi: bool) -> dict[Trap, int]:
     emulated, stepped = host().trap_samples
     offsets = {Trap.EMULATED: 0, Trap.STEPPED: len(emulated)}
     program = links.idle_program(multi and links.has_uprobe_multi())
-    with open(os.memfd_create("dtl-traps"), "w+b", buffering=0) as file:
+    with open(memfd_create("dtl-traps"), "w+b", buffering=0) as file:
         file.write(emulated + stepped)
         protection = mmap.PROT_READ | mmap.PROT_EXEC
         code = _map(file.fileno(), protection)

@@ -35,3 +35,18 @@ def test_the_wheel_traces_from_a_new_environment_with_no_compiler_on_the_path(wh
     out = run(tmp_path / "env/bin/dtl", "-qn", script, "-c", "/bin/true", cwd=tmp_path, env=bare)
     assert out.split()[0] == "libc.so.6`exit"
     assert "stack ends" not in out
+
+
+@pytest.mark.kernel
+def test_a_python_built_without_pidfds_and_memfds_traces(tmp_path):
+    like_condas = (
+        "import os, runpy, signal\n"
+        "for name in ('memfd_create', 'pidfd_open', 'P_PIDFD', 'pidfd_send_signal'):\n"
+        "    vars(os).pop(name, None), vars(signal).pop(name, None)\n"
+        "runpy.run_module('dtl', run_name='__main__')"
+    )
+    script = 'pid$target:libc:clock_nanosleep:entry { system("echo asleep"); exit(0); }'
+    arguments = ["-qwn", script, "-c", "/bin/sleep 600"]
+    environment = {"DTL_CACHE_DIR": str(tmp_path / "cache")}
+    out = run(sys.executable, "-c", like_condas, *arguments, env=environment)
+    assert out.split() == ["asleep"]
