@@ -15,8 +15,8 @@ pytestmark = pytest.mark.kernel
 
 STACKS = "pid$target:a.out:leaf:entry { @[ustack()] = count(); }"
 FROM_MEMORY = """
-import os, sys
-descriptor = os.memfd_create("ghost")
+import ctypes, os, sys
+descriptor = ctypes.CDLL(None).memfd_create(b"ghost", 1)
 os.write(descriptor, open(sys.argv[1], "rb").read())
 os.execve(descriptor, ["ghost"], {})
 """
