@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, cast
 
-from benchmark.tools import DTL, SCRATCH, build, expect, library, total, tracing
+from benchmark.tools import DTL, SCRATCH, build, expect, own_libc, total, tracing
 from dtl.binary.modules import Modules
 from dtl.kernel import links
 from dtl.linkage import Site, Uprobes
@@ -137,7 +137,7 @@ def sqlite() -> dict[str, float]:
     """Nanoseconds added to each malloc. sqlite3 times its own statements."""
 
     def run(*tracer: str) -> float:
-        with started("sqlite3") as target:
+        with started("env", f"LD_LIBRARY_PATH={own_libc().parent}", "sqlite3") as target:
             target.ask("select 1;")
             clock = "select (julianday('now') - 2460000) * 86400e9"
             command = [word.replace("PID", str(target.pid)) for word in tracer]
@@ -149,8 +149,7 @@ def sqlite() -> dict[str, float]:
     ours = run(DTL, "-n", "pid$target:libc:malloc:entry { @[ustack()] = count(); }")
     calls = total(OUTPUT.read_text())
     expect("dtl's unfinished stacks", OUTPUT.read_text().count("[stack ends"), 0)
-    # Under -p, bpftrace's probe in a shared library still fires in every process.
-    probe = f"uprobe:{library('libc.so.6')}:malloc /pid == PID/"
+    probe = f"uprobe:{own_libc()}:malloc /pid == PID/"
     theirs = run("bpftrace", "-e", probe + " { @[ustack] = count(); }")
     expect("bpftrace's count of malloc", total(OUTPUT.read_text()), calls)
     return {"dtl": (ours - untraced) / calls, "bpftrace": (theirs - untraced) / calls}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
-from benchmark.tools import DTL, Run, build, expect, library, total, whole_run
+from benchmark.tools import DTL, Run, build, expect, own_libc, total, whole_run
 
 _unseen = itertools.count(1)
 
@@ -29,7 +29,7 @@ def one_liner(*, fresh: bool) -> dict[str, float]:
     ours = _on_trivial(
         DTL, f"pid$target:libc:malloc:entry {predicate} {{ @[ustack()] = count(); }}"
     )
-    probe = f"uprobe:{library('libc.so.6')}:malloc"
+    probe = f"uprobe:{own_libc()}:malloc"
     only_child = predicate.replace("/", "/pid == cpid && ", 1) or "/pid == cpid/"
     theirs = _on_trivial("bpftrace", f"{probe} {only_child} {{ @[ustack] = count(); }}")
     expect("the calls of malloc", (total(ours.output), total(theirs.output)), (1, 1))

@@ -6,6 +6,7 @@ import fcntl
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -36,7 +37,8 @@ def build(name: str, *flags: str) -> str:
     output = SCRATCH / f"{name}{len(flags)}"
     source = Path(__file__).with_name(f"{name}.c")
     protection = ["-fcf-protection=branch", "-mmanual-endbr"] * (os.uname().machine == "x86_64")
-    subprocess.run(["gcc", "-O2", "-w", *protection, *flags, source, "-o", output], check=True)
+    options = ["-O2", "-w", f"-Wl,-rpath,{own_libc().parent}", *protection, *flags]
+    subprocess.run(["gcc", *options, source, "-o", output], check=True)
     return str(output)
 
 
@@ -45,6 +47,16 @@ def library(pattern: str) -> str:
     """The real path of the first installed library whose name starts so."""
     listing = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
     return os.path.realpath(re.findall(rf"^\s*{re.escape(pattern)}.* => (.*)$", listing, re.M)[0])
+
+
+@functools.cache
+def own_libc() -> Path:
+    """A copy of libc for the targets alone.
+
+    bpftrace puts a probe in every process that maps the file, even under -p or -c.
+    """
+    (folder := SCRATCH / "lib").mkdir()
+    return Path(shutil.copy(library("libc.so.6"), folder / "libc.so.6"))
 
 
 def total(output: str) -> int:
