@@ -55,7 +55,7 @@ def test_a_report_equals_the_live_run(calls, recording):
     assert "   calls`work+0x" in live.out
     assert report.out == live.out
     assert re.sub(r"pid\d+", "", report.err) == re.sub(r"pid\d+", "", live.err) != ""
-    assert b"work" not in recording.read_bytes().replace(b"/work/", b"")
+    assert b"work" not in recording.read_bytes()
     lines = dtl("report", recording, "--format", "json").lines
     assert any("calls" in json.dumps(json.loads(line)) for line in lines)
 
