@@ -12,10 +12,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dtl import cache
-from dtl.descriptors import memfd_create
 from dtl.errors import DtlError
 from dtl.kernel.requirements import NO_BCC
 from dtl.kernel.syscalls import MACHINE
+from dtl.libc import memfd_create
 from dtl.linkage import Unit
 
 INSTRUCTION = struct.Struct("BBhi")

@@ -14,14 +14,12 @@ import threading
 from array import array
 from collections.abc import Sequence
 
-from dtl.descriptors import memfd_create
 from dtl.errors import DtlError, Warn
 from dtl.kernel.compiler import INSTRUCTION, Function
 from dtl.kernel.linker import Linked
 from dtl.kernel.program import ATTACH_UPROBE_MULTI, Program
 from dtl.kernel.requirements import UPROBE_SOURCE, explain_failure, uprobe_problem
 from dtl.kernel.syscalls import (
-    ENOTSUPP,
     Command,
     address,
     bpf,
@@ -29,6 +27,7 @@ from dtl.kernel.syscalls import (
     perf_event_open,
     synchronize_rcu,
 )
+from dtl.libc import ENOTSUPP, memfd_create
 from dtl.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
 
 _ATTACH_PERF_EVENT = 41

@@ -8,18 +8,15 @@ import struct
 import time
 from enum import IntEnum
 
+from dtl.libc import checked, syscall
+
 MACHINE = os.uname().machine
-ENOTSUPP = 524  # the kernel's own, which the C library has no name for
 
 _NUMBERS = {"x86_64": (321, 298, 324), "aarch64": (280, 241, 283)}
 _BPF, _PERF_EVENT_OPEN, _MEMBARRIER = _NUMBERS.get(MACHINE, (-1, -1, -1))
 _MEMBARRIER_GLOBAL = 1
 _PERF_FLAG_FD_CLOEXEC = 8
 _PERF_ATTR_BYTES = 112
-
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-_syscall.restype = ctypes.c_long
-_syscall.argtypes = [ctypes.c_long] * 6
 
 
 class Command(IntEnum):
@@ -46,7 +43,7 @@ def address(buffer: bytes | bytearray) -> int:
 
 def bpf(command: Command, attributes: bytes | bytearray) -> int:
     """Commands that write results into their attributes take a bytearray."""
-    return _checked(_syscall(_BPF, command, address(attributes), len(attributes), 0, 0))
+    return checked(syscall(_BPF, command, address(attributes), len(attributes), 0, 0))
 
 
 def perf_event_open(
@@ -57,12 +54,12 @@ def perf_event_open(
     struct.pack_into("IIQQ", attributes, 0, kind, _PERF_ATTR_BYTES, config, period)
     struct.pack_into("QQ", attributes, 56, *extra)
     pointer = address(attributes)
-    return _checked(_syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
+    return checked(syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
 
 
 def synchronize_rcu() -> None:
     """Wait for a grace period. A kernel with tickless CPUs will not, so there it is a pause."""
-    if _syscall(_MEMBARRIER, _MEMBARRIER_GLOBAL, 0, 0, 0, 0):
+    if syscall(_MEMBARRIER, _MEMBARRIER_GLOBAL, 0, 0, 0, 0):
         time.sleep(0.05)
 
 
@@ -70,10 +67,3 @@ def online_cpus() -> list[int]:
     with open("/sys/devices/system/cpu/online") as file:
         ranges = [part.split("-") for part in file.read().strip().split(",")]
     return [cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, "not supported" if number == ENOTSUPP else os.strerror(number))
-    return result

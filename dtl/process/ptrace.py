@@ -10,7 +10,8 @@ import struct
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-LIBC = ctypes.CDLL(None, use_errno=True)
+from dtl.libc import LIBC, last_error
+
 LIBC.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 LIBC.ptrace.restype = ctypes.c_long
 
@@ -80,16 +81,11 @@ class Report(NamedTuple):
         return self.event == Event.STOP and self.number in _STOP_SIGNALS
 
 
-def _error() -> OSError:
-    number = ctypes.get_errno()
-    return OSError(number, os.strerror(number))
-
-
 def _call(request: _Request, tid: int, address: object = 0, data: object = 0) -> int:
     ctypes.set_errno(0)
     result: int = LIBC.ptrace(request, tid, address, data)
     if result == -1 and ctypes.get_errno():
-        raise _error()
+        raise last_error()
     return result
 
 
@@ -105,7 +101,7 @@ def _wait(tid: int | None, flags: int) -> Report | None:
     if LIBC.waitid(kind, tid or 0, info, flags | _OWN_TRACEES):
         if ctypes.get_errno() == errno.EINTR:
             return None
-        raise _error()
+        raise last_error()
     _, code, reporter, status = _SIGINFO.unpack_from(info)
     ended = code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED)
     return Report(reporter, ended, status >> 8, status & 0xFF)

@@ -15,8 +15,9 @@ from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
 
+from dtl.libc import LIBC
 from dtl.process import ptrace
-from dtl.process.ptrace import LIBC, Report
+from dtl.process.ptrace import Report
 
 _KNOCK = signal.SIGRTMAX - 3
 _KNOCK_SECONDS = 0.002

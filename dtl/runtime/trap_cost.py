@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 
 from dtl.arch.machines import host
-from dtl.descriptors import memfd_create
 from dtl.kernel import links
+from dtl.libc import LIBC, checked, memfd_create
 from dtl.linkage import Site, Uprobes
 from dtl.providers.base import Trap
 
@@ -35,21 +35,15 @@ def measure_traps(multi: bool) -> dict[Trap, int]:
         costs = {trap: max(0, _time(each) - before[trap]) for trap, each in functions.items()}
         links.detach(opened)
         program.close()
-        _LIBC.munmap(ctypes.c_void_p(code), ctypes.c_size_t(mmap.PAGESIZE))
+        LIBC.munmap(ctypes.c_void_p(code), ctypes.c_size_t(mmap.PAGESIZE))
     return {Trap.NONE: 0, **costs}
-
-
-_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def _map(descriptor: int, protection: int) -> int:
     """Python's mmap does not give the address of memory that is not writable."""
-    _LIBC.mmap.restype = ctypes.c_long
+    LIBC.mmap.restype = ctypes.c_long
     size, offset = ctypes.c_size_t(mmap.PAGESIZE), ctypes.c_long(0)
-    address: int = _LIBC.mmap(None, size, protection, mmap.MAP_PRIVATE, descriptor, offset)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return address
+    return checked(LIBC.mmap(None, size, protection, mmap.MAP_PRIVATE, descriptor, offset))
 
 
 def _time(function: Callable[[], object]) -> int:

@@ -1,0 +1,43 @@
+"""The C library, for calls that Python lacks. Each failure is an OSError.
+
+Python has pidfds and memfds only if it was built against recent headers, and conda's is not.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+ENOTSUPP = 524  # the kernel's own, which the C library has no name for
+P_PIDFD = 3
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on both architectures
+_MFD_CLOEXEC = 1
+
+syscall = LIBC.syscall
+syscall.restype = ctypes.c_long
+syscall.argtypes = [ctypes.c_long] * 6
+
+
+def last_error() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, "not supported" if number == ENOTSUPP else os.strerror(number))
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise last_error()
+    return result
+
+
+def memfd_create(name: str) -> int:
+    return checked(LIBC.memfd_create(os.fsencode(name), _MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    return checked(syscall(_PIDFD_OPEN, pid, 0, 0, 0, 0))
+
+
+def pidfd_send_signal(descriptor: int, number: int) -> None:
+    checked(syscall(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0, 0))
