@@ -8,14 +8,13 @@ with dtl.Session("pid$target:libc:malloc:entry { @[ustack()] = count(); }", pid=
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from dtl.version import VERSION as __version__  # noqa: F401
+from dtl.base.version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
-    from dtl.errors import DtlError
-    from dtl.frames import Frame, FrameKind, Stack
-    from dtl.scripts import Script
-    from dtl.session import Session
-    from dtl.values import (
+    from dtl.base.errors import DtlError
+    from dtl.config.scripts import Script
+    from dtl.model.frames import Frame, FrameKind, Stack
+    from dtl.model.values import (
         Aggregation,
         Bucket,
         Drop,
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
         Row,
         Symbol,
     )
+    from dtl.session import Session
 
 __all__ = [
     "Aggregation",
@@ -53,7 +53,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """A name is imported when first used, so that `dtl --help` does not load the tracer."""
     if name in __all__:
-        for home in ("errors", "frames", "values", "scripts", "session"):
+        for home in ("base.errors", "model.frames", "model.values", "config.scripts", "session"):
             if hasattr(module := import_module(f"dtl.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module 'dtl' has no attribute '{name}'")

@@ -9,11 +9,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from dtl.base.errors import DtlError, UsageError
+from dtl.base.version import VERSION
 from dtl.commands.arguments import Arguments, help_text, read_arguments
 from dtl.commands.messages import say, show_error
-from dtl.errors import DtlError, UsageError
-from dtl.options import Options
-from dtl.version import VERSION
+from dtl.config.options import Options
 
 SUCCESS, FAILURE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 

@@ -14,26 +14,26 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, BinaryIO, Self
 
+from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
-from dtl.check.namespace import Namespace
-from dtl.check.tree import Clause
 from dtl.codegen.generate import Generated
 from dtl.codegen.records import BUSY_RING_BYTES
-from dtl.errors import DtlError, Warn
+from dtl.collect.delivery import Results
+from dtl.compile.compilation import Change as Change
+from dtl.compile.compilation import Compilation, parse_scripts
+from dtl.config.options import Options
+from dtl.config.scripts import OneScript, Script, Setting, as_options, as_scripts
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Clause
 from dtl.kernel.requirements import require_tracing
-from dtl.options import Options
+from dtl.live.readout import Readout
+from dtl.live.targets import Targets
+from dtl.live.tracing import Stats as Stats
+from dtl.live.tracing import Tracing
+from dtl.model.values import Aggregation, Event, Notice
 from dtl.process import family
 from dtl.providers.base import Argument, Context, Probe
 from dtl.results.consumer import Consumer
-from dtl.results.delivery import Results
-from dtl.runtime.compilation import Change as Change
-from dtl.runtime.compilation import Compilation, parse_scripts
-from dtl.runtime.readout import Readout
-from dtl.runtime.targets import Targets
-from dtl.runtime.tracing import Stats as Stats
-from dtl.runtime.tracing import Tracing
-from dtl.scripts import OneScript, Script, Setting, as_options, as_scripts
-from dtl.values import Aggregation, Event, Notice
 
 if TYPE_CHECKING:
     from dtl.output.writer import Writer

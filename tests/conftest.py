@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.kernel.requirements import require_tracing
 from tests.support import worker as workers
 

@@ -6,7 +6,7 @@ import os
 from functools import cache
 
 from dtl.arch.base import Architecture
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 
 
 @cache

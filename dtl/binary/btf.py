@@ -14,8 +14,8 @@ from enum import IntEnum
 from functools import cache as memoized
 from typing import NamedTuple
 
-from dtl import cache
-from dtl.errors import DtlError
+from dtl.base import cache
+from dtl.base.errors import DtlError
 
 PATH = "/sys/kernel/btf/vmlinux"
 
@@ -61,7 +61,7 @@ _ITEM_WORDS = {
 }
 
 
-class Entry(NamedTuple):
+class BtfType(NamedTuple):
     """One type as BTF records it."""
 
     kind: Kind
@@ -109,15 +109,15 @@ class Btf:
     def _name(self, offset: int) -> str:
         return self._names[offset : self._names.find(0, offset)].decode("ascii", "replace")
 
-    def entry(self, number: int) -> Entry:
+    def entry(self, number: int) -> BtfType:
         if not number:
-            return Entry(Kind.VOID, "void", 0, False, ())
+            return BtfType(Kind.VOID, "void", 0, False, ())
         at = self._starts[number]
         name, info, value = self._words[at : at + 3]
         kind = Kind(info >> 24 & 0x1F)
         length = _FIXED_WORDS.get(kind, 0) + _ITEM_WORDS.get(kind, 0) * (info & 0xFFFF)
         words = tuple(self._words[at + 3 : at + 3 + length])
-        return Entry(kind, self._name(name), value, bool(info >> 31), words)
+        return BtfType(kind, self._name(name), value, bool(info >> 31), words)
 
     def find(self, name: str, *kinds: Kind) -> int | None:
         """The first type of one of these kinds with this name."""

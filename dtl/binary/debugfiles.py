@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from dtl.base.errors import Warn
 from dtl.binary.elf import ElfFile, text_at
 from dtl.binary.files import MALFORMED, MAX_READ, Blob, Root, describe, open_regular
-from dtl.errors import Warn
 
 SYSTEM_DIRECTORY = "/usr/lib/debug"
 _MAX_LINK = 4096

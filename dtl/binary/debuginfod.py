@@ -9,10 +9,10 @@ from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from dtl import cache
+from dtl.base import cache
+from dtl.base.errors import Warn
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import MALFORMED, MAX_READ, Blob
-from dtl.errors import Warn
 
 _DEFAULT_TIMEOUT = 10  # seconds of silence
 _DEFAULT_MAX_TIME = 300  # seconds for one file

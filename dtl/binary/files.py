@@ -12,8 +12,8 @@ import struct
 from collections.abc import Iterator
 from functools import cached_property
 
-from dtl import cache
-from dtl.errors import DtlError
+from dtl.base import cache
+from dtl.base.errors import DtlError
 
 MAX_READ = 1 << 30  # a sparse file can claim any size at no cost to its owner
 _SNAPSHOT_SIZE = 256 << 10

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from dtl.binary.symtab import Function
-from dtl.frames import Image, ImageKind
+from dtl.model.frames import Image, ImageKind
 
 KERNEL = "vmlinux"
 

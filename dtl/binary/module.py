@@ -11,16 +11,16 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
-from dtl import cache
+from dtl.base import cache
 from dtl.binary import columns
+from dtl.binary.address_cache import AddressCache
 from dtl.binary.debugfiles import DebugFile, Surroundings, find_debug_file, find_supplement
 from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Segment, text_at
 from dtl.binary.files import MALFORMED, Blob, describe
 from dtl.binary.imports import Imports
 from dtl.binary.mappings import Mapping
-from dtl.binary.notebook import Notebook
 from dtl.binary.symtab import SymbolTable, pack_symbols
-from dtl.frames import Image, ImageKind
+from dtl.model.frames import Image, ImageKind
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Module:
         self.warn = around.warn
         self._around = around
         self._complaints = 0
-        self._notebooks: dict[str, Notebook] = {}
+        self._address_caches: dict[str, AddressCache] = {}
         if self.elf.sections_damaged:
             self.warn(f"the section headers of {path} are truncated or corrupt")
 
@@ -102,7 +102,7 @@ class Module:
 
     @cached_property
     def key(self) -> str:
-        """For dtl.cache: stands for the file's content, whatever build-id it claims."""
+        """For dtl.base.cache: stands for the file's content, whatever build-id it claims."""
         return f"{self.build_id[:40]}-{_fingerprint(self.elf.blob)}"
 
     @cached_property
@@ -126,11 +126,13 @@ class Module:
                 cache.store(kind, key, data)
         return data
 
-    def notebook(self, kind: str) -> Notebook:
+    def address_cache(self, kind: str) -> AddressCache:
         """For small facts that are derived one at a time. `close` saves them for the next run."""
-        if kind not in self._notebooks:
-            self._notebooks[kind] = Notebook(cache.load(kind, f"{self.debug_key}-{_FORMAT}"))
-        return self._notebooks[kind]
+        if kind not in self._address_caches:
+            self._address_caches[kind] = AddressCache(
+                cache.load(kind, f"{self.debug_key}-{_FORMAT}")
+            )
+        return self._address_caches[kind]
 
     def intact(self) -> bool:
         """False, with a warning, once the file no longer holds what the target ran."""
@@ -274,10 +276,10 @@ class Module:
         return self.attempt("dwz link", lambda: find_supplement(debug, self._around), None)
 
     def close(self) -> None:
-        while self._notebooks:
-            kind, notebook = self._notebooks.popitem()
-            if notebook.changed and not self._complaints and self.elf.blob.reliable():
-                cache.store(kind, f"{self.debug_key}-{_FORMAT}", notebook.pack())
+        while self._address_caches:
+            kind, facts = self._address_caches.popitem()
+            if facts.changed and not self._complaints and self.elf.blob.reliable():
+                cache.store(kind, f"{self.debug_key}-{_FORMAT}", facts.pack())
         self.elf.blob.close()
         for name in ("debug_file", "dwarf_supplement"):
             if debug := vars(self).get(name):

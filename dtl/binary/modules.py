@@ -8,12 +8,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
+from dtl.base.errors import DtlError, Warn
 from dtl.binary.debugfiles import Folders, Progress, Surroundings
 from dtl.binary.elf import MAGIC
 from dtl.binary.files import MALFORMED, Blob, File, Root, describe
-from dtl.binary.mappings import Mapping, proc_directory, read_mappings
-from dtl.binary.module import Module
-from dtl.binary.residents import (
+from dtl.binary.link_map import (
     Loaded,
     in_load_order,
     inner_path,
@@ -21,10 +20,11 @@ from dtl.binary.residents import (
     read_identity,
     without_copies,
 )
+from dtl.binary.mappings import Mapping, proc_directory, read_mappings
+from dtl.binary.module import Module
 from dtl.binary.symtab import Function
-from dtl.errors import DtlError, Warn
-from dtl.frames import Image, ImageKind
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import Image, ImageKind
 
 if TYPE_CHECKING:
     from dtl.binary.perfmap import LivePerfMap

@@ -8,9 +8,9 @@ import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
+from dtl.base.errors import Warn
 from dtl.binary.files import File, Root
 from dtl.binary.symtab import Function
-from dtl.errors import Warn
 
 _MAX_SIZE = 256 << 20
 _MAX_LINE = 4096

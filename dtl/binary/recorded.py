@@ -8,7 +8,7 @@ from itertools import chain
 from dtl.binary.debugfiles import SYSTEM_DIRECTORY, Surroundings, build_id_path, download
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import MALFORMED, Blob, open_regular
-from dtl.frames import Image
+from dtl.model.frames import Image
 
 
 def find_recorded(image: Image, around: Surroundings) -> Blob | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dtl.check import conversions as c
+from dtl.base.source import Span
 from dtl.check import member_pointers, operators
 from dtl.check.checker import MAX_VALUE_BYTES, Checker
-from dtl.check.tree import (
+from dtl.ir import conversions as c
+from dtl.ir.tree import (
     Address,
     Assign,
     Binary,
@@ -25,7 +26,6 @@ from dtl.check.tree import (
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Integer, Pointer, Space, String, Struct, Type
-from dtl.source import Span
 
 
 def inferred_type(checker: Checker, name: str, value: Expression) -> Type:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtl.check import conversions as c
-from dtl.check.builtin import Builtin, Kind
+from dtl.base.source import Span
 from dtl.check.checker import MAX_VALUE_BYTES, Checker
-from dtl.check.tree import AggregationRef, Call, Expression, Translation
+from dtl.ir import conversions as c
+from dtl.ir.builtin import Builtin, Kind
+from dtl.ir.tree import AggregationRef, Call, Expression, Translation
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Pointer, Struct, Type, Void
-from dtl.source import Span
 
 _NAMED: dict[str, Type] = {
     **t.TYPEDEFS,

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dtl.check import conversions
-from dtl.check.namespace import Entity, Expansion, Namespace
-from dtl.check.tree import Call, Expression, Parameter, Scope, Translation, Variable
-from dtl.check.world import World
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.base.source import Span
+from dtl.config.options import Options
+from dtl.ir import conversions
+from dtl.ir.namespace import Entity, Expansion, Namespace
+from dtl.ir.tree import Call, Expression, Parameter, Scope, Translation, Variable
+from dtl.ir.world import World
 from dtl.lang import types as t
 from dtl.lang.diagnostics import MAX_SHOWN, CompileError, Diagnostic, error
 from dtl.lang.parser import MAX_NESTING
 from dtl.lang.types import Type
-from dtl.options import Options
 from dtl.providers.base import Needs, Probe
-from dtl.source import Span
 
 MAX_OPERATIONS = 200_000
 """Nodes in all of a command line's scripts, with inlines expanded."""

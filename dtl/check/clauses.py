@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtl.check import actions, calls, operators
-from dtl.check import conversions as c
-from dtl.check.builtin import Kind
+from dtl.base.errors import DtlError
+from dtl.builtins import actions
+from dtl.builtins.registry import BUILTINS
+from dtl.check import calls, operators
 from dtl.check.expressions import Expressions
 from dtl.check.names import NO_TARGET
-from dtl.check.registry import BUILTINS
-from dtl.check.tree import (
+from dtl.ir import conversions as c
+from dtl.ir.builtin import Kind
+from dtl.ir.tree import (
     AggregationRef,
     Call,
     Clause,
@@ -20,7 +22,6 @@ from dtl.check.tree import (
     If,
     Statement,
 )
-from dtl.errors import DtlError
 from dtl.lang import hints
 from dtl.lang import syntax as s
 from dtl.lang.diagnostics import CompileError, error

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from dtl.check import conversions as c
+from dtl.base.source import Span
+from dtl.builtins.registry import BUILTINS
 from dtl.check import operators, translations
 from dtl.check.expressions import Expressions
-from dtl.check.namespace import Expansion, Extern, Inline, Translator
-from dtl.check.registry import BUILTINS
-from dtl.check.tree import (
+from dtl.check.type_names import require_object, require_unscoped, require_unused, storage_class
+from dtl.ir import conversions as c
+from dtl.ir.namespace import Expansion, Extern, Inline, Translator
+from dtl.ir.tree import (
     Constant,
     Convert,
     Expression,
@@ -20,12 +22,10 @@ from dtl.check.tree import (
     Translation,
     Variable,
 )
-from dtl.check.type_names import require_object, require_unscoped, require_unused, storage_class
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Integer, Struct, Type
-from dtl.source import Span
 
 _BUILT_IN_VALUES = frozenset(name for name, builtin in BUILTINS.items() if builtin.is_variable)
 

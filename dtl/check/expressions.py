@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.builtins.registry import BUILTINS
 from dtl.check import assignments, calls, member_pointers, names, operators, translations
-from dtl.check import conversions as c
-from dtl.check.builtin import Builtin
 from dtl.check.checker import Checker
-from dtl.check.namespace import Inline
-from dtl.check.registry import BUILTINS
-from dtl.check.tree import AggregationRef, Constant, Expression, Field, Stored, Text, Translation
 from dtl.check.type_names import TypeNames
-from dtl.errors import did_you_mean
+from dtl.ir import conversions as c
+from dtl.ir.builtin import Builtin
+from dtl.ir.namespace import Inline
+from dtl.ir.tree import AggregationRef, Constant, Expression, Field, Stored, Text, Translation
 from dtl.lang import hints
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Pointer, Space, Type
 from dtl.providers.base import Needs
-from dtl.source import Span
 
 
 class Expressions:

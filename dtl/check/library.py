@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import re
 
+from dtl.base.source import Source
 from dtl.check.checker import Checker
 from dtl.check.definitions import Definitions, defined_names
+from dtl.config.options import Options
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError
 from dtl.lang.macros import Arguments
 from dtl.lang.parser import parse_script
 from dtl.lang.pragmas import Pragmas
-from dtl.options import Options
-from dtl.source import Source
 
 
 class Library:

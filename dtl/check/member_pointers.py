@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dtl.check import conversions as c
-from dtl.check.namespace import Namespace
-from dtl.check.tree import Element, Expression, Field, Stored
+from dtl.ir import conversions as c
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Element, Expression, Field, Stored
 from dtl.lang.types import Pointer, Space, Struct
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.builtins.registry import BUILTINS
+from dtl.builtins.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
 from dtl.check import calls, translations
-from dtl.check import conversions as c
 from dtl.check.checker import Checker
-from dtl.check.namespace import Inline
-from dtl.check.registry import BUILTINS
-from dtl.check.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
-from dtl.check.tree import (
+from dtl.ir import conversions as c
+from dtl.ir.namespace import Inline
+from dtl.ir.tree import (
     AggregationRef,
     Constant,
     Dereference,
@@ -20,14 +22,12 @@ from dtl.check.tree import (
     Text,
     Variable,
 )
-from dtl.errors import did_you_mean
 from dtl.lang import hints, macros
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Integer, Pointer, Space, Type
 from dtl.providers.base import Needs
-from dtl.source import Span
 
 NO_TARGET = "name a process with -p PID, or start one with -c COMMAND"
 

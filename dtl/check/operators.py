@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dtl.check import conversions as c
-from dtl.check.conversions import convert, describe
-from dtl.check.tree import (
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.ir import conversions as c
+from dtl.ir.conversions import convert, describe
+from dtl.ir.tree import (
     Address,
     Binary,
     Call,
@@ -17,7 +19,6 @@ from dtl.check.tree import (
     Field,
     Stored,
 )
-from dtl.errors import did_you_mean
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.syntax import Token
@@ -33,7 +34,6 @@ from dtl.lang.types import (
     Type,
     Void,
 )
-from dtl.source import Span
 
 _ARITHMETIC = ("*", "/", "+", "-")
 

@@ -6,23 +6,23 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dtl.base.source import Source, Span, tidy
+from dtl.builtins.registry import BUILTINS
 from dtl.check.checker import Checker
 from dtl.check.clauses import Clauses
 from dtl.check.definitions import Definitions, defined_names
 from dtl.check.expressions import Expressions
 from dtl.check.library import Library
-from dtl.check.namespace import Namespace
-from dtl.check.registry import BUILTINS
-from dtl.check.tree import Clause
-from dtl.check.world import Unattached, World
+from dtl.config.options import Options
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Clause
+from dtl.ir.world import Unattached, World
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, Diagnostic, error
 from dtl.lang.macros import Arguments
 from dtl.lang.parser import MAX_NESTING, parse_script
 from dtl.lang.pragmas import Pragmas
 from dtl.lang.syntax import Script
-from dtl.options import Options
-from dtl.source import Source, Span, tidy
 
 MAX_DESCRIPTIONS = 2000
 """Probe descriptions in all the clauses of a command line."""

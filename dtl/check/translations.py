@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dtl.check import conversions as c
+from dtl.base.source import Span
 from dtl.check import operators
 from dtl.check.checker import Checker
-from dtl.check.tree import Bind, Compound, Expression, Parameter, Translation
+from dtl.ir import conversions as c
+from dtl.ir.tree import Bind, Compound, Expression, Parameter, Translation
 from dtl.lang.diagnostics import error
 from dtl.lang.syntax import Token
 from dtl.lang.types import Struct
-from dtl.source import Span
 
 
 def select(checker: Checker, base: Translation, sign: str, name: Token, span: Span) -> Expression:

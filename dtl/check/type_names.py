@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.builtins.registry import BUILTINS
 from dtl.check.checker import Checker
-from dtl.check.registry import BUILTINS
-from dtl.check.tree import Constant, Expression
-from dtl.errors import did_you_mean
+from dtl.ir.tree import Constant, Expression
 from dtl.lang import syntax as s
 from dtl.lang import types as t
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Array, Integer, Member, Pointer, Space, Struct, Type, Void
-from dtl.source import Span
 
 STORAGE_CLASSES = ("auto", "extern", "register", "static", "typedef", "self", "this")
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from dtl.check.tree import Clause
+from dtl.base.ctext import CText
 from dtl.codegen.writer import Writer
-from dtl.ctext import CText
+from dtl.ir.tree import Clause
 from dtl.providers.base import Needs
 
-FRAME = "struct dtl_frame *f"
+FIRING = "struct dtl_firing *f"
 
 _FAULT = ", u64 fault, u64 epid"
 _BATCH = 128  # enablings in one function; the compiler's time grows faster than its length
@@ -26,8 +26,8 @@ _Enablings = Sequence[tuple[int, Clause]]  # each with its bit
 @contextmanager
 def function(out: CText, name: str, parameters: str = "", *, called: bool = True) -> Iterator[None]:
     if called:
-        out.line(f"DTL_IMPORT({name}, {FRAME}{parameters});")
-    out.line(f"DTL_FUNCTION({name}, {FRAME}{parameters})")
+        out.line(f"DTL_IMPORT({name}, {FIRING}{parameters});")
+    out.line(f"DTL_FUNCTION({name}, {FIRING}{parameters})")
     with out.block():
         out.line("if (!f)")
         out.line("\treturn 0;")

@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from dtl.check import support
-from dtl.check.conversions import COMPARISONS, is_character, is_null
-from dtl.check.namespace import Namespace
-from dtl.check.tree import (
+from dtl.abi.layout import WORD, FaultKind
+from dtl.abi.linkage import Library
+from dtl.builtins import support
+from dtl.codegen import arithmetic
+from dtl.codegen.arithmetic import bare, condition, converted, is_signed, literal, wrapped
+from dtl.codegen.places import Place, Places, name_of
+from dtl.codegen.writer import Writer
+from dtl.config.options import Options
+from dtl.ir.conversions import COMPARISONS, is_character, is_null
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import (
     Address,
     Assign,
     Binary,
@@ -29,15 +36,8 @@ from dtl.check.tree import (
     Stored,
     Text,
 )
-from dtl.codegen import arithmetic
-from dtl.codegen.arithmetic import bare, condition, converted, is_signed, literal, wrapped
-from dtl.codegen.places import Place, Places, name_of
-from dtl.codegen.writer import Writer
 from dtl.lang import types as t
 from dtl.lang.types import Array, Floating, Pointer, Space, String, Struct, Type, Void
-from dtl.layout import WORD, FaultKind
-from dtl.linkage import Library
-from dtl.options import Options
 
 _TESTS = (*COMPARISONS, "&&", "||", "^^")
 _SHORT_TEXT = 32  # a constant up to this long is compared in line

@@ -10,20 +10,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dtl.check import support
-from dtl.check.namespace import Namespace
-from dtl.check.tree import Clause
+from dtl.abi.layout import WORD
+from dtl.abi.linkage import Library, Unit, data_map
+from dtl.base.ctext import CText
+from dtl.base.errors import DtlError
+from dtl.base.source import Span
+from dtl.builtins import support
 from dtl.codegen import records
 from dtl.codegen.arithmetic import negated
-from dtl.codegen.dispatch import FRAME, Dispatcher, function
+from dtl.codegen.dispatch import FIRING, Dispatcher, function
 from dtl.codegen.emitter import ClauseEmitter
-from dtl.ctext import CText
-from dtl.errors import DtlError
+from dtl.config.options import KIB, Options
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Clause
 from dtl.lang.diagnostics import CompileError, Diagnostic
-from dtl.layout import WORD
-from dtl.linkage import Library, Unit, data_map
-from dtl.options import KIB, Options
-from dtl.source import Span
 
 MAX_MEMORY_BYTES = 3584 * KIB
 
@@ -161,7 +161,7 @@ def _introduce(out: CText, part: _Part) -> None:
 
 def _write_pointer_checks(out: CText, gen: ClauseEmitter) -> None:
     """A store through a pointer must land in what alloca gave, or in a variable."""
-    signature = f"({FRAME}, u64 address, u64 size)"
+    signature = f"({FIRING}, u64 address, u64 size)"
     scratch = f"{support.scratch(gen)}, {support.scratch_bytes(gen)}, {support.SCRATCH_USED}"
     blocks = {f"DTL_DATA({name})": size for name, size in gen.storage.global_blocks().items()}
     if size := gen.storage.local_bytes:
@@ -180,7 +180,7 @@ def _write_pointer_checks(out: CText, gen: ClauseEmitter) -> None:
 
 
 def _head(gen: ClauseEmitter) -> tuple[CText, int]:
-    """What goes above the functions, and how much memory a frame needs."""
+    """What goes above the functions, and how much memory a firing needs."""
     out = CText()
     for header in gen.headers:
         out.line(f'#include "{header}"')

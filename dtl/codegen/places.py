@@ -10,10 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from dtl.check import support
-from dtl.check.builtin import Emitter
-from dtl.check.conversions import root, space_of
-from dtl.check.tree import (
+from dtl.abi.layout import WORD, FaultKind
+from dtl.builtins import support
+from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
+from dtl.codegen.storage import is_hashed, size_of
+from dtl.codegen.writer import Writer
+from dtl.ir.builtin import Emitter
+from dtl.ir.conversions import root, space_of
+from dtl.ir.tree import (
     Constant,
     Dereference,
     Element,
@@ -23,11 +27,7 @@ from dtl.check.tree import (
     Stored,
     Variable,
 )
-from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
-from dtl.codegen.storage import is_hashed, size_of
-from dtl.codegen.writer import Writer
 from dtl.lang.types import Array, Member, Space, String, Type, slot_size
-from dtl.layout import WORD, FaultKind
 
 _DROP = "dtl_drop(DTL_DROP_DYNAMIC);"
 _ZERO_SHARE = 64  # one element in so many may be a counter that is back at 0

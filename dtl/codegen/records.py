@@ -6,13 +6,13 @@ import mmap
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dtl.check import speculation
-from dtl.check.builtin import Emitter
-from dtl.check.records import Plan, at
-from dtl.check.tree import Clause
-from dtl.layout import OUTPUT_BYTES, WORD
-from dtl.linkage import Library, MapKind, MapSpec, data_map
-from dtl.options import MIB, Options, parse_period
+from dtl.abi.layout import OUTPUT_BYTES, WORD
+from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
+from dtl.builtins import speculation
+from dtl.builtins.records import Plan, at
+from dtl.config.options import MIB, Options, parse_period
+from dtl.ir.builtin import Emitter
+from dtl.ir.tree import Clause
 
 BUSY_RING_BYTES = 64 * MIB  # a million records of a few fields, though none is read meanwhile
 _LEAST_RING_BYTES = 256 * 1024

@@ -7,13 +7,13 @@ Associative arrays of about one shape share a hash map, as a program may use onl
 
 from __future__ import annotations
 
-from dtl.check.namespace import Location, Namespace
-from dtl.check.tree import Scope, Variable
-from dtl.errors import DtlError
+from dtl.abi.layout import WORD
+from dtl.abi.linkage import MapKind, MapSpec, data_map
+from dtl.base.errors import DtlError
+from dtl.config.options import Options
+from dtl.ir.namespace import Location, Namespace
+from dtl.ir.tree import Scope, Variable
 from dtl.lang.types import String, slot_size
-from dtl.layout import WORD
-from dtl.linkage import MapKind, MapSpec, data_map
-from dtl.options import Options
 
 THREAD_ARRAYS = "thread_arrays"
 """How the names of maps start whose keys have a thread's number as their second word."""

@@ -6,23 +6,23 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from dtl.check.namespace import Namespace
-from dtl.check.tree import Clause
+from dtl.abi.layout import WORD, FaultKind, FaultSite
+from dtl.abi.linkage import Library
+from dtl.base.ctext import CText
+from dtl.base.source import Span
 from dtl.codegen.arithmetic import bare, wrapped
 from dtl.codegen.storage import Storage
-from dtl.ctext import CText
-from dtl.layout import WORD, FaultKind, FaultSite
-from dtl.linkage import Library
-from dtl.options import Options
-from dtl.source import Span
+from dtl.config.options import Options
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Clause
 
 SCRIPT_HEADER_BYTES = 264  # struct dtl_script
 
-_MOST_HELD = 2  # values that wait in registers; the rest wait in the frame
+_MOST_HELD = 2  # values that wait in registers; the rest wait in the firing
 
 
 class Writer:
-    """The frame's memory is struct dtl_script, one statement's temporaries, and the areas."""
+    """The firing's memory is struct dtl_script, one statement's temporaries, and the areas."""
 
     clause: Clause
     wrapped = staticmethod(wrapped)
@@ -38,7 +38,7 @@ class Writer:
         self.areas: dict[str, int] = {}
         self.top = self.temporaries_end = SCRIPT_HEADER_BYTES
         self.can_fault = False
-        self.passes_keys = False  # from the frame's memory to a map
+        self.passes_keys = False  # from the firing's memory to a map
         self._names: dict[str, int] = {}
         self._held = 0
         self._action = 0

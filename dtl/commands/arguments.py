@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dtl.errors import UsageError, did_you_mean
-from dtl.flags import COMMANDS, TRACE, Command, Flag
-from dtl.options import OptionError, Options
+from dtl.base.errors import UsageError, did_you_mean
+from dtl.config.flags import COMMANDS, TRACE, Command, Flag
+from dtl.config.options import OptionError, Options
 
 
 class Arguments(NamedTuple):

@@ -7,17 +7,17 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, BinaryIO
 
+from dtl.base.errors import DtlError
 from dtl.commands.arguments import Arguments
 from dtl.commands.messages import say
-from dtl.errors import DtlError
-from dtl.options import Options
+from dtl.config.options import Options
 from dtl.output.select import choose
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+    from dtl.model.values import Event
     from dtl.output.writer import Writer
-    from dtl.values import Event
 
 _BUFFER_BYTES = 256 << 10
 

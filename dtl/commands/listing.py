@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.model.values import encode, printable
 from dtl.providers.base import Probe
 from dtl.session import Session
-from dtl.values import encode, printable
 
 _ROW = "%5s %10s %17s %33s %s"
 

@@ -6,10 +6,10 @@ import contextlib
 import os
 import sys
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.model.values import printable
 from dtl.output.colour import paint, wanted
 from dtl.output.progress import paused
-from dtl.values import printable
 
 
 def say(message: object) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from dtl.base.errors import UsageError
 from dtl.commands.arguments import Arguments
 from dtl.commands.destination import Destination
 from dtl.commands.messages import say
-from dtl.errors import UsageError
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.values import Aggregation, Record
 from dtl.output.text import TextWriter
-from dtl.results.report import Report
-from dtl.values import Aggregation, Record
+from dtl.recording.report import Report
 
 
 def run(arguments: Arguments) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from dtl.live.trap_cost import measure_traps
+from dtl.model.values import printable
 from dtl.providers.base import Trap
-from dtl.runtime.trap_cost import measure_traps
 from dtl.session import Session, Stats
-from dtl.values import printable
 
 
 def describe(session: Session) -> str:

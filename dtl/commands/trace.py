@@ -9,14 +9,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
+from dtl.base.errors import DtlError, UsageError
 from dtl.commands.arguments import Arguments, interpreter_options, usage
 from dtl.commands.destination import Destination, open_output, report
 from dtl.commands.messages import say
-from dtl.errors import DtlError, UsageError
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.config.scripts import Script
 from dtl.output.progress import working
 from dtl.process.spawn import inheritance
-from dtl.scripts import Script
 from dtl.session import Session
 
 _LAST_FIELDS = {"n": "name", "P": "provider", "m": "module", "f": "function", "i": "name"}

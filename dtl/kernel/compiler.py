@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dtl import cache
-from dtl.errors import DtlError
+from dtl.abi.linkage import Unit
+from dtl.base import cache
+from dtl.base.errors import DtlError
+from dtl.base.libc import memfd_create
 from dtl.kernel.requirements import NO_BCC
 from dtl.kernel.syscalls import MACHINE
-from dtl.libc import memfd_create
-from dtl.linkage import Unit
 
 INSTRUCTION = struct.Struct("BBhi")
 LOAD_64, CALL = 0x18, 0x85
@@ -24,7 +24,8 @@ READ_USER = 148
 LONGEST_FUNCTION = 32_767  # a jump's offset has 16 bits, and LLVM lets it wrap in silence
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_INCLUDE_FOLDERS = [os.path.join(_HERE, "..", part, "c") for part in ("codegen", "providers")]
+_PACKAGES_WITH_C = ("abi", "unwind", "providers", "builtins", "codegen")
+_INCLUDE_FOLDERS = [os.path.join(_HERE, "..", package, "c") for package in _PACKAGES_WITH_C]
 _FLAGS = [
     "-g0",
     "-fbracket-depth=2048",
@@ -61,7 +62,7 @@ class Function(NamedTuple):
     code: bytes
     is_global: bool
     parameters: int
-    takes_frame: bool
+    takes_firing: bool
     references: tuple[Reference, ...]
 
 
@@ -154,7 +155,7 @@ class _Scan:
         )
         self._names = list(dict.fromkeys(found))
         self._signatures = {
-            name: (kind == "FUNCTION", rest.count(","), "struct dtl_frame" in rest)
+            name: (kind == "FUNCTION", rest.count(","), "struct dtl_firing" in rest)
             for kind, name, rest in re.findall(_DEFINITION, source)
         }
 

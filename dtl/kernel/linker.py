@@ -7,8 +7,8 @@ import struct
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.errors import DtlError
 from dtl.kernel.compiler import CALL, INSTRUCTION, LOAD_64, READ_USER, Function, Reference
 from dtl.kernel.maps import Maps
 

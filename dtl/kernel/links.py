@@ -14,7 +14,9 @@ import threading
 from array import array
 from collections.abc import Sequence
 
-from dtl.errors import DtlError, Warn
+from dtl.abi.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
+from dtl.base.errors import DtlError, Warn
+from dtl.base.libc import ENOTSUPP, memfd_create
 from dtl.kernel.compiler import INSTRUCTION, Function
 from dtl.kernel.linker import Linked
 from dtl.kernel.program import ATTACH_UPROBE_MULTI, Program
@@ -27,8 +29,6 @@ from dtl.kernel.syscalls import (
     perf_event_open,
     synchronize_rcu,
 )
-from dtl.libc import ENOTSUPP, memfd_create
-from dtl.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
 
 _ATTACH_PERF_EVENT = 41
 _PERF_SOFTWARE, _PERF_CPU_CLOCK = 1, 0

@@ -10,11 +10,11 @@ import struct
 from _thread import RLock
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from dtl.errors import DtlError
+from dtl.abi.linkage import MapKind, MapSpec
+from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.requirements import explain_failure
 from dtl.kernel.syscalls import Command, address, bpf
-from dtl.linkage import MapKind, MapSpec
 
 _NO_PREALLOC = 1
 _MMAPABLE = 1 << 10

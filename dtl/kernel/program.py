@@ -8,13 +8,13 @@ import os
 import struct
 from collections.abc import Collection, Sequence
 
-from dtl.errors import DtlError
+from dtl.abi.linkage import ProgramKind
+from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.compiler import INSTRUCTION
 from dtl.kernel.linker import Linked, Linker
 from dtl.kernel.requirements import explain_failure
 from dtl.kernel.syscalls import Command, address, bpf
-from dtl.linkage import ProgramKind
 
 ATTACH_UPROBE_MULTI = 48
 
@@ -55,11 +55,11 @@ class VerifierError(DtlError):
 class Program:
     """A program in the kernel. `multi` says that uprobe_multi links will attach it."""
 
-    def __init__(self, linked: Linked, kind: ProgramKind, frame_bytes: int, multi: bool) -> None:
+    def __init__(self, linked: Linked, kind: ProgramKind, firing_bytes: int, multi: bool) -> None:
         self.kind = kind
         self.multi = multi and kind is ProgramKind.UPROBE
         try:
-            self.fd = self._load(linked, frame_bytes)
+            self.fd = self._load(linked, firing_bytes)
         except OSError as error:
             raise explain_failure("cannot load a BPF program", error) from None
 
@@ -78,8 +78,8 @@ class Program:
     def close(self) -> None:
         os.close(self.fd)
 
-    def _load(self, linked: Linked, frame_bytes: int) -> int:
-        types, function_table = _describe(linked, frame_bytes)
+    def _load(self, linked: Linked, firing_bytes: int) -> int:
+        types, function_table = _describe(linked, firing_bytes)
 
         def attempt(log: bytearray | None) -> int:
             attributes = _LOAD.pack(
@@ -126,9 +126,9 @@ def load(
     multi: bool = False,
     omit: Collection[str] = (),
 ) -> Program:
-    """Link and load. If any function takes the frame, the constant `frame_bytes` is its size."""
+    """Link and load. If any function takes the firing, the constant `firing_bytes` is its size."""
     linked = linker.link(entry, sleepable=_may_sleep(kind), omit=omit)
-    return Program(linked, kind, linker.constants.get("frame_bytes", 8), multi)
+    return Program(linked, kind, linker.constants.get("firing_bytes", 8), multi)
 
 
 def _may_sleep(kind: ProgramKind) -> bool:
@@ -147,16 +147,16 @@ def _tracepoints_may_sleep() -> bool:
     return True
 
 
-def _describe(linked: Linked, frame_bytes: int) -> tuple[int, bytes]:
+def _describe(linked: Linked, firing_bytes: int) -> tuple[int, bytes]:
     """The loaded BTF of a program's functions, and the table that says where each starts."""
     btf = BtfWriter()
-    word, frame = btf.integer(8), btf.pointer(btf.block(frame_bytes))
+    word, firing = btf.integer(8), btf.pointer(btf.block(firing_bytes))
     table = bytearray()
     for start, function in linked.functions:
         # The verifier takes a static function's arguments from each call, not from here.
         parameters = [word] * function.parameters if function.is_global else []
-        if function.is_global and function.takes_frame:
-            parameters[0] = frame
+        if function.is_global and function.takes_firing:
+            parameters[0] = firing
         described = btf.function(function.name, word, parameters, function.is_global)
         table += struct.pack("II", start, described)
     return btf.load(), bytes(table)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.kernel.syscalls import MACHINE
 
 OLDEST_KERNEL = (6, 1)

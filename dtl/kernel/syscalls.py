@@ -8,7 +8,7 @@ import struct
 import time
 from enum import IntEnum
 
-from dtl.libc import checked, syscall
+from dtl.base.libc import checked, syscall
 
 MACHINE = os.uname().machine
 

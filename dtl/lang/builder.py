@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from dtl.base.source import Span
 from dtl.lang import hints, literals
 from dtl.lang import syntax as s
 from dtl.lang.diagnostics import error
 from dtl.lang.syntax import Declarator, Derivation, Expression, Token
-from dtl.source import Span
 
 FIELDS = ("provider", "module", "function", "name")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dtl.errors import DtlError
-from dtl.source import Span
+from dtl.base.errors import DtlError
+from dtl.base.source import Span
 
 MAX_SHOWN = 50
 _WIDTH = 160  # of the part of a source line that is shown

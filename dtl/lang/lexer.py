@@ -10,12 +10,12 @@ import functools
 import re
 from collections.abc import Callable, Collection
 
+from dtl.base.source import Source, Span
 from dtl.lang import hints, macros
 from dtl.lang.diagnostics import CompileError, Diagnostic, error
 from dtl.lang.pragmas import Pragmas
 from dtl.lang.syntax import Token
 from dtl.lang.tables import END, tables
-from dtl.source import Source, Span
 
 INVALID = "INVALID"  # the kind of a token whose fault has been reported
 RESERVED = (

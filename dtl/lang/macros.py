@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from dtl.errors import did_you_mean
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
 from dtl.lang.diagnostics import error
-from dtl.source import Span
 
 TARGET = "target"
 VARIABLES: Mapping[str, Callable[[], int]] = {

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from dtl.base.source import MAX_SCRIPT_BYTES, Source, Span
 from dtl.lang import hints
 from dtl.lang.builder import Builder
 from dtl.lang.diagnostics import MAX_SHOWN, CompileError, Diagnostic, error
@@ -13,7 +14,6 @@ from dtl.lang.lexer import INVALID, RESERVED, Lexer
 from dtl.lang.pragmas import Pragmas
 from dtl.lang.syntax import Clause, Definition, Name, Script, Token
 from dtl.lang.tables import ABSENT, END, Rule, tables
-from dtl.source import MAX_SCRIPT_BYTES, Source, Span
 
 MAX_NESTING = 500
 """Levels of the tree. A chain such as `a + b + c` or `else if` has one for each link."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from dtl.errors import did_you_mean
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.config.options import ATTRIBUTES, VERSION, OptionError, Options
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.macros import Arguments
 from dtl.lang.syntax import Token
-from dtl.options import ATTRIBUTES, VERSION, OptionError, Options
-from dtl.source import Span
 
 _PREPROCESSOR = ("define", "undef", "include", "if", "ifdef", "ifndef", "elif", "else", "endif")
 _D_PRAGMAS = ("attributes", "binding", "depends_on", "option")

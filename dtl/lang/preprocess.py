@@ -7,9 +7,9 @@ import re
 import subprocess
 import tempfile
 
-from dtl.errors import DtlError
-from dtl.options import Options
-from dtl.source import MAX_SCRIPT_BYTES, Source
+from dtl.base.errors import DtlError
+from dtl.base.source import MAX_SCRIPT_BYTES, Source
+from dtl.config.options import Options
 
 _PATIENCE = 60  # seconds
 

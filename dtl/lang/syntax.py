@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dtl.base.source import Source, Span
 from dtl.lang.types import Integer
-from dtl.source import Source, Span
 
 
 class Token(NamedTuple):

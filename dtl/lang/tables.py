@@ -11,7 +11,7 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from dtl import cache
+from dtl.base import cache
 
 END = "$END"
 ABSENT = -1  # among a rule's children: an optional part that was left out

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import BinaryIO
 
-from dtl.frames import Frame, FrameKind, Stack
-from dtl.values import (
+from dtl.model.frames import Frame, FrameKind, Stack
+from dtl.model.values import (
     Aggregation,
     Drop,
     Event,

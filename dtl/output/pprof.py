@@ -9,7 +9,8 @@ import gzip
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from dtl.frames import Frame, FrameKind, Image, ImageKind, Stack
+from dtl.model.frames import Frame, FrameKind, Image, ImageKind, Stack
+from dtl.model.values import Key
 from dtl.output.profile import (
     Profile,
     ProfileWriter,
@@ -18,7 +19,6 @@ from dtl.output.profile import (
     key_label,
     one_line,
 )
-from dtl.values import Key
 
 _WORD = (1 << 64) - 1
 _LARGEST = (1 << 63) - 1

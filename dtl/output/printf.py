@@ -11,10 +11,10 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from dtl.formats import FLOAT_LETTERS, INTEGER_LETTERS, MAX_WIDTH, Conversion, Format
-from dtl.layout import Field, Kind
+from dtl.abi.formats import FLOAT_LETTERS, INTEGER_LETTERS, MAX_WIDTH, Conversion, Format
+from dtl.abi.layout import Field, Kind
+from dtl.model.values import Histogram, Symbol, encode
 from dtl.output.text_values import c_escaped, histogram_text, safe, stack_text
-from dtl.values import Histogram, Symbol, encode
 
 Printer = Callable[[Sequence[Any]], bytes]
 

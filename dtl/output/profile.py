@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
-from dtl.errors import Warn
-from dtl.frames import Frame, FrameKind, ImageKind, Stack
-from dtl.values import Aggregation, Drop, Event, Histogram, Key, Record, printable
+from dtl.base.errors import Warn
+from dtl.model.frames import Frame, FrameKind, ImageKind, Stack
+from dtl.model.values import Aggregation, Drop, Event, Histogram, Key, Record, printable
 
 Weights = Mapping[tuple[Key, ...], int]
 

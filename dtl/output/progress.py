@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from dtl.model.values import printable
 from dtl.output import colour
-from dtl.values import printable
 
 _PATIENCE = 1.0
 _REDRAW = 0.1

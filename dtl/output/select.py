@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from dtl.errors import UsageError, Warn, did_you_mean
-from dtl.options import Options
+from dtl.base.errors import UsageError, Warn, did_you_mean
+from dtl.config.options import Options
 from dtl.output.writer import Writer
 
 

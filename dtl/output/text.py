@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from dtl.frames import Stack
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import Stack
+from dtl.model.values import Aggregation, Event, Histogram, Key, ProbeName, Record, decode, encode
 from dtl.output.text_values import (
     NAME_WIDTH,
     as_text,
@@ -17,7 +18,6 @@ from dtl.output.text_values import (
     safe,
     stack_text,
 )
-from dtl.values import Aggregation, Event, Histogram, Key, ProbeName, Record, decode, encode
 
 _HEADING = b"%3s %6s %32s\n" % (b"CPU", b"ID", b"FUNCTION:NAME")
 _FLOW_HEADING = b"%3s %-41s\n" % (b"CPU", b"FUNCTION")

@@ -6,10 +6,10 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from dtl.frames import Frame, Stack
-from dtl.layout import Field, Kind
-from dtl.options import Options
-from dtl.values import Histogram, Symbol, decode, encode, printable
+from dtl.abi.layout import Field, Kind
+from dtl.config.options import Options
+from dtl.model.frames import Frame, Stack
+from dtl.model.values import Histogram, Symbol, decode, encode, printable
 
 NAME_WIDTH = 50  # of a string or a symbol in a column
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dtl.lang import types
 from dtl.lang.types import Member, Type
+from dtl.model.values import Value, decode
 from dtl.output.text_values import c_escaped
-from dtl.values import Value, decode
 
 # A target's debug information can describe a type that contains itself.
 _DEEPEST = 32

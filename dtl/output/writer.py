@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from dtl.values import Event
+from dtl.model.values import Event
 
 
 class Writer(Protocol):

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from dtl.errors import DtlError, Warn
-from dtl.linkage import Hook
+from dtl.abi.linkage import Hook
+from dtl.base.errors import DtlError, Warn
 from dtl.process import hooks, ptrace, startup
 from dtl.process.family import Change, Family, OnChange
 from dtl.process.holds import Holds, Refused, refusal

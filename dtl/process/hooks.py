@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
-from dtl.linkage import (
+from dtl.abi.linkage import (
     Hook,
     Library,
     MapKind,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 
 _CODE_AND_STACK = slice(23, 26)  # startcode, endcode and startstack
 

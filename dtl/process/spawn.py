@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, NoReturn
 
-from dtl.errors import DtlError, UsageError
+from dtl.base.errors import DtlError, UsageError
 from dtl.process import procfs
 from dtl.process.target import Target
 

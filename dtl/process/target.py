@@ -8,8 +8,8 @@ import signal
 import threading
 from contextlib import suppress
 
-from dtl.errors import DtlError
-from dtl.libc import P_PIDFD, pidfd_open, pidfd_send_signal
+from dtl.base.errors import DtlError
+from dtl.base.libc import P_PIDFD, pidfd_open, pidfd_send_signal
 from dtl.process import procfs
 
 _PF_KTHREAD = 0x00200000

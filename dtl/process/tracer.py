@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
 
-from dtl.libc import LIBC
+from dtl.base.libc import LIBC
 from dtl.process import ptrace
 from dtl.process.ptrace import Report
 

@@ -8,9 +8,9 @@ from enum import Enum, IntFlag, auto
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtl.errors import Warn
-from dtl.linkage import Hook
-from dtl.options import Options
+from dtl.abi.linkage import Hook
+from dtl.base.errors import Warn
+from dtl.config.options import Options
 
 if TYPE_CHECKING:
     from dtl.binary.modules import Modules
@@ -65,7 +65,7 @@ def described(probes: Iterable[Probe], description: Description) -> list[Probe]:
 
 
 class Argument(NamedTuple):
-    """`args[n]`. The provider leaves a value of type `native` in the frame's `typed[n]`.
+    """`args[n]`. The provider leaves a value of type `native` in the firing's `typed[n]`.
 
     For a struct or union, that value is its address.
     """
@@ -76,7 +76,7 @@ class Argument(NamedTuple):
 
 
 class Needs(IntFlag):
-    """What clauses read, so that a provider gathers no more. frame.h has the same numbers."""
+    """What clauses read, so that a provider gathers no more. firing.h has the same numbers."""
 
     NOTHING = 0
     ARG0 = 1  # argN is ARG0 << N, up to arg9

@@ -6,8 +6,8 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from dtl.errors import did_you_mean
-from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
+from dtl.base.errors import did_you_mean
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 
 KERNEL = "vmlinux"

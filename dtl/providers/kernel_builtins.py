@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtl.linkage import (
+from dtl.abi.linkage import (
     Hook,
     Library,
     MapKind,
@@ -12,12 +12,12 @@ from dtl.linkage import (
     data_map,
     header_unit,
 )
-from dtl.options import Options
+from dtl.config.options import Options
 
 KERNEL_STACKS = "kernel_stacks"
 KERNEL_STACK_DROPS = "kernel_stack_drops"
 
-_KERNEL_FRAMES = 127  # as in frame.h
+_KERNEL_FRAMES = 127  # as in firing.h
 _MOST_CPUS = 8192
 
 VTIMESTAMP = Library(

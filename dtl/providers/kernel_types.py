@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cache, partial
 
+from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.binary.btf import Entry, Kind
-from dtl.errors import DtlError
+from dtl.binary.btf import BtfType, Kind
 from dtl.lang import types
 from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Struct, Type
 
@@ -86,11 +86,11 @@ def _convert(number: int) -> Type:
             return inner
 
 
-def _tagged(entry: Entry, union: bool) -> str:
+def _tagged(entry: BtfType, union: bool) -> str:
     return f"{'union' if union else 'struct'} {entry.name or '{...}'}"
 
 
-def _integer(entry: Entry) -> Type:
+def _integer(entry: BtfType) -> Type:
     if entry.name in ("char", "_Bool"):  # the kernel's char is unsigned, and D's is not
         return types.CHAR if entry.name == "char" else types.BOOL
     known = _INTEGERS.get((entry.value, bool(entry.words[0] & _SIGNED)))

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtl.linkage import Hook, Library, Once, Point, ProgramKind, Timer, header_unit
-from dtl.options import parse_period
+from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, header_unit
+from dtl.config.options import parse_period
 from dtl.providers.base import Description, Enabled, Needs, Probe, Provider, described
 
 BEGIN, END, ERROR = (Probe("dtrace", "", "", name) for name in ("BEGIN", "END", "ERROR"))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dtl.abi.linkage import Library, MapKind, MapSpec
 from dtl.binary.btf import tracepoint_arguments
-from dtl.linkage import Library, MapKind, MapSpec
 from dtl.providers.fixed import INT, PROCESS, THREAD, Event, EventProvider, Parameter, Source
 
 _PATH_BYTES = 4096

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dtl.abi.linkage import Hook, Library, ProgramKind, Sampling, header_unit
 from dtl.lang.types import UINTPTR
-from dtl.linkage import Hook, Library, ProgramKind, Sampling, header_unit
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 from dtl.providers.lifecycle import period_of
 

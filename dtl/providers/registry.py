@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from dtl.errors import DtlError, did_you_mean
+from dtl.base.errors import DtlError, did_you_mean
 from dtl.providers.base import Context, Description, Probe, Provider, fits
 from dtl.providers.lifecycle import is_lifecycle_name
 
 
-class Entry(NamedTuple):
+class Listing(NamedTuple):
     """Enough of a provider to tell whether it is wanted, without importing it."""
 
     module: str
@@ -21,15 +21,15 @@ class Entry(NamedTuple):
     per_process: bool = False  # its name is followed by a pid or $target
 
 
-_LIFECYCLE = Entry("lifecycle", "LifecycleProvider", ("dtrace", "profile"))
-_PID = Entry("pid.provider", "PidProvider", ("pid",), per_process=True)
-_USDT = Entry("usdt", "UsdtProvider", (), per_process=True)  # named by the target's own notes
+_LIFECYCLE = Listing("lifecycle", "LifecycleProvider", ("dtrace", "profile"))
+_PID = Listing("pid.provider", "PidProvider", ("pid",), per_process=True)
+_USDT = Listing("usdt", "UsdtProvider", (), per_process=True)  # named by the target's own notes
 ENTRIES = (
     _LIFECYCLE,
-    Entry("syscall", "SyscallProvider", ("syscall",)),
-    Entry("proc", "ProcProvider", ("proc",)),
-    Entry("sched", "SchedProvider", ("sched",)),
-    Entry("profile", "ProfileProvider", ("profile",)),
+    Listing("syscall", "SyscallProvider", ("syscall",)),
+    Listing("proc", "ProcProvider", ("proc",)),
+    Listing("sched", "SchedProvider", ("sched",)),
+    Listing("profile", "ProfileProvider", ("profile",)),
     _PID,
     _USDT,
 )
@@ -38,7 +38,7 @@ NAMES = tuple(dict.fromkeys(name for entry in ENTRIES for name in entry.names))
 _PROCESS_SUFFIX = re.compile(r"(\$target|\d+)$")
 
 
-def entries_for(description: Description) -> tuple[Entry, ...]:
+def entries_for(description: Description) -> tuple[Listing, ...]:
     """The providers that could have probes of this description."""
     field = description.provider
     if suffix := _PROCESS_SUFFIX.search(field):
@@ -63,16 +63,16 @@ def is_per_process(description: Description) -> bool:
 class Providers:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._made: dict[Entry, Provider] = {}
-        self._owners: dict[Probe, Entry] = {}
+        self._made: dict[Listing, Provider] = {}
+        self._owners: dict[Probe, Listing] = {}
 
-    def __getitem__(self, entry: Entry) -> Provider:
+    def __getitem__(self, entry: Listing) -> Provider:
         if entry not in self._made:
             module = import_module(f"dtl.providers.{entry.module}")
             self._made[entry] = getattr(module, entry.class_name)(self.context)
         return self._made[entry]
 
-    def owner(self, probe: Probe) -> Entry:
+    def owner(self, probe: Probe) -> Listing:
         """Whose a probe from `match` is."""
         return self._owners[probe]
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dtl.abi.linkage import Library
 from dtl.binary.btf import tracepoint_arguments
-from dtl.linkage import Library
 from dtl.providers.base import Needs, Probe
 from dtl.providers.fixed import PROCESS, THREAD, Event, EventProvider, Source
 

@@ -10,9 +10,9 @@ import struct
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Site, Uprobes, header_unit
 from dtl.arch.base import Condition, Operand
 from dtl.arch.machines import host
-from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Site, Uprobes, header_unit
 
 if TYPE_CHECKING:
     from dtl.binary.module import Module

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from dtl.errors import did_you_mean
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
+from dtl.base.errors import did_you_mean
 from dtl.lang import types
-from dtl.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
 from dtl.providers.base import (
     Argument,
     Description,

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dtl.abi.linkage import Hook
 from dtl.arch.base import Operand, Probing
 from dtl.arch.machines import for_name, host
+from dtl.base.errors import did_you_mean
 from dtl.binary.module import Module
 from dtl.binary.usdt import Note, NoteArgument, read_notes
-from dtl.errors import did_you_mean
 from dtl.lang.types import Floating, Integer, Type
-from dtl.linkage import Hook
 from dtl.providers import steps
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
 from dtl.providers.pid.code import Code

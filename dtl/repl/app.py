@@ -8,16 +8,16 @@ from contextlib import closing, suppress
 from prompt_toolkit.application import get_app_session
 from prompt_toolkit.document import Document
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.base.version import VERSION
+from dtl.config.options import MIB
+from dtl.config.scripts import Script
 from dtl.lang.diagnostics import CompileError
-from dtl.options import MIB
 from dtl.repl import cursor
 from dtl.repl.commands import COMMANDS, execute
 from dtl.repl.shell import Shell
 from dtl.repl.status import describe_target
-from dtl.scripts import Script
 from dtl.session import Session
-from dtl.version import VERSION
 
 BUFFER_BYTES = 4 * MIB
 """For records. Behind a larger buffer, a flood would go on long after its clause was dropped."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from dtl.base.errors import DtlError
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.usdt import read_notes
-from dtl.check.tree import If, Variable
-from dtl.errors import DtlError
+from dtl.ir.tree import If, Variable
 from dtl.lang.types import Array, Pointer, Struct, Type
 from dtl.providers.base import Probe
 from dtl.providers.pid.names import function_names, is_glob

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from prompt_toolkit.document import Document
 
+from dtl.base.errors import DtlError, did_you_mean
 from dtl.binary.module import Module
-from dtl.check.registry import BUILTINS
-from dtl.errors import DtlError, did_you_mean
+from dtl.builtins.registry import BUILTINS
+from dtl.config.scripts import Script
+from dtl.model.values import Aggregation, encode
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.output.select import choose
@@ -20,11 +22,9 @@ from dtl.repl.shell import Shell
 from dtl.repl.status import plural
 from dtl.repl.top import Top
 from dtl.repl.worksheet import with_arguments
-from dtl.scripts import Script
 from dtl.tools.disassembly import Lister
 from dtl.tools.lookup import find_bodies, frame_note, parse_spec
 from dtl.unwind.tables import unwind_table
-from dtl.values import Aggregation, encode
 
 _MOST_PROBES_SHOWN = 1000
 _MOST_FUNCTIONS_SHOWN = 10

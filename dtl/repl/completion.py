@@ -9,13 +9,13 @@ from typing import Protocol
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-from dtl.check.builtin import Kind
-from dtl.check.registry import BUILTINS
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.builtins.registry import BUILTINS
+from dtl.ir.builtin import Kind
+from dtl.model.values import printable
 from dtl.repl.catalog import Catalog, Choice
 from dtl.repl.cursor import KEYWORDS, Cursor, On, in_description, locate, names
 from dtl.repl.fuzzy import LIMIT, Names
-from dtl.values import printable
 
 
 class Usage(Protocol):

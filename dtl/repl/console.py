@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 
 from prompt_toolkit.application import Application
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.lang.diagnostics import CompileError
+from dtl.model.values import printable
 from dtl.output import colour, progress
 from dtl.output.colour import Style
-from dtl.values import printable
 
 BURST = 400  # lines that may arrive at once
 RATE = 50  # lines a second, after that

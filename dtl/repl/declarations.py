@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dtl.check.aggregating import Declared
-from dtl.check.tree import Assign, Clause, If, Statement, Stored, Variable
+from dtl.abi.scales import Linear, LogLinear
+from dtl.builtins.aggregating import Declared
+from dtl.ir.tree import Assign, Clause, If, Statement, Stored, Variable
 from dtl.lang import types
 from dtl.lang.types import Integer, Opaque, Pointer, Space, Struct, Type
-from dtl.scales import Linear, LogLinear
 
 _C_INTEGERS = frozenset(("char", "short", "int", "long", "signed", "unsigned"))
 

@@ -10,7 +10,7 @@ from prompt_toolkit.formatted_text.utils import split_lines
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
 
-from dtl.check.registry import BUILTINS
+from dtl.builtins.registry import BUILTINS
 from dtl.repl import cursor
 
 STYLE = Style.from_dict(

@@ -14,9 +14,11 @@ from prompt_toolkit.application import Application, get_app, get_app_or_none
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
-from dtl.check.registry import BUILTINS
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.builtins.registry import BUILTINS
+from dtl.config.scripts import Script
 from dtl.lang.diagnostics import CompileError
+from dtl.model.values import Aggregation, Drop, Event, Fault, Record
 from dtl.output import colour, progress
 from dtl.output.text import aggregation_text
 from dtl.repl import cursor, prompt
@@ -24,10 +26,8 @@ from dtl.repl.catalog import Catalog
 from dtl.repl.completion import Suggester, Usage
 from dtl.repl.console import Console
 from dtl.repl.status import Status, describe_target, plural
-from dtl.repl.worksheet import Entry, Worksheet
-from dtl.scripts import Script
+from dtl.repl.worksheet import SheetClause, Worksheet
 from dtl.session import Change, Session
-from dtl.values import Aggregation, Drop, Event, Fault, Record
 
 MANY_PROBES = 10_000
 _MENU_ROWS = 8
@@ -45,7 +45,7 @@ class Shell:
         self.catalog = Catalog(session, self.worksheet)
         self.status = Status(session)
         self.draft = Document()  # what the next prompt starts with
-        self.editing: Entry | None = None  # what the next clause replaces
+        self.editing: SheetClause | None = None  # what the next clause replaces
         self.quitting = False
         self._held = self._held_for_a_clause = False
         self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)

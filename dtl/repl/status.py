@@ -10,10 +10,10 @@ from pathlib import Path
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
+from dtl.model.values import decode
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.session import Session
-from dtl.values import decode
 
 _INTERVAL = 1.0
 

@@ -13,11 +13,11 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
 
-from dtl.frames import Frame, Stack
+from dtl.model.frames import Frame, Stack
+from dtl.model.values import Aggregation, Histogram, Key, decode
 from dtl.output.profile import key_label, one_line, profile_of
 from dtl.output.text_values import histogram_text
 from dtl.repl.highlight import STYLE
-from dtl.values import Aggregation, Histogram, Key, decode
 
 _INTERVAL = 0.5
 _BAR = 10

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from dtl.check.tree import Clause, Variable
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
+from dtl.config.options import Options
+from dtl.ir.tree import Clause, Variable
 from dtl.lang.diagnostics import CompileError
-from dtl.options import Options
 from dtl.repl import cursor, declarations
 from dtl.repl.declarations import Introduced
 from dtl.session import Change, Session
@@ -21,7 +21,7 @@ _KEY_TAGS = ("D_PROTO_LEN", "D_PROTO_ARG")
 _NOT_SAVED = ("bufsize", "cpp", "cppargs", "cpppath", "empty")
 
 
-class Entry(NamedTuple):
+class SheetClause(NamedTuple):
     """A clause. Its number, unlike its id, stays the same when it is edited."""
 
     number: int
@@ -74,19 +74,21 @@ class Worksheet:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._numbers = count(1)
-        self._pieces: list[Entry | Introduced | str] = []  # a variable can outlive its clause
+        self._pieces: list[SheetClause | Introduced | str] = []  # a variable can outlive its clause
 
     @property
-    def entries(self) -> list[Entry]:
-        return [piece for piece in self._pieces if isinstance(piece, Entry)]
+    def entries(self) -> list[SheetClause]:
+        return [piece for piece in self._pieces if isinstance(piece, SheetClause)]
 
-    def entry(self, number: str) -> Entry:
+    def entry(self, number: str) -> SheetClause:
         for entry in self.entries:
             if str(entry.number) == number:
                 return entry
         raise DtlError(f"there is no clause {number}; :list shows their numbers")
 
-    def apply(self, change: Change, text: str, replaced: Entry | None = None) -> list[Entry]:
+    def apply(
+        self, change: Change, text: str, replaced: SheetClause | None = None
+    ) -> list[SheetClause]:
         """Make live the change that `text` was checked to, in place of an entry or at the end."""
         known = set(self._session.namespace.names)
         clauses = self._session.apply(change)
@@ -98,22 +100,24 @@ class Worksheet:
             self._pieces[place : place + 1] = [*replaced.introduces, *pieces]
         else:
             self._pieces += pieces
-        return [piece for piece in pieces if isinstance(piece, Entry)]
+        return [piece for piece in pieces if isinstance(piece, SheetClause)]
 
     def _split(
         self, text: str, clauses: Sequence[Clause], fresh: dict[str, Variable], number: int
-    ) -> Iterator[Entry | str]:
+    ) -> Iterator[SheetClause | str]:
         position = 0
         for clause in clauses:
             text = clause.span.source.text
             yield from _between_clauses(text[position : clause.span.start])
             mentioned = [name for name in cursor.names(clause.span.text) if name in fresh]
             introduced = tuple(Introduced(fresh.pop(name), clause) for name in mentioned)
-            yield Entry(number or next(self._numbers), clause.id, clause.span.text, introduced)
+            yield SheetClause(
+                number or next(self._numbers), clause.id, clause.span.text, introduced
+            )
             position, number = clause.span.end, 0
         yield from _between_clauses(text[position:])
 
-    def drop(self, entries: Collection[Entry]) -> None:
+    def drop(self, entries: Collection[SheetClause]) -> None:
         self._session.remove([entry.id for entry in entries])
         for entry in entries:
             place = self._pieces.index(entry)
@@ -147,10 +151,10 @@ class Worksheet:
             parts.append(piece.text if piece.text.endswith("}") else f"{piece.text}\n{{\n}}")
         return "\n\n".join(filter(None, parts)) + "\n"
 
-    def _needed(self) -> list[Entry | str]:
+    def _needed(self) -> list[SheetClause | str]:
         """The pieces, with a declaration for each left-over variable that a later one mentions."""
         used: set[str] = set()
-        needed: list[Entry | str] = []
+        needed: list[SheetClause | str] = []
         for piece in reversed(self._pieces):
             if isinstance(piece, Introduced):
                 if piece.variable.name in used:
@@ -158,5 +162,5 @@ class Worksheet:
                     used.update(cursor.names(str(needed[-1])))
             else:
                 needed.append(piece)
-                used.update(cursor.names(piece.text if isinstance(piece, Entry) else piece))
+                used.update(cursor.names(piece.text if isinstance(piece, SheetClause) else piece))
         return needed[::-1]

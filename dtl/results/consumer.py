@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from dtl.errors import DtlError
-from dtl.layout import STACKS, SYMBOLS, Action, Kind, Shape
-from dtl.options import IGNORED, Options
+from dtl.abi.layout import STACKS, SYMBOLS, Action, Kind, Shape
+from dtl.base.errors import DtlError
+from dtl.config.options import IGNORED, Options
+from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Value, decode
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
@@ -28,7 +29,6 @@ from dtl.results.events import (
 from dtl.results.naming import Namer, Names
 from dtl.results.rendering import ACTIVE, action_printer, command_pieces, printa_text, shown_bytes
 from dtl.results.totals import Totals, snapshot
-from dtl.values import Aggregation, Event, Item, Notice, ProbeName, Record, Value, decode
 
 OUTPUT_OPTIONS = (
     "aggskipzero",

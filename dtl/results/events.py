@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dtl.frames import RawSymbol
-from dtl.layout import Action, Shape
-from dtl.values import Drop, Fault, Notice, ProbeName
+from dtl.abi.layout import Action, Shape
+from dtl.model.frames import RawSymbol
+from dtl.model.values import Drop, Fault, Notice, ProbeName
 
 RawRow = Sequence[Any]
 CLAUSE, PROBE, CPU, THREAD, VALUES = range(5)

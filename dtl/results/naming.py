@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from dtl.frames import RawStack, RawSymbol, Stack
-from dtl.layout import STACKS, SYMBOLS, Field, Kind
+from dtl.abi.layout import STACKS, SYMBOLS, Field, Kind
+from dtl.model.frames import RawStack, RawSymbol, Stack
+from dtl.model.values import Key, Symbol, decode
 from dtl.output.text_values import frame_line
-from dtl.values import Key, Symbol, decode
 
 Identity = tuple[Any, ...]
 """Stands for a row's keys. Keys that print the same have the same one, and it sorts as they do."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from dtl import formats
-from dtl.formats import Conversion, Format
-from dtl.layout import Action, Field, Kind
-from dtl.options import Options
+from dtl.abi import formats
+from dtl.abi.formats import Conversion, Format
+from dtl.abi.layout import Action, Field, Kind
+from dtl.config.options import Options
+from dtl.model.values import Aggregation, encode
 from dtl.output.printf import Printer, conversion_printer, printer
 from dtl.output.text import table_rows
 from dtl.output.text_values import dump_text, safe, trace_text
-from dtl.values import Aggregation, encode
 
 _SILENT = frozenset({"exit", "raise", "stop"})
 _ON_AGGREGATIONS = ("printa", "clear", "trunc", "normalize", "denormalize")

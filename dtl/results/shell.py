@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from dtl.errors import DtlError
-from dtl.libc import memfd_create
+from dtl.base.errors import DtlError
+from dtl.base.libc import memfd_create
 
 _TOKEN = re.compile(rb"""\\.|\$\(\(|\(\(|\)\)|\$\(|['"`()]""", re.DOTALL)
 _ARITHMETIC = b"(("

@@ -12,14 +12,14 @@ from math import isqrt
 from operator import add
 from typing import Any
 
-from dtl import scales
-from dtl.frames import RawSymbol
+from dtl.abi import scales
+from dtl.abi.layout import Shape
+from dtl.config.options import Options
 from dtl.lang.types import INT64, wrap
-from dtl.layout import Shape
-from dtl.options import Options
+from dtl.model.frames import RawSymbol
+from dtl.model.values import Aggregation, Histogram, Key, Row
 from dtl.results.events import Delta
 from dtl.results.naming import Identity, Namer
-from dtl.values import Aggregation, Histogram, Key, Row
 
 State = Any
 """The numbers of a Change, or a histogram's count at each mark; None while there is nothing."""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
-from dtl.frames import Frame, FrameKind, Image
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import Frame, FrameKind, Image
 from dtl.symbols.demangle import demangle
 from dtl.symbols.functions import function_at
 from dtl.symbols.transfers import Transfers

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from dtl.frames import Image
+from dtl.model.frames import Image
 
 
 class Node(NamedTuple):

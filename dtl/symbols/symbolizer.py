@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from dtl.base.errors import Warn
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.binary.symtab import Function
-from dtl.errors import Warn
-from dtl.frames import Frame, FrameKind, Image, Location, RawStack, RawSymbol, Stack, SymbolStyle
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import (
+    Frame,
+    FrameKind,
+    Image,
+    Location,
+    RawStack,
+    RawSymbol,
+    Stack,
+    SymbolStyle,
+)
 from dtl.symbols.functions import function_at
 from dtl.symbols.namer import Namer, plain_frame, spell
 from dtl.symbols.routes import Step

@@ -12,7 +12,7 @@ from dtl.binary.imports import Slot
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.binary.symtab import LOCAL, Function, Symbol
-from dtl.frames import ImageKind, Location
+from dtl.model.frames import ImageKind, Location
 from dtl.symbols.functions import function_at
 from dtl.symbols.routes import GAP, Edge, Node, Step, is_on_cycle, shared_steps
 from dtl.symbols.transfers import Transfer, Transfers, Way

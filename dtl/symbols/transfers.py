@@ -11,8 +11,8 @@ from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from dtl.binary.address_cache import Note
 from dtl.binary.module import Module
-from dtl.binary.notebook import Note
 from dtl.binary.symtab import Function
 from dtl.symbols.functions import function_at
 
@@ -73,7 +73,7 @@ class Transfers:
     def _noted(
         self, kind: str, address: int, derive: Callable[[], Iterator[Note] | Sequence[Note]]
     ) -> list[Transfer]:
-        return list(map(Transfer._make, self._module.notebook(kind).at(address, derive)))
+        return list(map(Transfer._make, self._module.address_cache(kind).at(address, derive)))
 
     @cached_property
     def _architecture(self) -> Architecture:

@@ -13,10 +13,11 @@ from itertools import pairwise
 from typing import BinaryIO, cast
 
 from dtl.arch.base import Flow
+from dtl.base.errors import DtlError, Warn
 from dtl.binary.module import Module
-from dtl.errors import DtlError, Warn
-from dtl.frames import ImageKind
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import ImageKind
+from dtl.model.values import Drop, Fault
 from dtl.output import colour, progress
 from dtl.providers.base import Probe
 from dtl.providers.pid.code import Code
@@ -25,7 +26,6 @@ from dtl.providers.pid.target import ENTRY, place_of
 from dtl.session import Session
 from dtl.tools.disassembly import Body, Count, Lister, body_of
 from dtl.tools.lookup import find_bodies, parse_spec
-from dtl.values import Drop, Fault
 
 _SAMPLING = "profile-4999 /pid == $target && arg1/ { @hits[pid, arg1] = count(); }"
 # The pattern of an offset also fits "entry", which would count the first instruction twice.

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from dtl.arch.base import Flow, Instruction
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
-from dtl.frames import Location, RawStack
+from dtl.model.frames import Location, RawStack
+from dtl.model.values import decode
 from dtl.output.colour import Style, paint
 from dtl.output.profile import one_line
 from dtl.providers.base import Context
@@ -17,7 +18,6 @@ from dtl.providers.pid.code import Code
 from dtl.symbols.demangle import demangle
 from dtl.symbols.functions import function_at
 from dtl.symbols.symbolizer import Symbolizer
-from dtl.values import decode
 
 _LARGEST_SOURCE = 16 << 20
 _LONGEST_SOURCE_LINE = 120

@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
-from dtl import cache
+from dtl.base import cache
+from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.errors import DtlError
 from dtl.kernel import links, requirements
 from dtl.kernel.compiler import bcc_problem
 from dtl.output.colour import paint, wanted

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dtl.arch.base import Flow
+from dtl.base.errors import DtlError, UsageError, did_you_mean
 from dtl.binary.module import Module
-from dtl.errors import DtlError, UsageError, did_you_mean
 from dtl.providers.base import Context
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.names import find_symbols, function_names

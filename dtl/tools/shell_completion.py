@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from dtl.errors import UsageError
-from dtl.flags import COMMANDS, TRACE, Command, Flag
-from dtl.options import Options
+from dtl.base.errors import UsageError
+from dtl.config.flags import COMMANDS, TRACE, Command, Flag
+from dtl.config.options import Options
 from dtl.output.select import FORMATS
 
 

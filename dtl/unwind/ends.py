@@ -1,4 +1,4 @@
-"""Every reason that a walk can end. codegen/c/walk_state.h has the same numbers."""
+"""Every reason that a walk can end. unwind/c/walk_state.h has the same numbers."""
 
 from __future__ import annotations
 

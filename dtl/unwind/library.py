@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import mmap
 
-from dtl.linkage import Library, MapKind, MapSpec, data_map, header_unit
-from dtl.options import KIB, Options
+from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
+from dtl.config.options import KIB, Options
 from dtl.unwind.tables import PAGE_BYTES
 
 CHUNK_BYTES = 192  # union chunk
@@ -34,7 +34,7 @@ def library(options: Options) -> Library:
     constants = {
         "announcement_backlog": _ANNOUNCEMENT_BYTES * 3 // 4,
         "count_walks": options.stats,
-        "most_sketch_chunks": chunks // 4,
+        "most_snapshot_chunks": chunks // 4,
         "most_stacks": options.maxstacks,
         "page_bytes": mmap.PAGESIZE,
     }

@@ -1,4 +1,4 @@
-"""How to get from a frame to its caller's. codegen/c/walk.h runs these same rules.
+"""How to get from a frame to its caller's. unwind/c/walk.h runs these same rules.
 
 The CFA (canonical frame address) is the caller's stack pointer. Registers have DWARF's numbers.
 Three are recovered at each step: the return address, the frame pointer, and one spare register,

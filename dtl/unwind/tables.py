@@ -1,4 +1,4 @@
-"""A module's unwind table, as the pages that the kernel searches (codegen/c/walk_tables.h).
+"""A module's unwind table, as the pages that the kernel searches (unwind/c/walk_tables.h).
 
 Page 0 is the root of a tree of three levels, the rules follow it, and then come the other
 levels. A page of the tree has 512 offsets in the file, and for each a page or, in the last

@@ -1,6 +1,6 @@
-"""Finishes a walk that the kernel deferred, as codegen/c/walk_rules.h would have.
+"""Finishes a walk that the kernel deferred, as unwind/c/walk_rules.h would have.
 
-It works on the kernel's sketch of the stack (codegen/c/walk_sketch.h), where a value is a code
+It works on the kernel's snapshot of the stack (unwind/c/walk_snapshot.h), where a value is a code
 address as a word, a stack address as a small number, or absent.
 """
 
@@ -24,13 +24,13 @@ class _Stop(Exception):
 
 def finish(
     frames: Sequence[int],
-    sketch: Sequence[int],
+    snapshot: Sequence[int],
     limit: int,
     registers: Registers,
     rule_of: Callable[[int], Rule],
 ) -> tuple[list[int], End]:
-    """All the frames, as words. The sketch's registers are those of the last frame given."""
-    walker, found = _Walker(sketch, registers), list(frames)
+    """All the frames, as words. The snapshot's registers are those of the last frame given."""
+    walker, found = _Walker(snapshot, registers), list(frames)
     try:
         while True:
             word = found[-1]
@@ -51,8 +51,8 @@ def _is_stack(value: int | None) -> bool:
 
 
 class _Walker:
-    def __init__(self, sketch: Sequence[int], registers: Registers) -> None:
-        values = {word >> words.PLACE_BITS: word & words.PLACE for word in sketch}
+    def __init__(self, snapshot: Sequence[int], registers: Registers) -> None:
+        values = {word >> words.PLACE_BITS: word & words.PLACE for word in snapshot}
         self._registers = registers
         self._values: _Values = {n: v for n, v in values.items() if n < _REGISTER_POSITIONS}
         self._stack = {
@@ -138,5 +138,5 @@ class _Walker:
     @staticmethod
     def _address(value: int | None) -> int:
         if value is None or not _is_stack(value):
-            raise _Stop(End.NO_TABLE)  # it may be on another stack, which was not sketched
+            raise _Stop(End.NO_TABLE)  # it may be on another stack, which was not captured
         return value

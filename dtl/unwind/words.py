@@ -1,4 +1,4 @@
-"""The words in which the kernel gives code addresses; codegen/c/walk_state.h draws them."""
+"""The words in which the kernel gives code addresses; unwind/c/walk_state.h draws them."""
 
 from __future__ import annotations
 

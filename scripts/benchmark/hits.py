@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, cast
 
 from benchmark.tools import DTL, SCRATCH, build, expect, own_libc, total, tracing
+from dtl.abi.linkage import Site, Uprobes
 from dtl.binary.modules import Modules
+from dtl.config.options import Options
 from dtl.kernel import links
-from dtl.linkage import Site, Uprobes
-from dtl.options import Options
 
 CALLS = 300_000
 OUTPUT = SCRATCH / "traced"

@@ -53,8 +53,8 @@ def _measure(function: str, path: str) -> tuple[float, int]:
     from elftools.elf.elffile import ELFFile
 
     from dtl.binary.modules import Modules
-    from dtl.frames import Location, RawStack
-    from dtl.options import Options
+    from dtl.config.options import Options
+    from dtl.model.frames import Location, RawStack
     from dtl.symbols.symbolizer import Symbolizer
     from dtl.unwind.tables import unwind_table
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dtl.scales import Linear, LogLinear, Powers, histogram
+from dtl.abi.scales import Linear, LogLinear, Powers, histogram
 from dtl.session import Session
 from tests.support.running import dtl
 

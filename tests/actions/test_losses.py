@@ -99,7 +99,7 @@ def test_intervals_add_up_under_load(calls):
     assert sum(row[0] == "c" and row[1] != "0" for row in rows) > 3
 
 
-def test_aggregations_that_contend_for_a_seat_keep_their_own_values(calls):
+def test_aggregations_that_contend_for_a_slot_keep_their_own_values(calls):
     sums = " ".join(f"@a{n} = sum({n});" for n in range(66))
     script = rf"""
         pid$target:a.out:hit:entry {{ {sums} @least = min(arg1 - 7); @most = max(arg1); }}

@@ -1,9 +1,9 @@
 import re
 from pathlib import Path
 
-from dtl.check.actions import BUILTINS
+from dtl.builtins.actions import BUILTINS
+from dtl.recording.reader import _Parser
 from dtl.results.consumer import OUTPUT_OPTIONS
-from dtl.results.recording import _Parser
 
 DOCS = Path(__file__).parents[2] / "docs"
 

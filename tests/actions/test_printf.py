@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtl import formats
-from dtl.frames import Frame, FrameKind, Stack
-from dtl.layout import Field, Kind
+from dtl.abi import formats
+from dtl.abi.layout import Field, Kind
+from dtl.model.frames import Frame, FrameKind, Stack
+from dtl.model.values import Symbol
 from dtl.output.printf import printer
 from dtl.output.typed import read_float
-from dtl.values import Symbol
 
 LIBC = ctypes.CDLL(None)
 INT = Field(Kind.INTEGER, 4, True)

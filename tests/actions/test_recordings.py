@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from dtl.errors import DtlError
-from dtl.options import Options
+from dtl.base.errors import DtlError
+from dtl.config.options import Options
 from dtl.output.text import TextWriter
-from dtl.results.report import Report
+from dtl.recording.report import Report
 from tests.support.running import Tracer, dtl, wait_until
 
 pytestmark = pytest.mark.kernel

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.results.shell import capture, command_line
 
 PLACES = [

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dtl.abi.linkage import ProgramKind, Site, Uprobes
 from dtl.arch.base import Flow, Operand, StackEffect
 from dtl.arch.machines import for_name, host
-from dtl.linkage import ProgramKind, Site, Uprobes
 from tests.pid.support import analysis_of
 from tests.support.bpf import Bench
 from tests.support.tools import instructions, libc, run

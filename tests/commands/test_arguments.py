@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from dtl.base.errors import UsageError
 from dtl.commands.arguments import interpreter_options, read_arguments
-from dtl.errors import UsageError
-from dtl.flags import COMMANDS, TRACE
-from dtl.options import Options
+from dtl.config.flags import COMMANDS, TRACE
+from dtl.config.options import Options
 from tests.support.running import dtl
 
 

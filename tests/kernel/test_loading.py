@@ -6,13 +6,13 @@ import struct
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from dtl.errors import DtlError
+from dtl.abi.linkage import Library, MapKind, MapSpec, ProgramKind, Site, Unit, Uprobes, data_map
+from dtl.base.errors import DtlError
 from dtl.kernel.compiler import BccError, compile_units
+from dtl.kernel.control import FIRING_HEADER_BYTES
 from dtl.kernel.maps import Map
 from dtl.kernel.program import VerifierError
 from dtl.kernel.ring import Ring
-from dtl.linkage import Library, MapKind, MapSpec, ProgramKind, Site, Unit, Uprobes, data_map
-from dtl.runtime.control import FRAME_HEADER_BYTES
 from tests.support.bpf import Bench
 
 pytestmark = pytest.mark.kernel
@@ -33,7 +33,7 @@ DTL_PROGRAM(compute, u64 *context)
 
 DTL_PROGRAM(own_pid, u64 *context) { return dtl_task_pid(bpf_get_current_task()); }
 DTL_PROGRAM(absent, u64 *context) { return DTL_OFFSET(task_struct, nothing) == DTL_MISSING; }
-DTL_PROGRAM(frame_header, u64 *context) { return sizeof(struct dtl_frame); }
+DTL_PROGRAM(firing_header, u64 *context) { return sizeof(struct dtl_firing); }
 DTL_PROGRAM(wild, u64 *context) { return *(u64 *)context[0]; }
 
 DTL_PROGRAM(emit, u64 *context)
@@ -42,7 +42,7 @@ DTL_PROGRAM(emit, u64 *context)
     return bpf_ringbuf_output(DTL_MAP(ring), record, 20, 0) == 0;
 }
 
-DTL_FUNCTION(dtl_dispatch, struct dtl_frame *f)
+DTL_FUNCTION(dtl_dispatch, struct dtl_firing *f)
 {
     if (f)
         __sync_fetch_and_add((u64 *)DTL_DATA(total), f->probe);
@@ -51,7 +51,7 @@ DTL_FUNCTION(dtl_dispatch, struct dtl_frame *f)
 
 DTL_PROGRAM(hit, void *context)
 {
-    struct dtl_frame *f = dtl_enter(DTL_HOOK_UPROBE);
+    struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
     if (!f)
         return 0;
     dtl_fire(f, bpf_get_attach_cookie(context), 0);
@@ -94,8 +94,8 @@ def test_kernel_offsets_come_from_btf(bench):
     assert bench.load("absent").run() == 1
 
 
-def test_python_allows_for_the_whole_frame(bench):
-    assert 0 <= FRAME_HEADER_BYTES - bench.load("frame_header").run() <= 8 * (34 - 21)
+def test_python_allows_for_the_whole_firing(bench):
+    assert 0 <= FIRING_HEADER_BYTES - bench.load("firing_header").run() <= 8 * (34 - 21)
 
 
 def test_a_refused_program_gives_one_line_and_keeps_the_log(bench):

@@ -2,14 +2,14 @@
 
 import tempfile
 
-from dtl.check.namespace import Namespace
+from dtl.base.source import Source
 from dtl.check.program import check, parse
-from dtl.check.world import Unattached
 from dtl.codegen.generate import generate
+from dtl.config.options import Options
+from dtl.ir.namespace import Namespace
+from dtl.ir.world import Unattached
 from dtl.lang.diagnostics import CompileError
-from dtl.options import Options
 from dtl.providers.base import Probe
-from dtl.source import Source
 from tests.support.running import dtl
 
 DEFAULTS = Options()

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dtl.check.namespace import Namespace
+from dtl.base.errors import DtlError
+from dtl.base.source import Source, read_script
 from dtl.check.program import parse
-from dtl.errors import DtlError
+from dtl.config.options import OptionError, Options
+from dtl.ir.namespace import Namespace
 from dtl.lang.diagnostics import CompileError
-from dtl.options import OptionError, Options
-from dtl.source import Source, read_script
 from tests.lang.generators import DECLARATIONS
 from tests.lang.support import c_text, checked, errors
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from dtl.check import actions
-from dtl.check.registry import BUILTINS
-from dtl.options import IGNORED, NAMES, Options
+from dtl.builtins import actions
+from dtl.builtins.registry import BUILTINS
+from dtl.config.options import IGNORED, NAMES, Options
 from tests.lang.support import errors
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dtl import cache
+from dtl.base import cache
 from dtl.kernel.links import has_uprobe_multi
 from tests.support import worker as workers
 from tests.support.running import Tracer, dtl

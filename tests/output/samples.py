@@ -2,10 +2,10 @@
 
 import io
 
-from dtl.frames import Frame, FrameKind, Image, ImageKind, Stack
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import Frame, FrameKind, Image, ImageKind, Stack
+from dtl.model.values import Aggregation, Item, ProbeName, Record, Row, decode
 from dtl.output.select import FORMATS
-from dtl.values import Aggregation, Item, ProbeName, Record, Row, decode
 
 PROG = Image(ImageKind.FILE, "prog", "/opt/prog", "aa11" * 10)
 LIBC = Image(ImageKind.FILE, "libc.so.6", "/lib/libc.so.6", "bb22" * 10)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dtl.frames import Stack
+from dtl.model.frames import Stack
+from dtl.model.values import Drop
 from dtl.output.profile import one_line
-from dtl.values import Drop
 from tests.output.browser import Browser
 from tests.output.samples import ALLOCATIONS, AWKWARD, AWKWARD_NAMES, counts, frame, written
 

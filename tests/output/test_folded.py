@@ -6,8 +6,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtl.frames import Stack
-from dtl.values import Bucket, Histogram, Symbol, decode
+from dtl.model.frames import Stack
+from dtl.model.values import Bucket, Histogram, Symbol, decode
 from tests.output.samples import (
     ALLOCATIONS,
     AWKWARD,

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from dtl.frames import FrameKind
-from dtl.values import Bucket, Drop, Fault, Histogram, Notice, Symbol
+from dtl.model.frames import FrameKind
+from dtl.model.values import Bucket, Drop, Fault, Histogram, Notice, Symbol
 from tests.output.samples import (
     ALLOCATIONS,
     AWKWARD,

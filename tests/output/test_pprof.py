@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dtl.values import Drop
+from dtl.model.values import Drop
 from tests.output.samples import ALLOCATIONS, AWKWARD, DIRECT, LIBC, PROG, counts, written
 from tests.support.tools import run
 

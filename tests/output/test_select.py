@@ -1,6 +1,6 @@
 import pytest
 
-from dtl.errors import UsageError
+from dtl.base.errors import UsageError
 from dtl.output.select import choose
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dtl.binary.modules import Modules
-from dtl.options import Options
+from dtl.config.options import Options
 from dtl.providers.base import Context
 from dtl.providers.pid.analysis import Analysis
 from tests.support.running import dtl

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.providers.base import Description, Enabled, Needs
 from dtl.providers.pid.provider import PidProvider
 from dtl.providers.pid.target import place_of

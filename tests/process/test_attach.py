@@ -3,7 +3,7 @@ import select
 
 import pytest
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.process import procfs
 from tests.support.running import wait_until
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from dtl.errors import DtlError
+from dtl.base.errors import DtlError
 from dtl.process import procfs
 from dtl.process.control import Processes
 from tests.support.running import wait_until

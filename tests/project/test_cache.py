@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dtl import cache
+from dtl.base import cache
 
 NOBODY = 65534
 

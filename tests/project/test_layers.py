@@ -50,6 +50,24 @@ def test_a_layer_imports_only_earlier_ones(layer):
     assert not later
 
 
+def test_c_includes_only_earlier_layers():
+    order = documented_layers()
+    headers = sorted((ROOT / "dtl").rglob("*.h"))
+    homes = {path.name: layer_of(path) for path in headers if path.parent.name == "c"}
+    assert len(homes) == sum(path.parent.name == "c" for path in headers), "a name is used twice"
+    later = [
+        f"{path.relative_to(ROOT)} includes {name}"
+        for path in headers + SOURCES
+        for name in re.findall(r'#include "(\w+\.h)"', path.read_text())
+        if name in homes and order.index(homes[name]) > order.index(layer_of(path))
+    ]
+    assert not later
+
+
+def test_only_the_api_and_the_entry_point_lie_beside_the_packages():
+    assert {path.stem for path in (ROOT / "dtl").glob("[a-z]*.py")} == {"cli", "session"}
+
+
 @pytest.mark.parametrize("client", ["commands", "repl", "cli"])
 def test_the_front_ends_reach_the_kernel_only_through_the_session(client):
     modules = [m for path in SOURCES if layer_of(path) == client for m in imported_modules(path)]

@@ -1,11 +1,11 @@
 """Loads dtl's C without a D script, for tests of the kernel layer and of the fixed C."""
 
+from dtl.abi.linkage import Library, ProgramKind, Unit
 from dtl.kernel import links, program
 from dtl.kernel.compiler import compile_units
+from dtl.kernel.control import Control, firing_library, in_nested_pid_namespace
 from dtl.kernel.linker import Linker
 from dtl.kernel.maps import Maps
-from dtl.linkage import Library, ProgramKind, Unit
-from dtl.runtime.control import Control, firing_library, in_nested_pid_namespace
 
 
 class Bench:

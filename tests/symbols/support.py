@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dtl.binary.mappings import parse_mappings
 from dtl.binary.modules import Modules
-from dtl.frames import FrameKind, Location, RawStack
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import FrameKind, Location, RawStack
 from dtl.symbols.symbolizer import Symbolizer
 from tests.support.tools import libc, run, symbols
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dtl.frames import FrameKind
+from dtl.model.frames import FrameKind
 from tests.support.tools import run
 from tests.symbols.support import PROGRAMS, Naming, brief, gdb_hits
 

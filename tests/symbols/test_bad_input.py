@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dtl.base.errors import DtlError
 from dtl.binary.files import Root, open_regular
 from dtl.binary.perfmap import LivePerfMap, PerfMap
 from dtl.binary.symtab import Function, Symbol, SymbolTable, pack_symbols
-from dtl.errors import DtlError
-from dtl.frames import Image, ImageKind, Location, RawStack
+from dtl.model.frames import Image, ImageKind, Location, RawStack
+from dtl.recording.images import import_image
 from dtl.symbols.functions import unnamed_functions
-from dtl.symbols.portable import import_image
 from tests.support.tools import run, symbols
 from tests.symbols.support import PROGRAMS, Naming, gdb_hits
 

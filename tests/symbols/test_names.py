@@ -11,8 +11,8 @@ import threading
 import pytest
 
 from dtl.binary.modules import Modules
-from dtl.frames import Location, RawSymbol, SymbolStyle
-from dtl.options import Options
+from dtl.config.options import Options
+from dtl.model.frames import Location, RawSymbol, SymbolStyle
 from dtl.symbols.functions import function_at, unnamed_functions
 from tests.support.tools import build_id, run, symbols
 from tests.symbols.support import LIBC, PROGRAMS, Naming

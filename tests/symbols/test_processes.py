@@ -9,8 +9,8 @@ import time
 import pytest
 
 from dtl.binary.mappings import read_mappings
-from dtl.frames import Location
-from dtl.symbols.portable import export_image, import_image
+from dtl.model.frames import Location
+from dtl.recording.images import export_image, import_image
 from tests.support.running import wait_until
 from tests.support.tools import run, symbols
 from tests.symbols.support import PROGRAMS, Naming

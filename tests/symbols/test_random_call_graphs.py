@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from dtl.binary.mappings import parse_mappings
-from dtl.frames import FrameKind, RawStack
+from dtl.model.frames import FrameKind, RawStack
 from tests.support.tools import run
 from tests.symbols import call_graphs
 from tests.symbols.support import Naming

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dtl.frames import Location, RawStack
+from dtl.model.frames import Location, RawStack
 from dtl.symbols.routes import GAP, Edge, Node, Step, shared_steps
 from tests.support.tools import run, symbols
 from tests.symbols.support import LIBC, PROGRAMS, Naming, brief

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dtl.base.errors import DtlError
 from dtl.binary import btf
 from dtl.binary.kallsyms import KernelSymbols
 from dtl.binary.symtab import Function
-from dtl.errors import DtlError
 from dtl.lang import types
 from dtl.providers.kernel_types import kernel_type
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dtl.errors import UsageError
+from dtl.base.errors import UsageError
 from dtl.tools.lookup import Spec, parse_spec
 from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
 from tests.support.tools import instructions

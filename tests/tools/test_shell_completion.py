@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dtl.errors import UsageError
+from dtl.base.errors import UsageError
 from dtl.tools.shell_completion import script
 from tests.repl.terminal import Terminal
 

@@ -3,7 +3,7 @@
 import re
 
 from dtl.binary.modules import Modules
-from dtl.options import Options
+from dtl.config.options import Options
 from tests.support.tools import run
 
 NAMES = {

@@ -122,9 +122,9 @@ def test_another_tracers_return_probe_hides_no_caller(build, spawn):
         __attribute__((noipa)) int mark(void) { return 1; }
         __attribute__((noipa)) int hijacked(void) { return mark() + 1; }
         int main(void) { getchar(); return hijacked() - 2; }"""
+    from dtl.abi.linkage import ProgramKind, Site, Uprobes
     from dtl.binary.modules import Modules
-    from dtl.linkage import ProgramKind, Site, Uprobes
-    from dtl.options import Options
+    from dtl.config.options import Options
     from tests.support.bpf import Bench
 
     program = build(source, "-O2")

@@ -184,7 +184,7 @@ def test_files_damaged_anywhere_give_a_table(build, tmp_path, compiler):
 
 def test_c_and_the_manual_have_every_reason_for_a_walk_to_end():
     package = Path(dtl.__file__).parent
-    header = (package / "codegen/c/walk_state.h").read_text()
+    header = (package / "unwind/c/walk_state.h").read_text()
     manual = (package.parent / "docs/unwinding.md").read_text()
 
     assert re.findall(r"^\tEND_(\w+)", header, re.MULTILINE) == [*(e.name for e in End), "SLOTS"]

@@ -1,4 +1,4 @@
-"""The walker that finishes deferred walks, on sketches written out here."""
+"""The walker that finishes deferred walks, on snapshots written out here."""
 
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
@@ -13,9 +13,11 @@ BY_FP = Rule(Kind.FRAME, 6, 16, RA, (Where.AT_CFA, -16))
 def walk(table, known, stack, registers=X86_64, limit=100):
     """`table` has the rule of each 256 bytes. The walk starts in LEAF."""
     values = known | {64 + address // 8: value for address, value in stack.items()}
-    sketch = [position << words.PLACE_BITS | value for position, value in values.items()]
+    snapshot = [position << words.PLACE_BITS | value for position, value in values.items()]
     table = table | {START: rules.OUTERMOST}
-    return finish([LEAF | words.EXACT], sketch, limit, registers, lambda word: table[word & ~0xFF])
+    return finish(
+        [LEAF | words.EXACT], snapshot, limit, registers, lambda word: table[word & ~0xFF]
+    )
 
 
 def test_a_frame_pointer_that_a_callee_saved_is_recovered():
@@ -62,7 +64,7 @@ def test_a_cycle_ends_the_walk():
     assert walk({LEAF: BY_FP}, {7: 0, 6: 0}, stack)[1] is End.CYCLE
 
 
-def test_a_stack_address_is_no_frame_and_the_sketch_has_an_end():
+def test_a_stack_address_is_no_frame_and_the_snapshot_has_an_end():
     table = {LEAF: Rule(Kind.FRAME, 7, 16, RA)}
 
     assert walk(table, {7: 0}, {8: 64}) == ([LEAF | words.EXACT], End.NOT_CODE)

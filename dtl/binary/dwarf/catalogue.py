@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf import codes, forms
-from dtl.binary.dwarf.entries import Entry
+from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.index import DwarfIndex
 from dtl.binary.dwarf.locations import static_address
 from dtl.binary.dwarf.units import Unit, is_live
@@ -38,11 +38,11 @@ class Catalogue:
         self._sections = self._index.sections
         self._functions: dict[int, dict[int, int]] = {}
 
-    def entry(self, row: Row) -> Entry:
+    def entry(self, row: Row) -> Die:
         unit = self._sections.unit_holding(row.offset)
-        return Entry(unit, row.offset - unit.offset)
+        return Die(unit, row.offset - unit.offset)
 
-    def function(self, address: int) -> Entry | None:
+    def function(self, address: int) -> Die | None:
         """The function that has a range of code which starts at an address."""
         offset = self._index.unit_at(address)
         if offset is None:
@@ -56,7 +56,7 @@ class Catalogue:
                 for start, _ in unit.ranges(unit.attributes(position))
             }
         position = self._functions[offset].get(address)
-        return None if position is None else Entry(unit, position)
+        return None if position is None else Die(unit, position)
 
     def copies_near(self, address: int) -> list[Row]:
         """The inlined copies in the unit whose code holds an address."""
@@ -73,11 +73,11 @@ class Catalogue:
                 found.setdefault(row.name, []).append(row)
         return found
 
-    def variable(self, address: int) -> Entry | None:
+    def variable(self, address: int) -> Die | None:
         rows = (row for row in self._rows if row.tag == _VARIABLE and row.address == address)
         return next(map(self.entry, rows), None)
 
-    def definition(self, declaration: Entry) -> Entry | None:
+    def definition(self, declaration: Die) -> Die | None:
         """The struct that one unit only declares, from a unit that defines it."""
         row = self._definitions.get(declaration.name)
         return self.entry(row) if row else None
@@ -110,7 +110,7 @@ class Catalogue:
         return self._module.attempt("DWARF", read, [], self._file.path)
 
 
-def function_name(entry: Entry) -> str:
+def function_name(entry: Die) -> str:
     linkage = entry.text(codes.LINKAGE_NAME) or entry.text(codes.MIPS_LINKAGE_NAME)
     return linkage if linkage.startswith(("_Z", "_R")) else entry.name
 
@@ -119,7 +119,7 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
     for position, _, tag in unit.walk(_LISTED):
         if tag not in _LISTED:
             continue
-        entry, offset = Entry(unit, position), unit.offset + position
+        entry, offset = Die(unit, position), unit.offset + position
         if tag == codes.INLINED_SUBROUTINE:
             if (start := _start(entry)) and not _is_own_remainder(entry):
                 yield Row(tag, function_name(entry), start, offset)
@@ -130,7 +130,7 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
             yield Row(tag, entry.name, 0, offset)
 
 
-def _start(copy: Entry) -> int:
+def _start(copy: Die) -> int:
     ranges = copy.unit.ranges(copy.attributes)
     value = copy.attributes.get(_ENTRY_PC) or copy.attributes.get(codes.LOW_PC)
     if value and (value[0] == forms.ADDR or value[0] in forms.ADDRESS_INDEXES):
@@ -140,7 +140,7 @@ def _start(copy: Entry) -> int:
     return start if is_live(start) else 0
 
 
-def _is_own_remainder(copy: Entry) -> bool:
+def _is_own_remainder(copy: Die) -> bool:
     """gcc splits a function, inlines the rest of it again, and gives its name as the call."""
     called = copy.number(codes.CALL_LINE), copy.number(_CALL_COLUMN)
     return all(called) and called == (copy.number(_DECL_LINE), copy.number(_DECL_COLUMN))

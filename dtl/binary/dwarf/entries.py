@@ -13,7 +13,7 @@ _BLOCK_FORMS = frozenset((0x03, 0x04, 0x09, 0x0A, 0x18))
 _MOST_ORIGINS = 8  # they could form a cycle
 
 
-class Entry:
+class Die:
     """Raises one of files.MALFORMED where the file makes no sense."""
 
     def __init__(self, unit: Unit, position: int) -> None:
@@ -41,13 +41,13 @@ class Entry:
     def _end(self) -> int:
         return max((end for *_, end in self._extents()), default=self._fields_at)
 
-    def children(self) -> Iterator[Entry]:
+    def children(self) -> Iterator[Die]:
         position, depth = self._end(), int(self._abbreviation.has_children)
         while depth:
             if self.unit.data[position] == 0:
                 position, depth = position + 1, depth - 1
                 continue
-            entry = Entry(self.unit, position)
+            entry = Die(self.unit, position)
             if depth == 1:
                 yield entry
             position, depth = entry._end(), depth + entry._abbreviation.has_children
@@ -59,29 +59,29 @@ class Entry:
                 return self.unit.data[start:end]
         return None
 
-    def lineage(self) -> Iterator[Entry]:
+    def lineage(self) -> Iterator[Die]:
         """This entry, and those from which it inherits attributes."""
-        entry: Entry | None = self
+        entry: Die | None = self
         for _ in range(_MOST_ORIGINS):
             if entry is None:
                 return
             yield entry
             entry = entry.own(codes.ABSTRACT_ORIGIN) or entry.own(codes.SPECIFICATION)
 
-    def abstract(self) -> Entry:
+    def abstract(self) -> Die:
         """The entry of which this one is an inlined or compiled copy, or else itself."""
         return next((e for e in self.lineage() if codes.ABSTRACT_ORIGIN not in e.attributes), self)
 
-    def own(self, attribute: int) -> Entry | None:
+    def own(self, attribute: int) -> Die | None:
         """The entry to which an attribute of this very entry refers."""
         value = self.attributes.get(attribute)
         found = self.unit.follow(value) if value else None
-        return Entry(*found) if found else None
+        return Die(*found) if found else None
 
-    def _holder(self, attribute: int) -> Entry | None:
+    def _holder(self, attribute: int) -> Die | None:
         return next((entry for entry in self.lineage() if attribute in entry.attributes), None)
 
-    def reference(self, attribute: int) -> Entry | None:
+    def reference(self, attribute: int) -> Die | None:
         holder = self._holder(attribute)
         return holder.own(attribute) if holder else None
 

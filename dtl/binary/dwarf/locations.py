@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dtl.arch.base import Operand
 from dtl.binary.dwarf import codes, forms
-from dtl.binary.dwarf.entries import Entry
+from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.units import Unit
 from dtl.binary.leb128 import sleb, uleb
 
@@ -41,12 +41,12 @@ def static_address(unit: Unit, expression: bytes) -> int:
     return found.displacement & _WORD if found and found.memory else 0
 
 
-def is_listed(entry: Entry) -> bool:
+def is_listed(entry: Die) -> bool:
     """Whether the location depends on the address, and so is exact at each."""
     return codes.LOCATION in entry.attributes and entry.block(codes.LOCATION) is None
 
 
-def locate(entry: Entry, attribute: int, address: int, around: Surroundings) -> Operand | None:
+def locate(entry: Die, attribute: int, address: int, around: Surroundings) -> Operand | None:
     """The value of a parameter while the instruction at an address is about to run."""
     if attribute == codes.LOCATION and codes.CONST_VALUE in entry.attributes:
         constant = entry.number(codes.CONST_VALUE)

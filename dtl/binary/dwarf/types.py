@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from dtl.binary.dwarf import codes
-from dtl.binary.dwarf.entries import Entry
+from dtl.binary.dwarf.entries import Die
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.module import Module
@@ -36,18 +36,18 @@ _C_NAMES = {
 class TypeReader:
     """Raises one of files.MALFORMED on damage, but for that in members, which it warns of."""
 
-    def __init__(self, module: Module, definition: Callable[[Entry], Entry | None]) -> None:
+    def __init__(self, module: Module, definition: Callable[[Die], Die | None]) -> None:
         """`definition` finds a struct that a unit only declares."""
         self._module, self._definition = module, definition
         self._structs: dict[object, Struct] = {}
         self._seen: dict[tuple[tuple[int, int], str], Struct] = {}
         self._loading: set[Struct] = set()
 
-    def of(self, entry: Entry) -> Type:
+    def of(self, entry: Die) -> Type:
         """The type of a variable, a parameter or a member, or what a function returns."""
         return self._convert(entry.reference(TYPE), 0)
 
-    def _convert(self, entry: Entry | None, depth: int, alias: str = "") -> Type:
+    def _convert(self, entry: Die | None, depth: int, alias: str = "") -> Type:
         if entry is None:
             return types.VOID
         if depth > _DEEPEST:
@@ -73,7 +73,7 @@ class TypeReader:
             return _enum(entry, size, inner, alias)
         return _bytes(size or 8)
 
-    def _struct(self, entry: Entry, alias: str) -> Struct:
+    def _struct(self, entry: Die, alias: str) -> Struct:
         """Units repeat a header's types, and those that agree are made one object."""
         if codes.DECLARATION in entry.attributes:
             entry = self._definition(entry) or entry
@@ -91,7 +91,7 @@ class TypeReader:
             made = self._structs[key] = Struct(name, size, load, union=keyword == "union")
         return self._structs[key]
 
-    def _members(self, entry: Entry, owner: Struct) -> list[Member]:
+    def _members(self, entry: Die, owner: Struct) -> list[Member]:
         if len(self._loading) > _DEEPEST:
             raise CorruptFile("structs are nested implausibly deep")
         self._loading.add(owner)
@@ -113,7 +113,7 @@ class TypeReader:
         end = member.bit_offset + (member.bits or 8 * member.type.size)
         return member.bit_offset >= 0 and end <= 8 * owner.size
 
-    def _member(self, entry: Entry) -> Member | None:
+    def _member(self, entry: Die) -> Member | None:
         kind, bits = self.of(entry), entry.number(_BIT_SIZE) or 0
         offset = entry.number(_MEMBER_LOCATION) or 0
         if expression := entry.block(_MEMBER_LOCATION):
@@ -127,7 +127,7 @@ class TypeReader:
         return Member("" if entry.tag == _INHERITANCE else entry.name, kind, start, bits)
 
 
-def _data_members(entry: Entry) -> Iterator[Entry]:
+def _data_members(entry: Die) -> Iterator[Die]:
     for each in entry.children():
         if each.tag in (_MEMBER, _INHERITANCE) and codes.DECLARATION not in each.attributes:
             yield each
@@ -140,7 +140,7 @@ def _bytes(size: int) -> Type:
     return Array(Integer("uint8_t", 1, False), min(size, _LARGEST))
 
 
-def _base_type(entry: Entry, size: int, alias: str) -> Type:
+def _base_type(entry: Die, size: int, alias: str) -> Type:
     encoding, name = entry.number(_ENCODING), alias or _C_NAMES.get(entry.name, entry.name)
     if encoding == _FLOAT and size in (2, 4, 8, 16):
         return Floating(name, size)
@@ -151,7 +151,7 @@ def _base_type(entry: Entry, size: int, alias: str) -> Type:
     return Integer(name, size, encoding in _SIGNED) if size in (1, 2, 4, 8) else _bytes(size)
 
 
-def _array(entry: Entry, element: Type) -> Type:
+def _array(entry: Die, element: Type) -> Type:
     for bound in reversed([each for each in entry.children() if each.tag == _SUBRANGE][:_DEEPEST]):
         count, upper = bound.number(_COUNT), bound.number(_UPPER_BOUND)
         varies = bound.own(_COUNT) or bound.own(_UPPER_BOUND)
@@ -160,7 +160,7 @@ def _array(entry: Entry, element: Type) -> Type:
     return element
 
 
-def _enum(entry: Entry, size: int, underlying: Type, alias: str) -> Type:
+def _enum(entry: Die, size: int, underlying: Type, alias: str) -> Type:
     values = [
         (e.name, e.number(codes.CONST_VALUE) or 0) for e in entry.children() if e.tag == _ENUMERATOR
     ]
@@ -170,7 +170,7 @@ def _enum(entry: Entry, size: int, underlying: Type, alias: str) -> Type:
     return plain._replace(enumerators=tuple((n, types.wrap(v, plain)) for n, v in values))
 
 
-def _bare(entry: Entry | None) -> Entry | None:
+def _bare(entry: Die | None) -> Die | None:
     for _ in range(_DEEPEST):
         if entry is None or entry.tag not in (_TYPEDEF, _ARRAY, *_QUALIFIERS):
             break
@@ -178,7 +178,7 @@ def _bare(entry: Entry | None) -> Entry | None:
     return entry
 
 
-def is_passed_by_reference(holder: Entry) -> bool:
+def is_passed_by_reference(holder: Die) -> bool:
     """Whether a parameter or result is of a C++ class that cannot be copied as bytes."""
     pending, seen = [holder], set()
     while pending:
@@ -198,7 +198,7 @@ def is_passed_by_reference(holder: Entry) -> bool:
     return False
 
 
-def _has_copy_semantics(owner: Entry, member: Entry) -> bool:
+def _has_copy_semantics(owner: Die, member: Die) -> bool:
     if member.number(_VIRTUALITY):
         return True
     if member.tag != codes.SUBPROGRAM or member.number(_DEFAULTED) == _DEFAULTED_IN_CLASS:

@@ -1,11 +1,11 @@
-/* Turns a frame into that of the ERROR probe, and back. */
+/* Turns a firing into that of the ERROR probe, and back. */
 #ifndef DTL_ERROR_H
 #define DTL_ERROR_H
 
 #include "script.h"
 
 /* Gives what dtl_leave_error needs. The arguments are those of DTrace's ERROR. */
-DTL_INLINE u64 dtl_enter_error(struct dtl_frame *f, u64 fault, u64 epid)
+DTL_INLINE u64 dtl_enter_error(struct dtl_firing *f, u64 fault, u64 epid)
 {
 	u64 interrupted = (u64)f->bad_args << 32 | f->probe;
 
@@ -21,7 +21,7 @@ DTL_INLINE u64 dtl_enter_error(struct dtl_frame *f, u64 fault, u64 epid)
 	return interrupted;
 }
 
-DTL_INLINE void dtl_leave_error(struct dtl_frame *f, u64 interrupted)
+DTL_INLINE void dtl_leave_error(struct dtl_firing *f, u64 interrupted)
 {
 	dtl_copy(f->arg, DTL_SCRIPT->interrupted_args, sizeof(f->arg));
 	f->bad_args = interrupted >> 32;

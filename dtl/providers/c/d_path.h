@@ -4,7 +4,7 @@
 #define NAME_BYTES 256
 #define MOST_STEPS 512
 
-/* It lies in the frame's memory; dtl/check/kernel_subroutines.py has its size. */
+/* It lies in the firing's memory; dtl/builtins/kernel_subroutines.py has its size. */
 struct path_walk {
 	u64 dentry;
 	u64 mount;
@@ -40,7 +40,7 @@ DTL_STATIC(dtl_d_path_step, u64 step, struct path_walk **state)
 }
 
 /* The kernel address of the text, or 0 if `path` cannot be read. */
-DTL_FUNCTION(dtl_d_path, struct dtl_frame *f, u64 path, u64 offset)
+DTL_FUNCTION(dtl_d_path, struct dtl_firing *f, u64 path, u64 offset)
 {
 	u64 mount = DTL_KERNEL(u64, path + DTL_OFFSET(path, mnt));
 	struct path_walk *walk;

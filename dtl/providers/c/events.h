@@ -18,10 +18,10 @@ DTL_INLINE struct enabling *enabled(void *table, u32 row)
 	return found && found->probe ? found : NULL;
 }
 
-/* A frame whose arguments are all 0, or NULL. */
-DTL_INLINE struct dtl_frame *begin_event(enum dtl_hook hook)
+/* A firing whose arguments are all 0, or NULL. */
+DTL_INLINE struct dtl_firing *begin_event(enum dtl_hook hook)
 {
-	struct dtl_frame *f = dtl_enter(hook);
+	struct dtl_firing *f = dtl_enter(hook);
 
 	if (!f)
 		return NULL;
@@ -31,12 +31,12 @@ DTL_INLINE struct dtl_frame *begin_event(enum dtl_hook hook)
 	return f;
 }
 
-DTL_INLINE void set_argument(struct dtl_frame *f, int n, u64 value)
+DTL_INLINE void set_argument(struct dtl_firing *f, int n, u64 value)
 {
 	f->arg[n] = f->typed[n] = value;
 }
 
-DTL_INLINE void take_kernel_stack(struct dtl_frame *f, void *context, u64 skipped)
+DTL_INLINE void take_kernel_stack(struct dtl_firing *f, void *context, u64 skipped)
 {
 	long bytes = bpf_get_stack(context, f->kernel_stack, sizeof(f->kernel_stack), skipped);
 
@@ -47,7 +47,7 @@ DTL_INLINE void take_kernel_stack(struct dtl_frame *f, void *context, u64 skippe
 #define TRACING_FRAMES 2
 
 /* Up to two more frames lead there from the tracepoint, by who else is tracing it. */
-DTL_INLINE void take_stack_at_tracepoint(struct dtl_frame *f, void *context)
+DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context)
 {
 #pragma unroll
 	for (int skipped = TRACING_FRAMES; skipped <= TRACING_FRAMES + 2; skipped++) {
@@ -60,7 +60,7 @@ DTL_INLINE void take_stack_at_tracepoint(struct dtl_frame *f, void *context)
 	}
 }
 
-DTL_INLINE void finish_event(struct dtl_frame *f, void *context, struct enabling *probe)
+DTL_INLINE void finish_event(struct dtl_firing *f, void *context, struct enabling *probe)
 {
 	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
 		take_stack_at_tracepoint(f, context);
@@ -70,7 +70,7 @@ DTL_INLINE void finish_event(struct dtl_frame *f, void *context, struct enabling
 
 DTL_INLINE void fire_event(void *context, struct enabling *probe, u64 arg0, u64 arg1, u64 arg2)
 {
-	struct dtl_frame *f = probe ? begin_event(DTL_HOOK_TRACEPOINT) : NULL;
+	struct dtl_firing *f = probe ? begin_event(DTL_HOOK_TRACEPOINT) : NULL;
 
 	if (!f)
 		return;

@@ -1,6 +1,6 @@
 /*
  * Gives each distinct kernel stack an id: a hash of its frames, with their number in the low byte.
- * dtl/runtime/kernel_stacks.py reads them back.
+ * dtl/collect/kernel_stacks.py reads them back.
  */
 #include "fire.h"
 
@@ -33,7 +33,7 @@ DTL_STATIC(dtl_kstack_compare, u64 n, struct comparison *state)
 	return 0;
 }
 
-DTL_FUNCTION(dtl_kstack, struct dtl_frame *f, u64 frames)
+DTL_FUNCTION(dtl_kstack, struct dtl_firing *f, u64 frames)
 {
 	struct comparison state;
 	u64 id;

@@ -10,7 +10,7 @@ struct occasion {
 
 DTL_PROGRAM(dtl_lifecycle, struct occasion *occasion)
 {
-	struct dtl_frame *f = begin_event(occasion->is_tick ? DTL_HOOK_TIMER : DTL_HOOK_ONCE);
+	struct dtl_firing *f = begin_event(occasion->is_tick ? DTL_HOOK_TIMER : DTL_HOOK_ONCE);
 
 	if (!f)
 		return 0;

@@ -5,7 +5,7 @@ DTL_PROGRAM(dtl_profile, u64 *context)
 {
 	u64 pc = context[DTL_REG_PC], cookie = bpf_get_attach_cookie(context);
 	int in_kernel = (s64)pc < 0;
-	struct dtl_frame *f;
+	struct dtl_firing *f;
 
 	if (!current_is_visible() || !(f = begin_event(DTL_HOOK_SAMPLE)))
 		return 0;

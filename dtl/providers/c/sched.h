@@ -7,13 +7,13 @@ DTL_PROGRAM(dtl_sched_switch, u64 *context)
 {
 	u64 next = context[2];
 	struct enabling *probe;
-	struct dtl_frame *f;
+	struct dtl_firing *f;
 
 	if ((probe = PROBE(ROW_OFF_CPU)) && current_is_visible())
 		fire_event(context, probe, next, next, 0);
 	if (DTL_CONST(has_sched_exit))
 		return 0;
-	/* The outgoing thread is still running, so only what the frame's task gives is right. */
+	/* The outgoing thread is still running, so only what the firing's task gives is right. */
 	if ((probe = PROBE(ROW_ON_CPU)) && dtl_visible(next) &&
 	    (f = begin_event(DTL_HOOK_TRACEPOINT))) {
 		f->task = next;

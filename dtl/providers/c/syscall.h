@@ -29,7 +29,7 @@ DTL_PROGRAM(dtl_syscall_entry, u64 *context)
 	u64 regs = context[0], number = (s32)context[1], *call;
 	u32 row = row_of(number);
 	struct enabling *probe = enabled(DTL_MAP(syscall_entries), row);
-	struct dtl_frame *f;
+	struct dtl_firing *f;
 
 	if (is_exec(row) && (call = exec_call(row == NR_EXECVEAT ? BPF_STORAGE_CREATE : 0)))
 		*call = row;
@@ -60,7 +60,7 @@ DTL_PROGRAM(dtl_syscall_return, u64 *context)
 {
 	s64 number = syscall_number(context[0]), result = context[1];
 	struct enabling *probe = enabled(DTL_MAP(syscall_returns), returning_row(number, result));
-	struct dtl_frame *f;
+	struct dtl_firing *f;
 
 	if (!probe || !current_is_visible() || !(f = begin_event(DTL_HOOK_TRACEPOINT)))
 		return 0;

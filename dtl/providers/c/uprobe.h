@@ -23,7 +23,7 @@
 
 #define REWRITTEN 2 /* in f->have_regs */
 
-DTL_INLINE void take_arguments(struct dtl_frame *f, u64 *regs, u64 from_stack, u64 below_entry)
+DTL_INLINE void take_arguments(struct dtl_firing *f, u64 *regs, u64 from_stack, u64 below_entry)
 {
 	u64 first = regs[DTL_REG_SP] + below_entry + STACK_ARGS;
 
@@ -38,7 +38,7 @@ DTL_INLINE void take_arguments(struct dtl_frame *f, u64 *regs, u64 from_stack, u
 			f->bad_args |= 1 << n;
 }
 
-DTL_INLINE void take_result(struct dtl_frame *f, u64 exit, u64 result)
+DTL_INLINE void take_result(struct dtl_firing *f, u64 exit, u64 result)
 {
 	f->arg[0] = exit;
 	f->arg[1] = result;
@@ -48,7 +48,7 @@ DTL_INLINE void take_result(struct dtl_frame *f, u64 exit, u64 result)
 }
 
 /* Shows the script, and the unwinder, another place than that of the trap. */
-DTL_INLINE void show_place(struct dtl_frame *f, u64 pc, u64 sp)
+DTL_INLINE void show_place(struct dtl_firing *f, u64 pc, u64 sp)
 {
 	f->regs[DTL_REG_PC] = pc;
 	f->regs[DTL_REG_SP] = sp;
@@ -56,7 +56,7 @@ DTL_INLINE void show_place(struct dtl_frame *f, u64 pc, u64 sp)
 	f->walked = 0;
 }
 
-DTL_INLINE void fire_cookie(struct dtl_frame *f, u64 *regs, u64 cookie)
+DTL_INLINE void fire_cookie(struct dtl_firing *f, u64 *regs, u64 cookie)
 {
 	if (COOKIE_RETURNS(cookie)) {
 		take_result(f, COOKIE_EXIT(cookie), regs[RESULT_PLACE]);
@@ -74,7 +74,7 @@ DTL_INLINE void fire_cookie(struct dtl_frame *f, u64 *regs, u64 cookie)
 /* For files in which no site has steps. It loads faster, and needs no table. */
 DTL_PROGRAM(dtl_uprobe, u64 *regs)
 {
-	struct dtl_frame *f = dtl_enter(DTL_HOOK_UPROBE);
+	struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
 
 	if (!f)
 		return 0;
@@ -130,7 +130,7 @@ union link {
 	struct { u64 result, pc; } waiting;
 };
 
-DTL_INLINE u64 register_at(struct dtl_frame *f, u64 place)
+DTL_INLINE u64 register_at(struct dtl_firing *f, u64 place)
 {
 	DTL_OPAQUE(place);
 	return place < DTL_REGS ? f->regs[place] : 0;
@@ -144,7 +144,7 @@ DTL_INLINE u64 resized(u64 value, u64 size, u64 form)
 	return form & FORM_SIGNED ? (u64)((s64)value >> spare) : value >> spare;
 }
 
-DTL_INLINE void take_value(struct dtl_frame *f, struct step *s)
+DTL_INLINE void take_value(struct dtl_firing *f, struct step *s)
 {
 	u64 form = s->value.form, size = s->value.size, slot = s->value.slot;
 	u64 index = register_at(f, s->value.scaled);
@@ -169,7 +169,7 @@ DTL_INLINE void take_value(struct dtl_frame *f, struct step *s)
 		f->typed[slot] = value;
 }
 
-DTL_INLINE void prepare_return(struct dtl_frame *f, struct step *s, u64 known)
+DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 {
 	take_result(f, s->result.exit, known ? f->regs[RESULT_PLACE] : 0);
 	f->typed[0] = f->arg[0];
@@ -179,7 +179,7 @@ DTL_INLINE void prepare_return(struct dtl_frame *f, struct step *s, u64 known)
 	f->group = s->result.group;
 }
 
-DTL_INLINE u64 is_taken(struct dtl_frame *f, struct step *s)
+DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
 {
 	u64 value = register_at(f, s->when.place), index = 0;
 
@@ -196,7 +196,7 @@ DTL_INLINE u64 is_taken(struct dtl_frame *f, struct step *s)
 }
 
 /* Gives FIRES if there is no room to wait, so that the return has to fire now, with no value. */
-DTL_INLINE u64 defer(struct dtl_frame *f, struct step *s, struct link_key *key)
+DTL_INLINE u64 defer(struct dtl_firing *f, struct step *s, struct link_key *key)
 {
 	void *links = DTL_MAP(uprobe_links);
 	union link *head = s->defer.first ? NULL : bpf_map_lookup_elem(links, key);
@@ -221,7 +221,7 @@ DTL_INLINE u64 defer(struct dtl_frame *f, struct step *s, struct link_key *key)
 }
 
 /* Takes the innermost waiting return. Gives the next turn: the same step, while there are more. */
-DTL_INLINE u64 drain(struct dtl_frame *f, struct step *s, struct link_key *key, u64 turn)
+DTL_INLINE u64 drain(struct dtl_firing *f, struct step *s, struct link_key *key, u64 turn)
 {
 	void *links = DTL_MAP(uprobe_links);
 	union link *link = bpf_map_lookup_elem(links, key);
@@ -248,11 +248,11 @@ DTL_INLINE u64 drain(struct dtl_frame *f, struct step *s, struct link_key *key, 
 }
 
 /*
- * Runs one step, and gives the key of the next, or 0. With FIRES set, the frame is ready for
+ * Runs one step, and gives the key of the next, or 0. With FIRES set, the firing is ready for
  * dtl_fire: the caller does that, so that clauses have this function's share of the stack.
  */
-DTL_IMPORT(dtl_uprobe_step, struct dtl_frame *f, u64 turn);
-DTL_FUNCTION(dtl_uprobe_step, struct dtl_frame *f, u64 turn)
+DTL_IMPORT(dtl_uprobe_step, struct dtl_firing *f, u64 turn);
+DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 {
 	void *links = DTL_MAP(uprobe_links);
 	struct link_key key;
@@ -323,7 +323,7 @@ DTL_FUNCTION(dtl_uprobe_step, struct dtl_frame *f, u64 turn)
 
 DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
 {
-	struct dtl_frame *f = dtl_enter(DTL_HOOK_UPROBE);
+	struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
 	u64 turn;
 
 	if (!f)

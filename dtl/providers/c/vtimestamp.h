@@ -109,7 +109,7 @@ DTL_INLINE u64 read_clock(struct thread_clock *clock, u64 task)
 	return processor == this_processor() && since == DTL_SHARED(processor->anchor.since) ? time : 0;
 }
 
-DTL_FUNCTION(dtl_vtimestamp, struct dtl_frame *f)
+DTL_FUNCTION(dtl_vtimestamp, struct dtl_firing *f)
 {
 	u64 task = bpf_get_current_task(), time;
 	struct thread_clock *clock;

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dtl.errors import did_you_mean
+from dtl.base.errors import did_you_mean
 from dtl.providers.base import Description
 from dtl.providers.pid.inlined import inlined_functions, is_quickly_read
 from dtl.providers.pid.matching import ANY_ADDRESS, parse_offset

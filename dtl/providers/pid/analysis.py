@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from dtl import cache
+from dtl.base import cache
 from dtl.binary.module import Module
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Prologue
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _FORMAT = 5
 
 
-class Notebook:
+class FunctionCache:
     """Answers by address, a line of JSON each, so that only those asked for need be parsed."""
 
     def __init__(self, module: Module, kind: str) -> None:
@@ -53,7 +53,7 @@ class Analysis:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.code = Code(module)
-        self._notebooks: dict[str, Notebook] = {}
+        self._caches: dict[str, FunctionCache] = {}
         self._outlines: dict[int, Outline] = {}
 
     def recall(self, kind: str, address: int, work_out: Callable[[], object]) -> Any:
@@ -61,13 +61,13 @@ class Analysis:
         return json.loads(self._line(kind, address, work_out))
 
     def _line(self, kind: str, address: int, work_out: Callable[[], object]) -> str:
-        if kind not in self._notebooks:
-            self._notebooks[kind] = Notebook(self.module, kind)
-        return self._notebooks[kind].get(address, work_out)
+        if kind not in self._caches:
+            self._caches[kind] = FunctionCache(self.module, kind)
+        return self._caches[kind].get(address, work_out)
 
     def save(self) -> None:
-        for notebook in self._notebooks.values():
-            notebook.save()
+        for kept in self._caches.values():
+            kept.save()
 
     def body(self, entry: int) -> Body:
         from dtl.providers.pid.flow import explore

@@ -7,9 +7,9 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.binary.symtab import Symbol, is_part
-from dtl.errors import DtlError
 from dtl.providers.base import Description, Probe
 from dtl.providers.pid.names import find_symbols, is_glob, matcher, shown
 from dtl.providers.pid.process import Process, Spot

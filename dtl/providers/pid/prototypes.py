@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dtl.arch.base import Operand, Shape
 from dtl.binary.dwarf import codes, locations
-from dtl.binary.dwarf.entries import Entry
+from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
 from dtl.binary.dwarf.types import is_passed_by_reference
 from dtl.lang import types
@@ -93,13 +93,13 @@ def parameters(analysis: Analysis, address: int, origin: str = "") -> list[Param
     return info.attempt(lambda: _Reader(analysis, info, address).parameters(origin), [])
 
 
-def _formal_parameters(function: Entry) -> Iterator[Entry]:
+def _formal_parameters(function: Die) -> Iterator[Die]:
     for each in function.children():
         packed = each.children() if each.tag == _PARAMETER_PACK else (each,)
         yield from (inner for inner in packed if inner.tag == codes.PARAMETER)
 
 
-def _is_remade(analysis: Analysis, function: Entry, entry: int) -> bool:
+def _is_remade(analysis: Analysis, function: Die, entry: int) -> bool:
     """Whether the compiler may have changed what the function takes and gives."""
     symbol = analysis.code.function(entry)
     return function.number(codes.CONVENTION) == _NOT_CALLABLE or bool(
@@ -107,7 +107,7 @@ def _is_remade(analysis: Analysis, function: Entry, entry: int) -> bool:
     )
 
 
-def _shape(kind: Type, holder: Entry) -> Shape:
+def _shape(kind: Type, holder: Die) -> Shape:
     scalars = list(_scalars(kind))
     alignment = max((size for _, size, _ in scalars), default=1)
     by_reference = isinstance(kind, Struct) and is_passed_by_reference(holder)
@@ -140,7 +140,7 @@ class _Reader:
         catalogue = self._info.catalogue
         if origin:
             rows = (row for row in catalogue.copies[origin] if row.address == self._address)
-            function: Entry | None = catalogue.entry(next(rows))
+            function: Die | None = catalogue.entry(next(rows))
         else:
             function = catalogue.function(self._address)
         if function is None:
@@ -160,7 +160,7 @@ class _Reader:
         return found
 
     def _by_convention(
-        self, function: Entry, declared: Sequence[Entry], kinds: Sequence[Type]
+        self, function: Die, declared: Sequence[Die], kinds: Sequence[Type]
     ) -> list[Operand | None] | None:
         language, returned = function.unit.number(codes.LANGUAGE), self._info.types.of(function)
         own_rules = language == _GO or (
@@ -175,7 +175,7 @@ class _Reader:
                 return None
         return self._arch.place_arguments(shapes[:-1], shapes[-1])
 
-    def _locate(self, entry: Entry, kind: Type, at_entry: bool) -> Operand | None:
+    def _locate(self, entry: Die, kind: Type, at_entry: bool) -> Operand | None:
         found = locations.locate(entry, codes.LOCATION, self._address, self._around)
         if found is None:
             return None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from dtl.abi.linkage import Hook
 from dtl.arch.base import Probing
+from dtl.base.errors import DtlError
 from dtl.binary.module import Module
-from dtl.errors import DtlError
-from dtl.linkage import Hook
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
 from dtl.providers.pid.matching import Matcher
 from dtl.providers.pid.names import is_glob

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dtl.base.errors import DtlError, did_you_mean
 from dtl.binary.module import Module
 from dtl.binary.symtab import Symbol
-from dtl.errors import DtlError, did_you_mean
 from dtl.lang import types
 from dtl.lang.types import Type
 from dtl.providers.base import Context

@@ -1,0 +1,160 @@
+/*
+ * The life of a firing. A provider's program claims a firing, fills in what the clauses need,
+ * fires each probe of the site, and lets go:
+ *
+ *     struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
+ *     if (!f) return 0;
+ *     f->arg[0] = ...;
+ *     dtl_fire(f, probe, group);
+ *     dtl_leave(f);
+ *
+ * A claim is also the mark of a firing in flight, which the session can wait out.
+ */
+#ifndef DTL_FIRE_H
+#define DTL_FIRE_H
+
+#include "firing.h"
+
+enum dtl_hook {
+	DTL_HOOK_UPROBE,
+	DTL_HOOK_TRACEPOINT,
+	DTL_HOOK_SAMPLE,
+	DTL_HOOK_TIMER, /* from here on, dtl runs the program itself, and only the live one */
+	DTL_HOOK_ONCE, /* BEGIN and END, which run while no other probe does */
+};
+
+/* A claim is odd while its firing is in use, and only counts up. Each has a cache line. */
+#define DTL_SLOTS 1024
+struct dtl_claim {
+	u64 count;
+	u64 unused[7];
+};
+
+#define DTL_NAME_BYTES 256
+
+/* In fire_support.h. */
+DTL_IMPORT(dtl_claim_any, u64 first);
+DTL_IMPORT(dtl_owns_hit, u64 hook);
+DTL_IMPORT(dtl_count_hit, u64 probe, u64 started);
+DTL_IMPORT(dtl_pid_number, u64 pid);
+
+DTL_INLINE u64 *dtl_claim_of(u64 slot)
+{
+	return &((struct dtl_claim *)DTL_DATA(claims))[slot & (DTL_SLOTS - 1)].count;
+}
+
+DTL_INLINE int dtl_try_claim(u64 slot)
+{
+	u64 *claim = dtl_claim_of(slot);
+	u64 idle = DTL_SHARED(*claim) & ~1ull;
+
+	return __sync_val_compare_and_swap(claim, idle, idle + 1) == idle;
+}
+
+DTL_INLINE void dtl_release(u64 slot)
+{
+	/* The firing's writes must be seen first. x86-64 keeps stores in order by itself. */
+	u64 *claim = dtl_claim_of(slot);
+
+#ifdef DTL_AARCH64
+	__sync_lock_test_and_set(claim, *claim + 1);
+#else
+	asm volatile("" ::: "memory");
+	DTL_SHARED(*claim) = *claim + 1;
+#endif
+}
+
+/* NULL if nothing is to fire. */
+DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
+{
+	struct dtl_firing *f;
+	u32 slot;
+
+	if (hook < DTL_HOOK_TIMER && DTL_CONST(editable) && !dtl_owns_hit(hook))
+		return NULL;
+	slot = bpf_get_smp_processor_id() * 4 & (DTL_CONST(firing_slots) - 1);
+	if (!dtl_try_claim(slot)) {
+		slot = dtl_claim_any(slot);
+		if (slot >= DTL_SLOTS)
+			return NULL;
+	}
+	f = bpf_map_lookup_elem(DTL_MAP(firings), &slot);
+	/* Read after the claim, so that whoever clears it and then waits has seen every firing. */
+	if (!f || (hook != DTL_HOOK_ONCE && !DTL_SHARED(DTL_CONTROL->running))) {
+		dtl_release(slot);
+		return NULL;
+	}
+	f->slot = slot;
+	f->have_regs = f->kernel_depth = f->bad_args = f->error_number = 0;
+	f->timestamp = f->walked = f->task = 0;
+	return f;
+}
+
+DTL_INLINE void dtl_fire(struct dtl_firing *f, u32 probe, u32 group)
+{
+	u64 started = DTL_CONST(counting) ? bpf_ktime_get_ns() : 0;
+
+	f->probe = probe;
+	f->group = group;
+	dtl_dispatch(f);
+	if (DTL_CONST(counting))
+		dtl_count_hit(probe, started);
+}
+
+DTL_INLINE void dtl_leave(struct dtl_firing *f)
+{
+	dtl_release(f->slot);
+}
+
+/*
+ * The address of the task_struct that the probe is about. It is a number: task storage takes
+ * only bpf_get_current_task_btf(), which is the same thread unless f->task is set.
+ */
+DTL_INLINE u64 dtl_task(struct dtl_firing *f)
+{
+	return f->task ?: bpf_get_current_task();
+}
+
+/* Ids are those of dtl's own pid namespace, and 0 for a task that cannot be seen from there. */
+DTL_INLINE u32 dtl_task_tid(u64 task)
+{
+	if (!DTL_CONST(nested_pids))
+		return DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, pid));
+	return dtl_pid_number(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, thread_pid)));
+}
+
+DTL_INLINE u32 dtl_task_pid(u64 task)
+{
+	if (!DTL_CONST(nested_pids))
+		return DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, tgid));
+	return dtl_task_tid(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, group_leader)));
+}
+
+DTL_INLINE u32 dtl_tid(struct dtl_firing *f)
+{
+	if (DTL_CONST(nested_pids) || f->task)
+		return dtl_task_tid(dtl_task(f));
+	return bpf_get_current_pid_tgid();
+}
+
+DTL_INLINE u32 dtl_pid(struct dtl_firing *f)
+{
+	if (DTL_CONST(nested_pids) || f->task)
+		return dtl_task_pid(dtl_task(f));
+	return bpf_get_current_pid_tgid() >> 32;
+}
+
+DTL_INLINE int dtl_visible(u64 task)
+{
+	return !DTL_CONST(nested_pids) || dtl_task_pid(task);
+}
+
+/* Field 0 to 3 of the firing probe's name: DTL_NAME_BYTES, padded with zeros. Or NULL. */
+DTL_INLINE const char *dtl_probe_name(struct dtl_firing *f, u32 field)
+{
+	u32 probe = f->probe, *names = bpf_map_lookup_elem(DTL_MAP(probe_names), &probe);
+
+	return names ? bpf_map_lookup_elem(DTL_MAP(name_texts), &names[field & 3]) : NULL;
+}
+
+#endif

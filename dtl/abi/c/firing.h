@@ -1,0 +1,93 @@
+/*
+ * struct dtl_firing is all the working memory of one firing of a probe.
+ * fire.h says how a program claims one.
+ * It is not zeroed between firings, except for the members that say so.
+ */
+#ifndef DTL_FIRING_H
+#define DTL_FIRING_H
+
+#include "dtl.h"
+
+/* The same numbers as Needs in dtl/providers/base.py. */
+#define DTL_NEEDS_ARG(n) (1u << (n))
+#define DTL_NEEDS_TYPED (1u << 10)
+#define DTL_NEEDS_KERNEL_STACK (1u << 13)
+
+/* Places in struct pt_regs, in words. */
+#ifdef DTL_AARCH64
+#define DTL_REGS 34
+#define DTL_REG_FP 29
+#define DTL_REG_LR 30
+#define DTL_REG_SP 31
+#define DTL_REG_PC 32
+#else
+#define DTL_REGS 21
+#define DTL_REG_FP 4
+#define DTL_REG_PC 16
+#define DTL_REG_SP 19
+#endif
+
+#define DTL_ARGS 10
+#define DTL_TYPED_ARGS 12
+#define DTL_KERNEL_FRAMES 127
+#define DTL_WALK_BYTES 16384
+
+struct dtl_firing {
+	u64 slot; /* its index in the map of firings */
+	u32 probe;
+	u32 group;
+
+	/* dtl_enter zeroes these. */
+	u32 have_regs;
+	u32 kernel_depth;
+	u32 bad_args; /* bit n: arg[n] could not be had; bit 16 + n: typed[n] */
+	s32 error_number;
+	u64 timestamp; /* 0 until a clause asks */
+	u64 walked; /* the unwinder's own; a provider that changes regs zeroes it */
+	u64 task; /* the thread that the probe is about, if that is not the running one */
+
+	u64 arg[DTL_ARGS];
+	u64 typed[DTL_TYPED_ARGS];
+	u64 regs[DTL_REGS]; /* user registers as the script is to see them; see dtl_load_regs */
+	u64 kernel_stack[DTL_KERNEL_FRAMES];
+	u64 walk[DTL_WALK_BYTES / 8]; /* the unwinder's workspace */
+	u64 memory[]; /* the script's: DTL_CONST(memory_bytes) of them, in bytes */
+};
+
+/* What a program shares with the session; dtl/kernel/control.py has the same layout. */
+struct dtl_control {
+	u32 running; /* probes fire; exit() and the session clear it */
+	u32 generation; /* the set of clauses that is live */
+	u32 successor; /* the generation that is attached and about to take over, or 0 */
+	u32 exited; /* a clause called exit() */
+	u64 busy_drops; /* firings lost because all the slots were claimed */
+	u64 pid_level; /* the depth of dtl's pid namespace */
+	u64 pid_namespace; /* and its address */
+};
+
+#define DTL_CONTROL ((struct dtl_control *)DTL_DATA(control))
+
+/* Runs the clauses of f->group in order. The script's unit defines it. */
+DTL_IMPORT(dtl_dispatch, struct dtl_firing *f);
+
+/*
+ * The same firing, or NULL, as a map's value. A DTL_FUNCTION gets its firing as plain memory, which
+ * Linux 6.1 refuses as a key or a value for a map helper.
+ */
+DTL_INLINE struct dtl_firing *dtl_as_map_value(struct dtl_firing *f)
+{
+	u32 slot = f->slot;
+
+	return bpf_map_lookup_elem(DTL_MAP(firings), &slot);
+}
+
+/* Fills f->regs with the thread's user registers, unless a provider already has. */
+DTL_INLINE void dtl_load_regs(struct dtl_firing *f)
+{
+	if (f->have_regs)
+		return;
+	bpf_probe_read_kernel(f->regs, sizeof(f->regs), bpf_task_pt_regs(bpf_get_current_task_btf()));
+	f->have_regs = 1;
+}
+
+#endif

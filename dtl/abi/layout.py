@@ -1,0 +1,214 @@
+"""What records and aggregations hold, and where. The emitter and the decoder both read this.
+
+Field, Shape and Action say what the data means, and are all that a recording keeps. The layouts
+say where its bytes lie. Every value starts on a word, and an integer fills one.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from dtl.abi.linkage import MapSpec, data_map
+from dtl.abi.scales import Scale
+from dtl.lang import types
+from dtl.model.frames import SymbolStyle
+
+WORD = 8
+
+# These mirror builtins/c/record.h and aggregate.h.
+HEADER_BYTES = 16  # of a record: its layout, probe, CPU and thread, of 32 bits each
+FAULT_RECORD = 0xFFFFFFFF  # in place of a layout
+COMMIT_RECORD = 0xFFFFFFFE
+MAX_RECORD_BYTES = 128 * 1024
+MOST_CPUS = 1024
+DROPS_OFFSET = 16 * WORD  # in struct dtl_output
+LOSSES_A_CPU = 8
+LAST_OFFSET = DROPS_OFFSET + MOST_CPUS * LOSSES_A_CPU * WORD
+OUTPUT_BYTES = LAST_OFFSET + MAX_RECORD_BYTES
+AGGREGATION_BITS = 16  # a key's first word has the aggregation's id, and above it the epoch
+ROW_WORDS = {
+    **dict.fromkeys(("count", "sum", "min", "max", "quantize", "lquantize", "llquantize"), 1),
+    "avg": 3,
+    "stddev": 5,
+}
+KEYLESS_MAP = "agg_keyless"
+KEYLESS_SLOT_BYTES = 8 * WORD
+# Rows of KEYLESS_MAP that lie outside it, where no hashing is needed to find them.
+KEYLESS_SLOTS = data_map("agg_slots", 64 * KEYLESS_SLOT_BYTES)
+LOCATED = 1 << 63  # set in the word for a user address if that lay in mapped code
+
+
+class Kind(StrEnum):
+    INTEGER = "integer"
+    FLOAT = "float"
+    STRING = "string"
+    CHARACTERS = "characters"  # an array of char, which may or may not be text
+    BYTES = "bytes"
+    TYPED = "typed"  # what print() shows with its members' names
+    USER_STACK = "ustack"
+    KERNEL_STACK = "stack"
+    USER_SYMBOL = "usym"
+    USER_MODULE = "umod"
+    USER_ADDRESS = "uaddr"
+    KERNEL_SYMBOL = "sym"
+    KERNEL_MODULE = "mod"
+    KERNEL_ADDRESS = "addr"
+
+
+STYLES = {
+    Kind.USER_SYMBOL: SymbolStyle.FUNCTION,
+    Kind.USER_MODULE: SymbolStyle.MODULE,
+    Kind.USER_ADDRESS: SymbolStyle.ADDRESS,
+    Kind.KERNEL_SYMBOL: SymbolStyle.FUNCTION,
+    Kind.KERNEL_MODULE: SymbolStyle.MODULE,
+    Kind.KERNEL_ADDRESS: SymbolStyle.ADDRESS,
+}
+STACKS = frozenset({Kind.USER_STACK, Kind.KERNEL_STACK})
+USER_SYMBOLS = frozenset({Kind.USER_SYMBOL, Kind.USER_MODULE, Kind.USER_ADDRESS})
+SYMBOLS = frozenset(STYLES)
+
+
+class Field(NamedTuple):
+    kind: Kind
+    size: int = WORD  # of the type; a string's includes its NUL
+    signed: bool = False
+    trusted: bool = False  # the script's own text, which no target chose
+
+    @property
+    def slot_size(self) -> int:
+        return -(-self.size // WORD) * WORD
+
+
+def field_of(type: types.Type) -> Field:
+    if isinstance(type, types.Integer):
+        return Field(Kind.INTEGER, type.size, type.signed)
+    if isinstance(type, types.Pointer):
+        return Field(Kind.INTEGER)
+    if isinstance(type, types.Floating):
+        return Field(Kind.FLOAT, type.size)
+    if isinstance(type, types.String):
+        return Field(Kind.STRING, type.size + 1)
+    if isinstance(type, types.Opaque):
+        return Field(Kind(type.name))
+    return Field(Kind.CHARACTERS if types.is_text(type) else Kind.BYTES, type.size)
+
+
+class Shape(NamedTuple):
+    """An aggregation. Two of one shape are one, as when recordings are merged."""
+
+    name: str  # with its @
+    function: str
+    keys: tuple[Field, ...]
+    scale: Scale | None = None
+
+
+class Action(NamedTuple):
+    """One action's part in a record.
+
+    Its values are: whether it ran, if it is conditional; an epoch for each aggregation, up to
+    which the action sees that aggregation; and then its fields.
+    """
+
+    name: str
+    fields: tuple[Field, ...] = ()
+    format: bytes | None = None
+    aggregations: tuple[Shape, ...] = ()
+    conditional: bool = False
+
+    @property
+    def all_fields(self) -> tuple[Field, ...]:
+        return (Field(Kind.INTEGER),) * (self.conditional + len(self.aggregations)) + self.fields
+
+
+class Slot(NamedTuple):
+    field: Field
+    offset: int
+    guard: int = 0  # the offset of the word that says whether the action ran, if it may not
+    type: types.Type | None = None  # of a TYPED field
+
+
+class RecordLayout(NamedTuple):
+    actions: tuple[Action, ...]
+    slots: tuple[Slot, ...]  # of all the actions' values, in order
+    size: int
+    tail: Slot | None  # a string that lies last, so that its padding need not be sent
+    cuts: tuple[tuple[int, int], ...]  # an aggregation's id, and the index of its epoch's slot
+
+
+class AggregationLayout(NamedTuple):
+    """A key is: a word for id and epoch; the keys; a word for each of `located`; a mark."""
+
+    id: int
+    shape: Shape
+    map: MapSpec  # may be shared, and so have longer keys and values than this needs
+    located: tuple[int, ...]  # integer keys that a printa() shows as user addresses
+
+
+class FaultKind(IntEnum):
+    """Why a clause was abandoned, by DTrace's numbers: `arg4` of ERROR."""
+
+    BAD_ADDRESS = 1
+    ILLEGAL_OPERATION = 3
+    DIVIDE_BY_ZERO = 4
+    NO_SCRATCH = 5
+    BAD_SIZE = 10
+    BAD_INDEX = 11
+    BAD_ARGUMENT = 12  # dtl's own: the provider could not get the argument's value
+
+    def describe(self, value: int) -> str:
+        return _FAULTS[self].format(value, types.wrap(value, types.INT64))
+
+
+_FAULTS = {
+    FaultKind.BAD_ADDRESS: "invalid address ({0:#x})",
+    FaultKind.ILLEGAL_OPERATION: "illegal operation",
+    FaultKind.DIVIDE_BY_ZERO: "divide-by-zero",
+    FaultKind.NO_SCRATCH: "out of scratch space",
+    FaultKind.BAD_SIZE: "invalid size ({1})",
+    FaultKind.BAD_INDEX: "index out of bounds ({1})",
+    FaultKind.BAD_ARGUMENT: "argument #{0} is not available at this probe",
+}
+
+
+class FaultSite(NamedTuple):
+    clause: int  # counted from 1
+    action: int  # counted from 1; 0 is the predicate
+    source: str
+    line: int
+
+
+class Loss(IntEnum):
+    """What the kernel counts when it cannot keep it. record.h has the same numbers."""
+
+    RECORD = 0
+    AGGREGATION = 1
+    DYNAMIC = 2
+    SPECULATIVE = 3
+    SPECULATION = 4
+
+
+class Layouts:
+    """A session's tables. They only grow, since old records can still be on their way."""
+
+    def __init__(self) -> None:
+        self.records: list[RecordLayout] = []
+        self.aggregations: dict[int, AggregationLayout] = {}
+        self.fault_sites: list[FaultSite] = []
+        self.kernel_addresses: dict[int, frozenset[int]] = {}  # keys that a printa() shows by %a
+        self._site_numbers: dict[FaultSite, int] = {}
+        self._aggregation_count = 0
+
+    def add_record(self, layout: RecordLayout) -> int:
+        self.records.append(layout)
+        return len(self.records) - 1
+
+    def add_fault_site(self, site: FaultSite) -> int:
+        if site not in self._site_numbers:
+            self._site_numbers[site] = len(self.fault_sites)
+            self.fault_sites.append(site)
+        return self._site_numbers[site]
+
+    def new_aggregation_id(self) -> int:
+        self._aggregation_count += 1
+        return self._aggregation_count - 1

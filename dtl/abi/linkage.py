@@ -1,0 +1,136 @@
+"""What the compiler and the providers ask of the kernel, as plain data.
+
+C names its maps, constants and subprograms (see abi/c/dtl.h), and the linker fills them in
+at load. Bytecode therefore depends on no descriptor, pid or kernel layout, and can be cached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, IntEnum, auto
+from types import MappingProxyType
+from typing import NamedTuple
+
+EMPTY: Mapping[str, int] = MappingProxyType({})
+
+
+class MapKind(IntEnum):
+    """The kernel's own numbers."""
+
+    HASH = 1
+    ARRAY = 2
+    LRU_HASH = 9
+    RINGBUF = 27
+    TASK_STORAGE = 29
+
+
+class MapSpec(NamedTuple):
+    """A map. It is made when a program or Python first uses it, and lasts for the session."""
+
+    name: str
+    kind: MapKind
+    key_size: int = 0
+    value_size: int = 0
+    entries: int = 0  # bytes, for a ring buffer
+    preallocated: bool = False  # of a hash
+    transient: bool = False  # made anew whenever the set of clauses changes
+
+
+def data_map(name: str, size: int, *, transient: bool = False) -> MapSpec:
+    """One block of memory: DTL_DATA(name) in C, and `maps[name].memory` in Python."""
+    return MapSpec(name, MapKind.ARRAY, 4, size, 1, transient=transient)
+
+
+class Unit(NamedTuple):
+    """One C translation unit. `#include "x.h"` searches each package's c/ folder."""
+
+    name: str
+    text: str
+
+
+def header_unit(header: str, defines: Mapping[str, int] = EMPTY) -> Unit:
+    """The unit that consists of one of dtl's own C files."""
+    lines = [f"#define {name} {value}" for name, value in defines.items()]
+    return Unit(header, "\n".join([*lines, f'#include "{header}"', ""]))
+
+
+class Library(NamedTuple):
+    """C with the maps and constants that it names. Only what a program reaches is loaded."""
+
+    units: tuple[Unit, ...] = ()
+    maps: tuple[MapSpec, ...] = ()
+    constants: Mapping[str, int] = EMPTY
+
+    def join(self, *others: Library) -> Library:
+        parts = (self, *others)
+        return Library(
+            tuple(dict.fromkeys(unit for part in parts for unit in part.units)),
+            tuple(dict.fromkeys(spec for part in parts for spec in part.maps)),
+            {name: value for part in parts for name, value in part.constants.items()},
+        )
+
+
+class ProgramKind(Enum):
+    UPROBE = auto()  # may sleep, so DTL_READ_USER faults pages in
+    TRACEPOINT = auto()  # raw; the context is an array of the tracepoint's arguments
+    SYSCALL = auto()  # a TRACEPOINT of system calls, which may sleep where the kernel allows
+    SAMPLE = auto()  # runs in a timer interrupt; the context starts with the registers
+    DIRECT = auto()  # run by dtl in its own thread; the context is an array of u64
+
+
+class Site(NamedTuple):
+    offset: int  # in the file, not an address
+    cookie: int  # what bpf_get_attach_cookie gives the program
+    semaphore: int = 0  # file offset of a USDT semaphore, which the kernel counts up and down
+
+
+class Uprobes(NamedTuple):
+    """Instructions of one file, in one process."""
+
+    path: str  # opens the very file that is mapped, as /proc/self/fd/N does
+    label: str  # the module, for messages
+    pid: int
+    sites: tuple[Site, ...]
+    on_return: bool = False  # the kernel's uretprobe
+
+
+class Tracepoint(NamedTuple):
+    name: str  # as in sched_switch
+
+
+class Sampling(NamedTuple):
+    """A timer on every CPU."""
+
+    period: int  # nanoseconds
+    cookie: int
+
+
+class Timer(NamedTuple):
+    """A DIRECT program, run once each period with these as its context."""
+
+    period: int  # nanoseconds
+    arguments: tuple[int, ...]
+
+
+class Once(NamedTuple):
+    """A DIRECT program, run when tracing starts or when it has stopped."""
+
+    at_end: bool
+    arguments: tuple[int, ...]
+
+
+Point = Uprobes | Tracepoint | Sampling | Timer | Once
+
+
+class Hook(NamedTuple):
+    """One BPF program, the places where it runs, and the table rows that it needs there.
+
+    A second hook with the same entry reuses the loaded program, and adds rows and points. A hook's
+    uprobes are all in one process, and its rows are deleted when that process is let go.
+    """
+
+    entry: str  # a DTL_PROGRAM of the library
+    kind: ProgramKind
+    library: Library
+    points: tuple[Point, ...]
+    rows: Mapping[str, Mapping[bytes, bytes]] = MappingProxyType({})

@@ -1,0 +1,222 @@
+"""`@name[keys] = function(...)`: declares the aggregation, gives it a map, and adds to a row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dtl.abi import layout
+from dtl.abi.layout import (
+    KEYLESS_SLOT_BYTES,
+    KEYLESS_SLOTS,
+    ROW_WORDS,
+    WORD,
+    AggregationLayout,
+    Layouts,
+    Shape,
+    field_of,
+)
+from dtl.abi.linkage import Library, MapKind, MapSpec
+from dtl.abi.scales import Linear, LogLinear, Powers, Scale
+from dtl.builtins import scale_arguments
+from dtl.builtins.stack_actions import locate
+from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
+from dtl.ir.tree import AggregationRef, Call, Expression
+from dtl.lang import types
+from dtl.lang.diagnostics import error
+
+_MOST_KEY_BYTES = 64 * 1024
+_BYTES_A_ROW = 128  # what a row is charged against aggsize
+_BUCKETS_A_KEY = 4  # each bucket in use is a row, so a histogram has that many times the rows
+_OWN_MAPS = 16  # a program can name only 64 maps, so later aggregations share
+_LEAST_KEYLESS_ROWS = 1 << 16
+_CUT_BYTES = 2 * WORD
+
+
+class Declared(NamedTuple):
+    """An aggregation in the namespace."""
+
+    id: int
+    shape: Shape
+    key_types: tuple[types.Type, ...]
+    located: frozenset[int] = frozenset()  # integer keys that a printa() shows with %A
+
+
+class _Update(NamedTuple):
+    keys: tuple[Expression, ...]
+    value: Expression | None
+    increment: Expression | None  # of a histogram's bucket
+
+
+def _checker(
+    scale_of: Callable[[Checking, Call], Scale] | None, increment_at: int
+) -> Callable[[Checking, Call], Call]:
+    def check(checker: Checking, call: Call) -> Call:
+        value = call.arguments[0] if call.arguments else None
+        if value is not None and not types.is_scalar(value.type):
+            message = f"{call.builtin.name}() takes an integer or a pointer, not {value.type.name}"
+            raise error("D_AGG_SCALAR", value.span, message)
+        keys = _declare(checker, call, scale_of(checker, call) if scale_of else None)
+        increment = call.arguments[increment_at] if len(call.arguments) > increment_at else None
+        return call._replace(detail=_Update(keys, value, increment))
+
+    return check
+
+
+def _declare(checker: Checking, call: Call, scale: Scale | None) -> tuple[Expression, ...]:
+    """Gives the keys, as the aggregation's first use decided their types."""
+    target, function = call.target, call.builtin.name
+    assert target is not None
+    known: Declared | None = checker.namespace.aggregations.get(target.name)
+    if known is None:
+        checker.namespace.aggregations[target.name] = _new(checker, target, function, scale)
+        return target.keys
+    if known.shape.function != function:
+        message = f"@{target.name} is a {known.shape.function}(), and cannot also be a {function}()"
+        raise error("D_AGG_REDEF", call.span, message, "give this one another name")
+    if len(target.keys) != len(known.key_types):
+        message = (
+            f"@{target.name} has {len(target.keys)} keys here, but {len(known.key_types)} before"
+        )
+        raise error("D_PROTO_LEN", target.span, message)
+    if scale is not None and known.shape.scale is not None:
+        scale_arguments.require_same(call, known.shape.scale, scale)
+    pairs = zip(target.keys, known.key_types, strict=True)
+    return tuple(_as_key(checker, target, key, type) for key, type in pairs)
+
+
+def _new(checker: Checking, target: AggregationRef, function: str, scale: Scale | None) -> Declared:
+    key_types = tuple(key.type for key in target.keys)
+    shape = Shape(f"@{target.name}", function, tuple(map(field_of, key_types)), scale)
+    if sum(key.slot_size for key in shape.keys) > _MOST_KEY_BYTES:
+        message = f"the keys of @{target.name} take more than {_MOST_KEY_BYTES} bytes"
+        raise error("D_KEY_TYPE", target.span, message)
+    id = checker.namespace.layouts.new_aggregation_id()
+    if id >= (1 << layout.AGGREGATION_BITS) - 1:
+        raise error("D_ID_OFLOW", target.span, f"a session can have only {id} aggregations")
+    return Declared(id, shape, key_types)
+
+
+def _as_key(
+    checker: Checking, target: AggregationRef, key: Expression, type: types.Type
+) -> Expression:
+    if not checker.compatible(type, key):
+        message = f"this key of @{target.name} is {key.type.name}, but was {type.name} before"
+        raise error("D_PROTO_ARG", key.span, message)
+    # An integer keeps all its bits, though the first key was narrower, so that none collide.
+    both_scalar = types.is_scalar(type) and types.is_scalar(key.type)
+    return key if both_scalar else checker.convert(key, type)
+
+
+def _layout(layouts: Layouts, declared: Declared, aggsize: int) -> AggregationLayout:
+    """Settled when code is first made for it, as a printa() further on can add to its key."""
+    if declared.id not in layouts.aggregations:
+        shape, located = declared.shape, tuple(sorted(declared.located))
+        words = 1 + len(located) + (shape.scale is not None)
+        key_size = WORD * words + sum(key.slot_size for key in shape.keys)
+        maps = list(dict.fromkeys(each.map for each in layouts.aggregations.values()))
+        spec = _map_for(shape, key_size, maps, aggsize)
+        layouts.aggregations[declared.id] = AggregationLayout(declared.id, shape, spec, located)
+    return layouts.aggregations[declared.id]
+
+
+def _map_for(shape: Shape, key_size: int, maps: list[MapSpec], aggsize: int) -> MapSpec:
+    rows, widest = max(aggsize // _BYTES_A_ROW, 1), WORD * max(ROW_WORDS.values())
+    if not shape.keys:
+        rows = max(rows // _BUCKETS_A_KEY, _LEAST_KEYLESS_ROWS)
+        return MapSpec(layout.KEYLESS_MAP, MapKind.HASH, 2 * WORD, widest, rows)
+    if len(maps) >= _OWN_MAPS:
+        size = 1 << (key_size - 1).bit_length()
+        return MapSpec(f"agg_of_{size}", MapKind.HASH, size, widest, rows * _BUCKETS_A_KEY)
+    if shape.scale is not None:
+        rows *= _BUCKETS_A_KEY
+    value_size = WORD * ROW_WORDS[shape.function]
+    return MapSpec(f"agg_{len(maps)}", MapKind.HASH, key_size, value_size, rows)
+
+
+def cut_of(gen: Emitter, id: int) -> str:
+    """C for the aggregation's `struct dtl_cut *`."""
+    gen.include("aggregate.h")
+    return f"(void *)DTL_AT({gen.area('cuts', _CUT_BYTES * (id + 1))} + {_CUT_BYTES * id})"
+
+
+def _emit(gen: Emitter, call: Call) -> None:
+    assert call.target is not None
+    update: _Update = call.detail
+    declared = gen.namespace.aggregations[call.target.name]
+    id, shape, spec, located = _layout(gen.namespace.layouts, declared, gen.options.aggsize)
+    gen.require(Library(maps=(spec,)))
+    key = gen.temporary(spec.key_size)
+    offsets = [key + WORD]
+    for expression, field in zip(update.keys, shape.keys, strict=True):
+        gen.store(expression, offsets[-1])
+        offsets.append(offsets[-1] + field.slot_size)
+    operands = gen.values([each for each in (update.value, update.increment) if each is not None])
+    words = [locate(gen, f"DTL_WORD({offsets[index]})") for index in located]
+    function = shape.function
+    if shape.scale is not None:
+        words.append(_mark(shape.scale, operands[0]))
+        function, operands = "sum", operands[1:] or ["1"]
+    for n, word in enumerate(words):
+        gen.line(f"DTL_WORD({offsets[-1] + WORD * n}) = {word};")
+    end = offsets[-1] + WORD * len(words)
+    if padding := key + spec.key_size - end:
+        blank = f"dtl_zero(DTL_AT({end}), {padding});"
+        gen.line(f"DTL_WORD({end}) = 0;" if padding == WORD else blank)
+    gen.line(f"DTL_WORD({key}) = dtl_key_head({id}, {cut_of(gen, id)});")
+    place = f"f, DTL_MAP({spec.name}), {key}"
+    if shape.keys or shape.scale is not None:
+        row = gen.local(f"dtl_row({place})", "row", "u64 *")
+    else:
+        gen.require(Library(maps=(KEYLESS_SLOTS,)))
+        offset = id * KEYLESS_SLOT_BYTES % KEYLESS_SLOTS.value_size
+        slot = f"DTL_DATA({KEYLESS_SLOTS.name}) + {offset}"
+        row = gen.local(f"dtl_slot_row({place}, {slot})", "row", "u64 *")
+    with gen.block(f"if ({row})"):
+        gen.line(f"dtl_{function}({', '.join([row, *operands])});")
+
+
+def _mark(scale: Scale, value: str) -> str:
+    if isinstance(scale, Linear):
+        return f"dtl_lquantize_mark({value}, {scale.base}, {scale.limit}, {scale.step})"
+    if isinstance(scale, LogLinear):
+        numbers = f"{scale.factor}, {scale.floor}, {scale.ceiling}, {scale.steps}"
+        return f"dtl_llquantize_mark({value}, {numbers})"
+    return f"dtl_quantize_mark({value})"
+
+
+def _function(
+    signature: str,
+    summary: str,
+    scale_of: Callable[[Checking, Call], Scale] | None = None,
+    increment_at: int = 1,
+) -> Builtin:
+    check = _checker(scale_of, increment_at)
+    return Builtin(Kind.AGGREGATING, f"void {signature}", summary, _emit, check)
+
+
+BUILTINS = (
+    _function("count()", "How often it was called."),
+    _function("sum(any)", "The total of the values."),
+    _function("min(any)", "The least value."),
+    _function("max(any)", "The greatest value."),
+    _function("avg(any)", "The mean of the values."),
+    _function("stddev(any)", "The standard deviation of the values."),
+    _function(
+        "quantize(any, [int64_t])",
+        "A histogram by powers of two: value, increment.",
+        lambda checker, call: Powers(),
+    ),
+    _function(
+        "lquantize(any, int64_t, int64_t, [any], [int64_t])",
+        "A histogram in equal steps: value, base, limit, step, increment.",
+        scale_arguments.linear,
+        increment_at=4,
+    ),
+    _function(
+        "llquantize(any, int64_t, int64_t, int64_t, int64_t, [int64_t])",
+        "A log-linear histogram: value, factor, low and high magnitude, steps, increment.",
+        scale_arguments.log_linear,
+        increment_at=5,
+    ),
+)

@@ -1,0 +1,132 @@
+"""The actions that record values: printf, trace, tracemem and print; system and freopen too."""
+
+from __future__ import annotations
+
+from dtl.abi import layout
+from dtl.abi.layout import Action, Field
+from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
+from dtl.builtins.records import Detail, at, begin_entry, emit_entry, entry
+from dtl.builtins.stack_actions import user_address
+from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
+from dtl.ir.conversions import decay
+from dtl.ir.tree import Call, Constant, Dereference, Expression
+from dtl.lang import types
+from dtl.lang.diagnostics import error
+from dtl.providers.base import Needs
+
+
+def _check_formatted(checker: Checking, call: Call) -> Call:
+    name = call.builtin.name
+    text = format_text(call, may_be_empty=name == "freopen")
+    if name == "freopen" and text == b".":
+        raise error("D_FREOPEN_INVALID", call.span, 'freopen() cannot open "."', 'use freopen("")')
+    format, values = parse_format(text, call.arguments[0]), list(call.arguments[1:])
+    for conversion in format.conversions:
+        if conversion.letter in "paA" and conversion.argument < len(values):
+            value = values[conversion.argument]
+            values[conversion.argument] = (
+                decay(value) if isinstance(value.type, types.Array) else value
+            )
+    check_conversions(call, format, [Operand(v.type, v.span) for v in values], "argument")
+    if len(values) > format.arguments:
+        message = f"{name}() has {len(values)} values, but its format takes {format.arguments}"
+        raise error("D_PRINTF_ARG_EXTRA", values[format.arguments].span, message)
+    kernel_addresses = set()
+    for conversion in format.conversions:
+        index, value = conversion.argument, values[conversion.argument]
+        if conversion.letter in "sS" and isinstance(value.type, types.Pointer):
+            values[index] = checker.convert(value, checker.string)
+        elif conversion.letter == "A" and types.is_scalar(value.type):
+            values[index] = user_address(checker, value)
+        elif conversion.letter == "a" and types.is_scalar(value.type):
+            kernel_addresses.add(index)
+    call = entry(call, values, text)
+    fields = tuple(
+        Field(layout.Kind.KERNEL_ADDRESS) if index in kernel_addresses else field
+        for index, field in enumerate(call.detail.action.fields)
+    )
+    return call._replace(detail=call.detail._replace(action=Action(name, fields, text)))
+
+
+def _require_value(call: Call, void_tag: str, aggregation_tag: str) -> Expression:
+    (value,) = call.arguments
+    name = call.builtin.name
+    if value.type == types.AGGREGATION:
+        message = f"{name}() cannot take an aggregation"
+        raise error(aggregation_tag, value.span, message, "printa() prints one")
+    if isinstance(value.type, types.Void):
+        raise error(void_tag, value.span, f"{name}() needs a value, and this has none")
+    return value
+
+
+def _check_trace(checker: Checking, call: Call) -> Call:
+    return entry(call, [_require_value(call, "D_TRACE_VOID", "D_TRACE_DYN")])
+
+
+def _check_print(checker: Checking, call: Call) -> Call:
+    value = _require_value(call, "D_PROTO_ARG", "D_PROTO_ARG")
+    if isinstance(value.type, types.Opaque):
+        return entry(call, [value])
+    if isinstance(value.type, types.Pointer):
+        target = value.type.target
+        if types.is_text(value.type):
+            value = checker.convert(value, checker.string)
+        elif target.size:
+            checker.needs |= Needs.USER_MEMORY
+            value = Dereference(value, target, value.span)
+        else:
+            message = f"print() cannot tell how much lies behind {value.type.name}"
+            raise error("D_PRINT_SIZE", value.span, message, "cast it to a pointer to its type")
+    field = Field(layout.Kind.TYPED, types.slot_size(value.type))
+    return call._replace(detail=Detail(Action("print", (field,)), (value,), type=value.type))
+
+
+def _check_tracemem(checker: Checking, call: Call) -> Call:
+    address, size, *shown = call.arguments
+    if not (types.is_scalar(address.type) or isinstance(address.type, types.Array)):
+        message = f"tracemem() takes a pointer or an integer, not {address.type.name}"
+        raise error("D_TRACEMEM_ADDR", address.span, message)
+    length = checker.constant(size)
+    if length is None or length <= 0:
+        message = "tracemem() takes a size that is a positive constant"
+        hint = "a third argument, which can vary, says how many of those bytes to show"
+        raise error("D_TRACEMEM_SIZE", size.span, message, hint if length is None else "")
+    if isinstance(address.type, types.Array):
+        address = checker.convert(address, types.Pointer(address.type.element))
+    fields = (Field(layout.Kind.BYTES, length), Field(layout.Kind.INTEGER))
+    values = (address, shown[0] if shown else Constant(length, types.INT64, size.span))
+    return call._replace(detail=Detail(Action("tracemem", fields), values))
+
+
+def _emit_tracemem(gen: Emitter, call: Call) -> None:
+    address, shown = call.detail.values
+    data, length = begin_entry(gen, call).fields
+    space = address.type.space if isinstance(address.type, types.Pointer) else types.Space.KERNEL
+    gen.read(at(gen, data), call.detail.action.fields[0].size, gen.value(address), space)
+    gen.store(shown, at(gen, length))
+
+
+def _formatted(name: str, summary: str) -> Builtin:
+    return Builtin(Kind.ACTION, f"void {name}(any, ...)", summary, emit_entry, _check_formatted)
+
+
+BUILTINS = (
+    _formatted("printf", "Prints its arguments by a format."),
+    _formatted("system", "Runs a shell command, made by a format. It needs -w."),
+    _formatted("freopen", "Sends the output to the file that a format names. It needs -w."),
+    Builtin(Kind.ACTION, "void trace(any)", "Prints a value.", emit_entry, _check_trace),
+    Builtin(
+        Kind.ACTION,
+        "void tracemem(any, int64_t, [int64_t])",
+        "Copies a constant number of bytes, and shows them all or as many as the third says.",
+        _emit_tracemem,
+        _check_tracemem,
+    ),
+    Builtin(
+        Kind.ACTION,
+        "void print(any)",
+        "Prints a value, or what a pointer points to, with its type and its members' names.",
+        emit_entry,
+        _check_print,
+    ),
+)

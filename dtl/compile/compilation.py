@@ -1,0 +1,142 @@
+"""A session's scripts, from text to C. Nothing here needs the kernel, or any privilege."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from dtl.abi.linkage import Library
+from dtl.base.errors import DtlError
+from dtl.check.program import Parsed, check, parse
+from dtl.codegen.generate import Generated, generate
+from dtl.compile.probe_ids import ProbeIds
+from dtl.compile.world import LiveWorld
+from dtl.config.options import Options
+from dtl.config.scripts import Script
+from dtl.ir.namespace import Namespace
+from dtl.ir.tree import Clause
+from dtl.providers.base import Context, Probe
+from dtl.providers.registry import Providers, is_per_process
+
+
+class Change(NamedTuple):
+    """Clauses that have been checked, and are not live yet."""
+
+    clauses: tuple[Clause, ...]
+    replacing: frozenset[int]
+    namespace: Namespace
+    options: Options
+    edition: int  # of the session, when they were checked
+
+    @property
+    def probe_count(self) -> int:
+        return _probe_count(self.clauses)
+
+
+Installer = Callable[[Sequence[Clause], Generated], None]
+
+
+def parse_scripts(
+    scripts: Sequence[Script],
+    arguments: Sequence[str],
+    options: Options,
+    namespace: Namespace | None = None,
+) -> Parsed:
+    sources, fields = [each.source for each in scripts], [each.last_field for each in scripts]
+    return parse(sources, arguments, options, namespace, fields)
+
+
+class Compilation:
+    def __init__(
+        self,
+        parsed: Parsed,
+        arguments: Sequence[str],
+        context: Context,
+        target: Callable[[], int | None],
+    ) -> None:
+        self.options = context.options
+        self.namespace = Namespace()
+        self.clauses: tuple[Clause, ...] = ()
+        self.providers = Providers(context)
+        self.ids = ProbeIds(self.providers)
+        self.world = LiveWorld(self.providers, target)
+        self._scripts = parsed.scripts
+        self._arguments = arguments
+        self._checked = False
+        self._edition = 0
+
+    def check(self) -> tuple[Clause, ...]:
+        """Check the first scripts, once. That needs the targets, which parsing did not."""
+        if not self._checked:
+            self.clauses = check(self._scripts, self.namespace, self.world, self.options)
+            self._checked = True
+        return self.clauses
+
+    def matches(self) -> list[int]:
+        """How many probes each of the first scripts matched."""
+        clauses = iter(self.check())
+        return [_probe_count(islice(clauses, len(each.clauses))) for each in self._scripts]
+
+    def probes_of(self, clauses: Sequence[Clause]) -> list[tuple[int, Probe]]:
+        matched = (p for clause in clauses for each in clause.enablings for p in each.probes)
+        return [(self.ids.id(probe), probe) for probe in dict.fromkeys(matched)]
+
+    def awaits_code(self) -> bool:
+        """Whether a library that is yet to be loaded could have probes for these clauses."""
+        descriptions = (each.description for clause in self.clauses for each in clause.enablings)
+        return self.options.zdefs and any(map(is_per_process, descriptions))
+
+    def prepare(self, script: Script, replacing: Collection[int], options: Options) -> Change:
+        draft = self.namespace.draft()
+        parsed = parse_scripts([script], self._arguments, options, draft)
+        clauses = check(parsed.scripts, draft, self.world, parsed.options)
+        return Change(clauses, frozenset(replacing), draft, parsed.options, self._edition)
+
+    def removal(self, ids: Collection[int]) -> Change:
+        return Change((), frozenset(ids), self.namespace.draft(), self.options, self._edition)
+
+    def apply(self, change: Change, install: Installer) -> None:
+        """If `install` fails, nothing has changed."""
+        if change.edition != self._edition:
+            raise DtlError("the clauses have changed since this was checked; prepare it again")
+        kept = [clause for clause in self.clauses if clause.id not in change.replacing]
+        replaced = (n for n, clause in enumerate(self.clauses) if clause.id in change.replacing)
+        place = next(replaced, len(kept))
+        saved = (self.namespace.draft(), self.options, self.clauses)
+        try:
+            self.namespace.adopt(change.namespace)
+            self.options = change.options
+            self.clauses = (*kept[:place], *change.clauses, *kept[place:])
+            self.rematch()
+            install(self.clauses, self.generate())
+        except BaseException:
+            namespace, self.options, self.clauses = saved
+            self.namespace.adopt(namespace)
+            raise
+        self._edition += 1
+
+    def forget(self, aggregation: str) -> None:
+        self.namespace.aggregations.pop(aggregation.removeprefix("@"), None)
+        self._edition += 1
+
+    def rematch(self) -> None:
+        """Give each description the probes that it has in the targets as they are now."""
+
+        def renewed(clause: Clause) -> Clause:
+            enablings = tuple(
+                each._replace(probes=tuple(self.providers.rematch(each.description, each.probes)))
+                for each in clause.enablings
+            )
+            return clause._replace(enablings=enablings)
+
+        self.clauses = tuple(map(renewed, self.clauses))
+
+    def generate(self) -> Generated:
+        generated = generate(self.clauses, self.namespace, self.options)
+        present = Library(constants=self.world.constants())
+        return generated._replace(library=generated.library.join(present))
+
+
+def _probe_count(clauses: Iterable[Clause]) -> int:
+    return sum(len(each.probes) for clause in clauses for each in clause.enablings)

@@ -1,0 +1,62 @@
+"""Answers the checker's questions about probes, the target and the kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from dtl.base.errors import DtlError
+from dtl.ir.world import Symbol, Unattached
+from dtl.lang.types import Type
+from dtl.providers.base import Argument, Description, Needs, Probe
+from dtl.providers.registry import Providers
+
+
+class LiveWorld(Unattached):
+    def __init__(self, providers: Providers, target: Callable[[], int | None]) -> None:
+        self._providers = providers
+        self._target = target
+        self._symbols: dict[tuple[str, str], str] = {}
+
+    def target(self) -> int | None:
+        return self._target()
+
+    def match(self, description: Description) -> Sequence[Probe]:
+        return self._providers.match(description)
+
+    def explain(self, description: Description) -> str:
+        return self._providers.explain(description)
+
+    def arguments(self, probe: Probe) -> Sequence[Argument]:
+        return self._providers.of(probe).arguments(probe)
+
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        return self._providers.of(probe).refuse(probe, needs)
+
+    def warn(self, message: str) -> None:
+        self._providers.context.warn(message)
+
+    def symbol(self, module: str, name: str) -> Symbol | None:
+        found = self._find(module, name)
+        if found is None:
+            return None
+        constant = self._symbols.setdefault((module, name), f"symbol_{len(self._symbols)}")
+        return Symbol(found[0], constant)
+
+    def constants(self) -> dict[str, int]:
+        """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
+        values = {"target": self.target() or 0}
+        for (module, name), constant in self._symbols.items():
+            values[constant] = 0
+            with contextlib.suppress(DtlError):
+                _, values[constant] = self._find(module, name) or (None, 0)
+        return values
+
+    def _find(self, module: str, name: str) -> tuple[Type | None, int] | None:
+        if module in ("", "vmlinux"):
+            from dtl.providers.kernel_types import kernel_variable
+
+            return kernel_variable(name)
+        from dtl.providers.pid.variables import target_variable
+
+        return target_variable(self._providers.context, module, name)

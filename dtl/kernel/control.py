@@ -1,0 +1,115 @@
+"""The words that the session shares with its programs, and the firings that they claim."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
+from dtl.kernel.maps import Maps
+
+MOST_PROBES = 1 << 20
+NAME_BYTES = 256
+
+# These mirror firing.h and fire.h.
+_SLOTS = 1024
+_CLAIM_WORDS = 8
+_RUNNING, _GENERATION, _SUCCESSOR, _EXITED = range(4)
+_BUSY_DROPS = 2
+FIRING_HEADER_BYTES = 56 + 8 * (10 + 12 + 34 + 127) + 16384  # with aarch64's registers, the most
+
+_FIRINGS_BUDGET = 16 << 20
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC
+_PATIENCE = 2.0  # seconds; a firing can sleep on a page that never comes
+
+_SESSION_MAPS = (
+    data_map("control", 40),
+    data_map("claims", _SLOTS * _CLAIM_WORDS * 8),
+    MapSpec("handovers", MapKind.TASK_STORAGE, 4, 8),
+)
+
+
+def in_nested_pid_namespace() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino != _FIRST_PID_NAMESPACE
+
+
+def base_library() -> Library:
+    """Enough of fire.h for a program that fires no probe."""
+    constants = {"nested_pids": in_nested_pid_namespace()}
+    return Library((header_unit("fire_support.h"),), _SESSION_MAPS, constants)
+
+
+def firing_library(
+    memory_bytes: int,
+    generation: int,
+    editable: bool,
+    counting: bool,
+    most_probes: int = MOST_PROBES,
+) -> Library:
+    """What fire.h refers to, for one set of clauses. A table's room costs time to set up."""
+    firing_bytes = FIRING_HEADER_BYTES + -(-memory_bytes // 8) * 8
+    # Every thread that is preempted in a clause keeps its claim, so there are many.
+    wanted = max(_FIRINGS_BUDGET // firing_bytes, 8 * (os.cpu_count() or 1), 64)
+    slots = min(1 << wanted.bit_length() - 1, _SLOTS)
+    firings = MapSpec("firings", MapKind.ARRAY, 4, firing_bytes, slots, transient=True)
+    by_probe = (
+        MapSpec("hits", MapKind.HASH, 4, 16, most_probes if counting else 1),
+        MapSpec("probe_names", MapKind.HASH, 4, 16, most_probes),
+        MapSpec("name_texts", MapKind.HASH, 4, NAME_BYTES, min(4 * most_probes, MOST_PROBES)),
+    )
+    constants = {
+        "firing_bytes": firing_bytes,
+        "firing_slots": slots,
+        "generation": generation,
+        "editable": editable,
+        "counting": counting,
+    }
+    return base_library().join(Library((), (firings, *by_probe), constants))
+
+
+class Control:
+    def __init__(self, maps: Maps) -> None:
+        maps.declare(_SESSION_MAPS)
+        self._words = memoryview(maps["control"].memory).cast("I")
+        self._counters = memoryview(maps["control"].memory).cast("Q")
+        self._claims = memoryview(maps["claims"].memory).cast("Q")
+
+    @property
+    def exited(self) -> bool:
+        """Whether a clause has called exit()."""
+        return bool(self._words[_EXITED])
+
+    @property
+    def busy_drops(self) -> int:
+        return self._counters[_BUSY_DROPS]
+
+    def start(self) -> None:
+        self._words[_RUNNING] = not self.exited
+
+    def forgive_exit(self) -> None:
+        self._words[_EXITED] = False
+
+    def stop(self) -> None:
+        self._words[_RUNNING] = False
+
+    def announce(self, generation: int) -> None:
+        """Say which generation is attached and about to take over; 0 once it has."""
+        self._words[_SUCCESSOR] = generation
+
+    def switch_to(self, generation: int) -> None:
+        self._words[_GENERATION] = generation
+
+    def quiesce(self) -> bool:
+        """Wait until every firing that is in flight now has ended. False if one would not."""
+        claims = self._claims[::_CLAIM_WORDS]
+        busy = [(slot, count) for slot, count in enumerate(claims.tolist()) if count & 1]
+        deadline = time.monotonic() + _PATIENCE
+        while busy := [(slot, count) for slot, count in busy if claims[slot] == count]:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.0001)
+        return True
+
+    def close(self) -> None:
+        for view in (self._words, self._counters, self._claims):
+            view.release()

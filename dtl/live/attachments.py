@@ -1,0 +1,151 @@
+"""Hooks that are loaded and attached, and that go away together."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
+from types import MappingProxyType
+
+from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, Uprobes
+from dtl.base.errors import Warn
+from dtl.kernel import links
+from dtl.kernel.compiler import Function, compile_units
+from dtl.kernel.linker import Linker
+from dtl.kernel.maps import Maps
+from dtl.kernel.program import Program, load
+from dtl.live.ticker import Tick
+
+
+class Attachments:
+    """`shared` is the library that every hook here is linked against, besides its own."""
+
+    def __init__(self, shared: Library, maps: Maps, warn: Warn, *, multi: bool = True) -> None:
+        self.ticks: list[Tick] = []
+        self._library = shared
+        self._maps = maps
+        self._warn = warn
+        self._multi = multi
+        self._functions: dict[str, Function] = {}
+        self._compiled = Library()
+        self._programs: dict[str, Program] = {}
+        self._once: list[tuple[Once, Program]] = []
+        self._links: dict[int, list[int]] = {}  # by pid, or 0
+        self._closing: list[threading.Thread] = []
+        self._placed: dict[int, list[tuple[Program, Uprobes]]] = {}  # by pid
+        self._rows: dict[int, list[tuple[str, list[bytes]]]] = {}  # by pid: a table and its keys
+
+    def __contains__(self, entry: str) -> bool:
+        return entry in self._programs
+
+    @property
+    def uprobes(self) -> dict[int, list[Uprobes]]:
+        """Those that are attached, by pid."""
+        return {pid: [point for _, point in each] for pid, each in list(self._placed.items())}
+
+    def add(
+        self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]] = MappingProxyType({})
+    ) -> None:
+        """`omit` gives, by entry, the functions that a program can do without."""
+        self._load([hook for hook in hooks if hook.entry not in self], omit)
+        for hook in hooks:
+            pid = next((point.pid for point in hook.points if isinstance(point, Uprobes)), 0)
+            for name, rows in hook.rows.items():
+                self._maps[name].update_many(rows)
+                if pid:
+                    self._rows.setdefault(pid, []).append((name, list(rows)))
+        semaphores = _semaphores(point for hook in hooks for point in hook.points)
+        for hook in hooks:
+            for point in hook.points:
+                self._attach(self._programs[hook.entry], _counting(point, semaphores))
+
+    def reattach(self, pid: int) -> None:
+        """Make a process's links anew. The old ones go first, or each hit would fire twice."""
+        placed = self._placed.get(pid, [])
+        self.detach(pid)
+        self.await_detached()
+        for program, point in placed:
+            self._attach(program, point)
+
+    def forget(self, pid: int) -> None:
+        """Start to take down a process's links, and free its rows."""
+        self.detach(pid)
+        for name, keys in self._rows.pop(pid, ()):
+            self._maps[name].delete_many(keys)
+
+    def run_once(self, *, at_end: bool) -> None:
+        """Fire BEGIN, or END."""
+        for once, program in self._once:
+            if once.at_end == at_end:
+                program.run(once.arguments)
+
+    def missed(self) -> int:
+        """Events that came while their program was busy with another on the same CPU."""
+        return sum(program.missed() for program in self._programs.values())
+
+    def detach(self, pid: int | None = None) -> None:
+        """Start to take down one process's links, or all."""
+        doomed = []
+        for owner in list(self._links) if pid is None else [pid]:
+            doomed += self._links.pop(owner, [])
+            self._placed.pop(owner, None)
+        if doomed:
+            thread = threading.Thread(target=links.detach, args=(doomed,), name="dtl detach")
+            thread.start()
+            self._closing = [*filter(threading.Thread.is_alive, self._closing), thread]
+
+    def await_detached(self) -> None:
+        for thread in self._closing:
+            thread.join()
+
+    def close(self) -> None:
+        self.detach()
+        self.await_detached()
+        while self._programs:
+            self._programs.popitem()[1].close()
+
+    def _load(self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]]) -> None:
+        if not hooks:
+            return
+        self._library = library = self._library.join(*(hook.library for hook in hooks))
+        fresh = (unit for unit in library.units if unit not in self._compiled.units)
+        self._functions = compile_units(fresh, self._functions.values())
+        self._compiled = library
+        self._maps.declare(library.maps)
+        linker = Linker(self._functions, self._maps, library.constants)
+        for entry, kind in {hook.entry: hook.kind for hook in hooks}.items():
+            multi = kind is ProgramKind.UPROBE and self._multi and links.has_uprobe_multi()
+            self._programs[entry] = load(linker, entry, kind, multi=multi, omit=omit.get(entry, ()))
+        if any(hook.kind not in (ProgramKind.UPROBE, ProgramKind.DIRECT) for hook in hooks):
+            self._maps.prime()
+
+    def _attach(self, program: Program, point: Point) -> None:
+        if isinstance(point, Timer):
+            self.ticks.append(Tick(point, program))
+        elif isinstance(point, Once):
+            self._once.append((point, program))
+        else:
+            pid = point.pid if isinstance(point, Uprobes) else 0
+            made = links.attach(program, point, self._warn)
+            self._links.setdefault(pid, []).extend(made)
+            if isinstance(point, Uprobes):
+                self._placed.setdefault(pid, []).append((program, point))
+
+
+def _semaphores(points: Iterable[Point]) -> dict[str, dict[int, int]]:
+    """By path, and then by the offset of the instruction."""
+    found: dict[str, dict[int, int]] = {}
+    for point in points:
+        if isinstance(point, Uprobes):
+            for site in filter(attrgetter("semaphore"), point.sites):
+                found.setdefault(point.path, {})[site.offset] = site.semaphore
+    return found
+
+
+def _counting(point: Point, semaphores: Mapping[str, Mapping[int, int]]) -> Point:
+    """The kernel wants all the probes on an instruction to name the same semaphore."""
+    if not isinstance(point, Uprobes) or point.path not in semaphores:
+        return point
+    known = semaphores[point.path]
+    sites = tuple(site._replace(semaphore=known.get(site.offset, 0)) for site in point.sites)
+    return point._replace(sites=sites)

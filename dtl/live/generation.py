@@ -1,0 +1,156 @@
+"""One set of clauses in the kernel: which of them each probe runs, and the programs that do it."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec
+from dtl.base.errors import DtlError
+from dtl.compile.probe_ids import ProbeIds
+from dtl.ir.tree import Clause
+from dtl.kernel.control import MOST_PROBES
+from dtl.kernel.maps import Maps
+from dtl.live.attachments import Attachments
+from dtl.live.probe_names import ProbeNames
+from dtl.providers.base import Enabled, Needs, Probe
+from dtl.providers.lifecycle import BEGIN, END, ERROR
+from dtl.providers.registry import Listing, Providers, entries_for, is_per_process
+
+if TYPE_CHECKING:
+    from dtl.codegen.generate import Generated
+
+_MOST_GROUPS = 8192
+_NO_CLAUSES, _ERROR_GROUP = 0, 1
+
+
+class Surroundings(NamedTuple):
+    """What outlives a generation."""
+
+    maps: Maps
+    providers: Providers
+    ids: ProbeIds
+    names: ProbeNames
+    counting: bool  # each probe's hits are counted
+    multi: bool  # uprobe_multi may be used
+
+
+class Generation:
+    """A probe's group is a bitmap with one bit for each description of each clause, in order."""
+
+    def __init__(
+        self,
+        clauses: Sequence[Clause],
+        generated: Generated,
+        support: Library,
+        around: Surroundings,
+    ) -> None:
+        self.clauses = clauses
+        self.needs = needs_of(clauses)
+        self.live: dict[Probe, int] = {}  # each with its id
+        self._generated = generated
+        self._around = around
+        self._enablings = [(clause, each) for clause in clauses for each in clause.enablings]
+        self._groups: dict[int, tuple[int, Needs]] = {0: (_NO_CLAUSES, Needs.NOTHING)}
+        groups = MapSpec(
+            "groups", MapKind.ARRAY, 4, generated.group_bytes or 8, _MOST_GROUPS, transient=True
+        )
+        on_error = self._bitmaps([each.probes for _, each in self._enablings]).get(ERROR, 0)
+        constants = {
+            "end_probe": around.ids.id(END),
+            "error_probe": around.ids.id(ERROR),
+            "error_group": _ERROR_GROUP if on_error else _NO_CLAUSES,
+        }
+        library = generated.library.join(support, Library((), (groups,), constants))
+        around.maps.declare(library.maps)
+        self._group(on_error)
+        warn = around.providers.context.warn
+        self.attachments = Attachments(library, around.maps, warn, multi=around.multi)
+
+    def enable_checked(self, begun: Collection[int]) -> None:
+        """Enable the clauses' probes. BEGIN has already run for those whose ids are in `begun`."""
+        matches = [
+            [probe for probe in each.probes if probe != BEGIN or clause.id not in begun]
+            for clause, each in self._enablings
+        ]
+        self._enable(matches)
+
+    def enable_new(self, pids: Sequence[int]) -> None:
+        """Enable the probes that have come to exist since in these processes."""
+        rematch = self._around.providers.rematch
+        self._enable(
+            [
+                rematch(each.description._replace(among=tuple(pids)), each.probes)
+                for _, each in self._enablings
+            ]
+        )
+
+    def forget(self, pid: int) -> None:
+        self.attachments.forget(pid)
+        if self.needs & Needs.NAMES:
+            self._around.names.retract([(n, p) for p, n in self.live.items() if p.pid == pid])
+        self.live = {probe: number for probe, number in self.live.items() if probe.pid != pid}
+
+    def _bitmaps(self, matches: Sequence[Sequence[Probe]]) -> dict[Probe, int]:
+        bitmaps: dict[Probe, int] = {}
+        for position, probes in enumerate(matches):
+            for probe in probes:
+                if probe not in self.live:
+                    bitmaps[probe] = bitmaps.get(probe, 0) | 1 << position
+        return bitmaps
+
+    def _enable(self, matches: Sequence[Sequence[Probe]]) -> None:
+        maps, providers, ids, names, counting, _ = self._around
+        bitmaps = self._bitmaps(matches)
+        if len(self.live) + len(bitmaps) > MOST_PROBES:
+            raise DtlError(f"more than {MOST_PROBES} probes match; narrow the descriptions")
+        by_owner: dict[Listing, list[Enabled]] = {}
+        for probe, bitmap in bitmaps.items():
+            enabled = Enabled(probe, ids.id(probe), *self._group(bitmap))
+            by_owner.setdefault(providers.owner(probe), []).append(enabled)
+        fresh = {each.probe: each.id for share in by_owner.values() for each in share}
+        self.live |= fresh
+        if self.needs & Needs.NAMES:
+            names.publish((number, probe) for probe, number in fresh.items())
+        if counting:
+            for number in fresh.values():
+                maps["hits"].update(struct.pack("I", number), bytes(16), only_new=True)
+        hooks: list[Hook] = []
+        omit: dict[str, frozenset[str]] = {}
+        for owner, share in by_owner.items():
+            planned = providers[owner].plan(share, self.needs)
+            hooks += planned
+            omit |= dict.fromkeys((hook.entry for hook in planned), self._unreachable(owner))
+        self.attachments.add(hooks, omit)
+
+    def _group(self, bitmap: int) -> tuple[int, Needs]:
+        """The group's id, and what its clauses need."""
+        if bitmap not in self._groups:
+            number = len(self._groups)
+            if number == _MOST_GROUPS:
+                raise DtlError("the descriptions overlap in too many ways; use fewer of them")
+            table = self._around.maps["groups"]
+            table.update(struct.pack("I", number), bitmap.to_bytes(table.spec.value_size, "little"))
+            chosen = [clause for n, (clause, _) in enumerate(self._enablings) if bitmap >> n & 1]
+            self._groups[bitmap] = number, needs_of(chosen)
+        return self._groups[bitmap]
+
+    def _unreachable(self, owner: Listing) -> frozenset[str]:
+        """The functions of clauses that this provider never runs, so need not be verified."""
+        wanted = {
+            clause.id
+            for clause, enabling in self._enablings
+            if owner in entries_for(enabling.description)
+            # The pid and USDT providers share their programs.
+            or (owner.per_process and is_per_process(enabling.description))
+            or ERROR in enabling.probes
+        }
+        functions = self._generated.functions.items()
+        return frozenset(name for name, served in functions if wanted.isdisjoint(served))
+
+
+def needs_of(clauses: Sequence[Clause]) -> Needs:
+    return reduce(or_, (clause.needs for clause in clauses), Needs.NOTHING)

@@ -1,0 +1,272 @@
+"""All that a session has in the kernel: its maps, its live generation, and their readers."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtl.abi.linkage import Hook, Library, Once, ProgramKind
+from dtl.codegen.generate import Generated
+from dtl.collect.decoding import Places
+from dtl.collect.reader import Reader
+from dtl.compile.compilation import Compilation
+from dtl.ir.tree import Clause
+from dtl.kernel.control import (
+    MOST_PROBES,
+    Control,
+    base_library,
+    firing_library,
+    in_nested_pid_namespace,
+)
+from dtl.kernel.links import wait_for_hits
+from dtl.kernel.maps import Maps
+from dtl.live.attachments import Attachments
+from dtl.live.forks import ForkRelief
+from dtl.live.generation import Generation, Surroundings, needs_of
+from dtl.live.main_threads import MainThreads
+from dtl.live.probe_names import ProbeNames
+from dtl.live.thread_arrays import Sweeper
+from dtl.live.ticker import Ticker
+from dtl.providers.base import Needs, Probe, Trap
+
+if TYPE_CHECKING:
+    from dtl.collect.kernel_stacks import KernelStacks
+    from dtl.collect.stacks import StackStore
+
+_FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
+
+
+class Hits(NamedTuple):
+    total: int
+    nanoseconds: int  # spent in the probe's clauses
+    trap: Trap
+
+
+class Stats(NamedTuple):
+    probes: int  # that are live
+    drops: Mapping[str, int]  # by Drop.kind
+    by_probe: Mapping[Probe, Hits]  # with the option `stats`, or in an editable session
+    walks: Mapping[str, int]  # with the option `stats`: stack walks, by how they ended
+
+    @property
+    def hits(self) -> int:
+        return sum(hits.total for hits in self.by_probe.values())
+
+
+class Tracing:
+    """Only `halt` may be called while another method runs."""
+
+    FIXED_OPTIONS = (
+        *("aggsize", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "nomulti"),
+        *("nspec", "specsize", "strsize"),
+    )
+    """These shape maps and other things that last as long as this does."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        self._context = context = compilation.providers.context
+        self._options = options = compilation.options
+        self._namespace = compilation.namespace
+        self.editable = context.editable
+        self.maps = Maps()
+        self.control = Control(self.maps)
+        self._around = Surroundings(
+            self.maps,
+            compilation.providers,
+            compilation.ids,
+            ProbeNames(self.maps),
+            counting=context.editable or options.stats,
+            multi=not options.nomulti,
+        )
+        self._sweeper = Sweeper()
+        self._missed = 0  # by the programs of earlier generations
+        self._ticker = Ticker()
+        self._generations = 0
+        self._begun: set[int] = set()
+        self.generation: Generation | None = None
+        self.stacks: StackStore | None = None
+        self._watches = Attachments(base_library(), self.maps, context.warn)
+        self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
+        self._main_threads = MainThreads(self.maps, context.warn)
+        if in_nested_pid_namespace():
+            self.watch([_FIND_NAMESPACE])
+            self._watches.run_once(at_end=False)
+
+    @cached_property
+    def reader(self) -> Reader:
+        """Made once the first clauses are installed, as they decide the size of the buffer."""
+        places = Places(
+            lambda number: self._user_stacks().stack(number),
+            lambda word: self._user_stacks().location(word),
+            lambda number: self._kernel_stacks.stack(number),
+            lambda address: self._kernel_stacks.location(address),
+        )
+        return Reader(
+            self.maps,
+            self.control,
+            self._namespace.layouts,
+            self._options,
+            probe=self._around.ids.probe,
+            places=places,
+            other_drops={"stack": self._stack_drops, "firing": self._firing_drops},
+        )
+
+    def watch(self, hooks: Sequence[Hook]) -> None:
+        """Attach hooks that fire no probe, for the rest of the session."""
+        self._watches.add(hooks)
+
+    def install(self, clauses: Sequence[Clause], generated: Generated) -> None:
+        """Attach these clauses, run their BEGIN, and let them take over from the live ones."""
+        self._generations += 1
+        needs = needs_of(clauses)
+        with self.maps.renewing():
+            new = Generation(clauses, generated, self._support(clauses, generated), self._around)
+            try:
+                if needs & Needs.USER_STACK:
+                    for pid in self._context.targets():
+                        self._user_stacks().prepare(pid)
+                if needs & Needs.VTIMESTAMP:
+                    self._keep_cpu_time()
+                new.enable_checked(self._begun)
+            except BaseException:
+                new.attachments.close()
+                raise
+        old, self.generation = self.generation, new
+        self._main_threads.close()
+        self._main_threads.watch(new.attachments.uprobes)
+        self.control.forgive_exit()
+        self._begun = {clause.id for clause in clauses}
+        new.attachments.run_once(at_end=False)
+        if old:
+            self.control.announce(self._generations)
+            wait_for_hits()
+        self.control.switch_to(self._generations)
+        if old:
+            self._ticker.schedule(new.attachments.ticks)
+            wait_for_hits()
+            self._missed += old.attachments.missed()
+            old.attachments.close()
+            self.control.announce(0)
+
+    def start(self) -> None:
+        """Let the installed probes fire."""
+        self.control.start()
+        self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
+
+    def follow(self, pids: Sequence[int]) -> None:
+        """Catch up with processes that are new, or have new code."""
+        if self.stacks:
+            for pid in pids:
+                self.stacks.prepare(pid)
+        if self.generation:
+            self.generation.enable_new(pids)
+            self._main_threads.watch(self.generation.attachments.uprobes)
+
+    def forget(self, pid: int, *, wait: bool = False) -> None:
+        """Take down a process's probes; with `wait`, before returning."""
+        self._main_threads.forget(pid)
+        if self.generation:
+            self.generation.forget(pid)
+            if wait:
+                self.generation.attachments.await_detached()
+
+    def tend(self, *, holding: bool) -> None:
+        """The chores that are due every few milliseconds. A hold sees to an exec by itself."""
+        if self.stacks:
+            self.stacks.poll()
+        if self.generation:
+            self._forks.poll(self.generation.attachments.uprobes)
+            for process in self._main_threads.poll():
+                self.generation.attachments.reattach(process.pid)
+                if process.exited:  # its pid may have been another's by then
+                    self.forget(process.pid)
+                if not holding:
+                    self._context.warn(
+                        f"a thread of pid {process.pid} other than the main one called exec, so "
+                        "the new program's first calls were missed; -x follow catches those too"
+                    )
+        self._sweeper.poll(self.maps)
+
+    def stats(self) -> Stats:
+        table, providers = self.maps.get("hits"), self._around.providers
+        found = {}
+        for key, value in table.items() if table else ():
+            probe = self._around.ids.probe(*struct.unpack("I", key))
+            total, nanoseconds = struct.unpack("QQ", value)
+            found[probe] = Hits(total, nanoseconds, providers.of(probe).trap(probe))
+        live = len(self.generation.live) if self.generation else 0
+        walks = self.stacks.ends() if self.stacks else {}
+        return Stats(live, self.reader.losses.totals(), found, walks)
+
+    def halt(self) -> None:
+        """No probe fires from now on. It takes no lock, so a signal handler can call it."""
+        self.control.stop()
+        self._watches.detach()
+        if self.generation:
+            self.generation.attachments.detach()
+
+    def settle(self) -> None:
+        """Halt, and wait for the firings that were under way."""
+        self.halt()
+        self._ticker.schedule(())
+        self.control.quiesce()
+
+    def run_end(self) -> None:
+        if self.generation:
+            self.generation.attachments.run_once(at_end=True)
+
+    def close(self) -> None:
+        self.halt()
+        self._ticker.schedule(())
+        self._forks.close()
+        self._main_threads.close()
+        self._watches.close()
+        if self.generation:
+            self.generation.attachments.close()
+        if self.stacks:
+            self.stacks.close()
+        if "reader" in vars(self):
+            self.reader.close()
+        self.control.close()
+        self.maps.close()
+
+    def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
+        options, editable = self._options, self.editable
+        matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
+        can_grow = editable or options.zdefs or options.follow
+        return firing_library(
+            generated.library.constants["memory_bytes"],
+            self._generations,
+            editable,
+            self._around.counting,
+            MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
+        )
+
+    def _keep_cpu_time(self) -> None:
+        from dtl.providers.kernel_builtins import VTIMESTAMP_HOOK
+
+        if VTIMESTAMP_HOOK.entry not in self._watches:
+            self.watch([VTIMESTAMP_HOOK])
+
+    def _firing_drops(self) -> int:
+        missed = self.generation.attachments.missed() if self.generation else 0
+        return self.control.busy_drops + self._missed + missed
+
+    def _stack_drops(self) -> int:
+        kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0
+        return kernel + (self.stacks.drops() if self.stacks else 0)
+
+    def _user_stacks(self) -> StackStore:
+        if self.stacks is None:
+            from dtl.collect.stacks import StackStore
+
+            context = self._context
+            self.stacks = StackStore(self.maps, context.modules, self._options, context.warn)
+        return self.stacks
+
+    @cached_property
+    def _kernel_stacks(self) -> KernelStacks:
+        from dtl.collect.kernel_stacks import KernelStacks
+
+        return KernelStacks(self.maps, self._context.modules, self._context.warn)

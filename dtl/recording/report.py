@@ -1,0 +1,108 @@
+"""`dtl report`: replays recordings through the same consumer as a live run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from dtl.base.errors import DtlError, Warn
+from dtl.binary.modules import Modules
+from dtl.config.options import Options
+from dtl.model.values import Event
+from dtl.output.text import TextWriter
+from dtl.recording.reader import MALFORMED, Recording
+from dtl.results.consumer import Consumer
+from dtl.results.events import CLAUSE, Batch, RawEvent, Stopped
+from dtl.symbols.symbolizer import Symbolizer
+
+
+class Report:
+    """Several files' records follow one another, and their aggregations are added together.
+
+    The closing clauses that act on aggregations, as in `END { trunc(@, 10); printa(@); }`, then
+    run once, on the sums.
+    """
+
+    def __init__(self, paths: Sequence[str], options: Options, warn: Warn) -> None:
+        """An option that is not at its default overrides the one that was recorded."""
+        self._paths, self._warn = paths, warn
+        self._cleanup = ExitStack()
+        self._first = self._open(paths[0], self._cleanup)
+        chosen = {k: v for k, v in options._asdict().items() if v != getattr(Options(), k)}
+        self.options = self._first.options._replace(**chosen)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def events(self, text: TextWriter | None = None) -> Iterator[Event]:
+        """With `text`, records are written there, as by a Consumer."""
+        if len(self._paths) > 1:
+            yield from self._merged(text)
+            return
+        symbolizer, raw = self._begin(self._first, self._cleanup, text)
+        consumer = Consumer(self.options, symbolizer, text=text)
+        with _blaming(self._first.path):
+            yield from consumer.feed(raw)
+            yield from consumer.finish()
+
+    def _merged(self, text: TextWriter | None) -> Iterator[Event]:
+        total: Consumer | None = None
+        closing: list[Batch] = []
+        for path in self._paths:
+            with ExitStack() as others, _blaming(path):
+                cleanup = others if total else self._cleanup
+                recording = self._open(path, cleanup) if total else self._first
+                symbolizer, raw = self._begin(recording, cleanup, text)
+                consumer, held = Consumer(self.options, symbolizer, text=text), list[Batch]()
+                yield from consumer.feed(_without_closing(raw, held))
+                total = total or Consumer(consumer.options, symbolizer, text=text)
+                for name in total.absorb(consumer):
+                    self._warn(f"{name} in {path} has other keys or buckets, so it is kept apart")
+                closing = closing or held
+        assert total
+        with _blaming(", ".join(self._paths)):
+            yield from total.feed(closing)
+            yield from total.finish()
+
+    def _open(self, path: str, cleanup: ExitStack) -> Recording:
+        recording = Recording(path, self._warn)
+        cleanup.callback(recording.close)
+        return recording
+
+    def _begin(
+        self, recording: Recording, cleanup: ExitStack, text: TextWriter | None
+    ) -> tuple[Symbolizer, Iterator[RawEvent]]:
+        """Each file has its own modules, since two hosts can give one pid to different code."""
+        modules = Modules(self.options, self._warn)
+        cleanup.callback(modules.close)
+        symbolizer = Symbolizer(modules, self.options, self._warn)
+        cleanup.callback(symbolizer.close)
+        return symbolizer, recording.events(modules, bool(text and text.terminal))
+
+
+def _without_closing(events: Iterator[RawEvent], held: list[Batch]) -> Iterator[RawEvent]:
+    stopped = False
+    for event in events:
+        stopped = stopped or isinstance(event, Stopped)
+        if not (stopped and isinstance(event, Batch)):
+            yield event
+            continue
+        for row in event.rows:
+            single = event._replace(rows=[row])
+            if any(action.aggregations for action in event.clauses[row[CLAUSE]]):
+                held.append(single)
+            else:
+                yield single
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """Each line is checked as it is read, but lines that are each sound can still disagree."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise DtlError(f"{path} is corrupt: its lines contradict one another") from error

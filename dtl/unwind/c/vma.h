@@ -1,0 +1,142 @@
+/*
+ * Finds the kernel's own record of a mapping, and the module id of its file.
+ *
+ * bpf_find_vma fails whenever another thread holds the mapping lock, and works once per
+ * interrupt. So this reads the maple tree of mappings without a lock, and checks what it finds.
+ */
+#ifndef DTL_VMA_H
+#define DTL_VMA_H
+
+#include "dtl.h"
+
+#define MODULE_VDSO 1
+#define MODULE_UNKNOWN ((1 << 18) - 1) /* when ids or the ring of announcements have run out */
+
+/* What the unwinder counts; dtl/collect/stacks.py reads it. */
+struct walk_totals {
+	u64 modules, stacks, snapshot_chunks, drops;
+	u64 ends[16];
+};
+
+#define WALK_TOTALS ((struct walk_totals *)DTL_DATA(walk_totals))
+
+#define MAPLE_PIVOTS 15
+#define MAPLE_GAP_PIVOTS 9
+#define MAPLE_STEPS 32 /* several attempts at a tree of a few levels */
+enum { MAPLE_LEAF = 1, MAPLE_RANGE, MAPLE_GAP_RANGE };
+
+struct vma_search {
+	u64 mm, address;
+	u64 node; /* 0 to start from the root */
+	u64 first, last; /* the addresses that the node, and in the end the result, covers */
+	u64 vma; /* the result; 0 for a hole */
+	u64 found;
+	u64 parent, pivots[MAPLE_PIVOTS]; /* as a node begins */
+};
+
+/* With the size and time, a file that is overwritten in place becomes another module. */
+struct module_key {
+	u32 device, generation;
+	u64 inode, size, modified;
+};
+
+/* Goes down one level. A tree that is being changed sends the search back to the root. */
+DTL_INLINE u64 vma_search_step(struct vma_search *s)
+{
+	u64 entry = s->node, node, kind, pivots, slot, first = s->first;
+
+	s->node = 0;
+	if (!entry) {
+		entry = DTL_KERNEL(u64, s->mm + DTL_OFFSET(mm_struct, mm_mt) +
+						DTL_OFFSET(maple_tree, ma_root));
+		first = 0;
+		s->last = -1;
+	}
+	node = entry & ~255ull;
+	kind = entry >> 3 & 15;
+	if (bpf_probe_read_kernel(&s->parent, 8 + sizeof(s->pivots), node))
+		return 0;
+	if ((s->parent & ~255ull) == node) /* the mark of a node that has been replaced */
+		return 0;
+	pivots = kind == MAPLE_GAP_RANGE ? MAPLE_GAP_PIVOTS : MAPLE_PIVOTS;
+	for (slot = 0; slot < MAPLE_PIVOTS && slot < pivots; slot++) {
+		u64 pivot = s->pivots[slot];
+
+		if (!pivot)
+			break;
+		if (pivot >= s->address) {
+			s->last = pivot;
+			break;
+		}
+		first = pivot + 1;
+	}
+	s->first = first;
+	entry = DTL_KERNEL(u64, node + 8 * (1 + pivots + slot));
+	if (kind != MAPLE_LEAF) {
+		s->node = entry;
+		return 0;
+	}
+	if (entry && (DTL_KERNEL(u64, entry + DTL_OFFSET(vm_area_struct, vm_mm)) != s->mm ||
+		      DTL_KERNEL(u64, entry + DTL_OFFSET(vm_area_struct, vm_start)) != s->first ||
+		      DTL_KERNEL(u64, entry + DTL_OFFSET(vm_area_struct, vm_end)) != s->last + 1))
+		return 0;
+	s->vma = entry;
+	s->found = 1;
+	return 1;
+}
+
+DTL_INLINE void vma_search_begin(struct vma_search *s, u64 mm, u64 address)
+{
+	s->mm = mm;
+	s->address = address;
+	s->node = s->vma = s->found = 0;
+}
+
+DTL_INLINE u64 inode_modified(u64 inode)
+{
+	u64 seconds = DTL_OFFSET(inode, i_mtime_sec), nanoseconds = DTL_OFFSET(inode, i_mtime_nsec);
+
+	if (seconds == DTL_MISSING) {
+		seconds = DTL_OFFSET(inode, __i_mtime);
+		if (seconds == DTL_MISSING)
+			seconds = DTL_OFFSET(inode, i_mtime);
+		nanoseconds = seconds + 8;
+	}
+	return DTL_KERNEL(u64, inode + seconds) << 30 | DTL_KERNEL(u32, inode + nanoseconds);
+}
+
+DTL_INLINE void key_of_file(struct module_key *key, u64 file)
+{
+	u64 inode = DTL_KERNEL(u64, file + DTL_OFFSET(file, f_inode));
+	u64 super = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_sb));
+
+	key->device = DTL_KERNEL(u32, super + DTL_OFFSET(super_block, s_dev));
+	key->generation = DTL_KERNEL(u32, inode + DTL_OFFSET(inode, i_generation));
+	key->inode = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_ino));
+	key->size = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_size));
+	key->modified = inode_modified(inode);
+}
+
+/* 0 if the key has no id yet. */
+DTL_INLINE u64 module_of(struct module_key *key)
+{
+	u64 *known = bpf_map_lookup_elem(DTL_MAP(module_ids), key);
+
+	return known ? *known : 0;
+}
+
+DTL_INLINE u64 new_module(void)
+{
+	u64 module = MODULE_VDSO + 1 + __sync_fetch_and_add(&WALK_TOTALS->modules, 1);
+
+	return module < MODULE_UNKNOWN ? module : MODULE_UNKNOWN;
+}
+
+/* The key's id from now on, which is another if someone else was first. */
+DTL_INLINE u64 register_module(struct module_key *key, u64 module)
+{
+	bpf_map_update_elem(DTL_MAP(module_ids), key, &module, BPF_NOEXIST);
+	return module_of(key) ?: MODULE_UNKNOWN;
+}
+
+#endif
