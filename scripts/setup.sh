@@ -30,6 +30,26 @@ need_packages() {
 		"${missing[@]}" </dev/null >&2
 }
 
+# Debian's Go is years old, so the tests also use conda-forge's newest. It goes into .venv/go, where
+# tests/support/toolchains.py looks for it; remove that folder to get a newer one.
+need_newest_go() {
+	[[ -x $venv/go/bin/go ]] && return 0
+	if ! command -v micromamba >/dev/null; then
+		echo "$0: without micromamba to install the newest Go, its tests are skipped" >&2
+		return 0
+	fi
+	echo "Installing the newest Go into $venv/go" >&2
+	micromamba create --quiet --yes --prefix "$venv/go" --override-channels --channel conda-forge \
+		go </dev/null >&2
+}
+
+# The compilers, linkers and binary optimizer that tests build their targets with.
+need_toolchains() {
+	need_packages binutils bolt-16 clang:clang g++ gcc gdb:gdb golang-go:go libc6-dev lld llvm \
+		mold:mold rustc:rustc
+	need_newest_go
+}
+
 # Where PYTHONDONTWRITEBYTECODE is set, every start would otherwise compile the checkout anew.
 precompile() {
 	"$venv/bin/python" -m compileall -q "$root/dtl"
