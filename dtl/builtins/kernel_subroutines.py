@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import Library, header_unit
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import Call, Expression
 from dtl.lang.types import CHAR, Pointer
-
-_PATH_BYTES = 4096
-_WALK_BYTES = 24 + _PATH_BYTES + 256  # struct path_walk in d_path.h
 
 
 def _pid_number(gen: Emitter, call: Call) -> str:
@@ -21,10 +19,11 @@ def _as_string(checker: Checking, call: Call) -> Expression:
 
 
 def _path(gen: Emitter, call: Call) -> str:
-    gen.require(Library((header_unit("d_path.h", {"PATH_BYTES": _PATH_BYTES}),)))
+    gen.require(Library((header_unit("d_path.h"),)))
     gen.declare("DTL_IMPORT(dtl_d_path, struct dtl_firing *f, u64 path, u64 offset);")
     path = gen.value(call.arguments[0])
-    return gen.local(f"dtl_d_path(f, {path}, {gen.area('path_walk', _WALK_BYTES)})", "path")
+    walk = gen.area("path_walk", header("d_path.h").struct("path_walk").size)
+    return gen.local(f"dtl_d_path(f, {path}, {walk})", "path")
 
 
 BUILTINS = (

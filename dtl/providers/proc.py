@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec
 from dtl.binary.btf import tracepoint_arguments
 from dtl.providers.fixed import INT, PROCESS, THREAD, Event, EventProvider, Parameter, Source
-
-_PATH_BYTES = 4096
 
 _FORK = Source("dtl_proc_fork", "sched_process_fork")
 _EXIT = Source("dtl_proc_exit", "sched_process_exit")
@@ -35,12 +34,10 @@ class ProcProvider(EventProvider):
         Event("signal-handle", (_SIGNAL_HANDLE,), (INT, _SIGINFO, Parameter("void *"))),
     )
 
-    def defines(self) -> dict[str, int]:
-        return {**super().defines(), "PATH_BYTES": _PATH_BYTES}
-
     def library(self) -> Library:
+        attempt = header("proc.h").struct("exec_attempt")
         maps = (
-            MapSpec("exec_attempts", MapKind.TASK_STORAGE, 4, 8 + _PATH_BYTES),
+            MapSpec("exec_attempts", MapKind.TASK_STORAGE, 4, attempt.size),
             MapSpec("exited_processes", MapKind.LRU_HASH, 16, 1, 4096),
         )
         tells_last = tracepoint_arguments(_EXIT.tracepoint) == 2

@@ -1,10 +1,11 @@
 /* The path of a struct path, built from its last name backwards. */
 #include "fire.h"
 
+#define PATH_BYTES 4096
 #define NAME_BYTES 256
 #define MOST_STEPS 512
 
-/* It lies in the firing's memory; dtl/builtins/kernel_subroutines.py has its size. */
+/* It lies in the firing's memory. */
 struct path_walk {
 	u64 dentry;
 	u64 mount;

@@ -8,6 +8,7 @@
 #define SEND_SIG_PRIV 1
 #define SIGNAL_OF(code) ((code) & 0x7f)
 #define CORE_DUMPED 0x80
+#define PATH_BYTES 4096 /* PATH_MAX */
 
 #define PROBE(row) enabled(DTL_MAP(proc_probes), row)
 
