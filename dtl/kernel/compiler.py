@@ -15,14 +15,16 @@ from dtl.abi.linkage import Unit
 from dtl.base import cache
 from dtl.base.errors import DtlError
 from dtl.base.libc import memfd_create
+from dtl.kernel.bytecode import CALL, LOAD_64
+from dtl.kernel.bytecode import INSTRUCTION as INSTRUCTION
 from dtl.kernel.requirements import NO_BCC
+from dtl.kernel.stack_depth import stack_depth
 from dtl.kernel.syscalls import MACHINE
 
-INSTRUCTION = struct.Struct("BBhi")
-LOAD_64, CALL = 0x18, 0x85
-READ_USER = 148
+READ_USER = 148  # the number of the helper bpf_copy_from_user
 LONGEST_FUNCTION = 32_767  # a jump's offset has 16 bits, and LLVM lets it wrap in silence
 
+_FORMAT = b"2"
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _PACKAGES_WITH_C = ("abi", "unwind", "providers", "builtins", "codegen")
 _INCLUDE_FOLDERS = [os.path.join(_HERE, "..", package, "c") for package in _PACKAGES_WITH_C]
@@ -64,6 +66,7 @@ class Function(NamedTuple):
     parameters: int
     takes_firing: bool
     references: tuple[Reference, ...]
+    stack_bytes: int = 0
 
 
 class BccError(DtlError):
@@ -86,7 +89,7 @@ def compile_units(units: Iterable[Unit], known: Iterable[Function] = ()) -> dict
     """The functions that the units define, and the `known` ones, by name."""
     sources = {unit: _with_headers(unit.text) for unit in units}
     keys = {
-        unit: cache.digest(" ".join(_FLAGS).encode(), text.encode(errors="replace"))
+        unit: cache.digest(_FORMAT, " ".join(_FLAGS).encode(), text.encode(errors="replace"))
         for unit, text in sources.items()
     }
     objects = {unit: cache.load("bpf", key) for unit, key in keys.items()}
@@ -98,9 +101,9 @@ def compile_units(units: Iterable[Unit], known: Iterable[Function] = ()) -> dict
             cache.store("bpf", keys[unit], stored)
     functions = {function.name: function for function in known}
     for stored in filter(None, objects.values()):
-        for name, code, signature, used in json.loads(stored):
+        for name, code, signature, depth, used in json.loads(stored):
             references = tuple(map(Reference._make, used))
-            function = Function._make([name, bytes.fromhex(code), *signature, references])
+            function = Function._make([name, bytes.fromhex(code), *signature, references, depth])
             first = functions.setdefault(name, function)
             if first is not function and _meaning(first) != _meaning(function):
                 raise BccError(f"error: two units give {name} different definitions")
@@ -174,7 +177,8 @@ class _Scan:
             if name not in self._signatures:
                 raise BccError(f"error: {symbol} is neither inlined nor a DTL_FUNCTION")
             references = self._references(name, bytes.fromhex(code))
-            described.append((name, code, self._signatures[name], references))
+            depth = stack_depth(bytes.fromhex(code))
+            described.append((name, code, self._signatures[name], depth, references))
         return described
 
     def _references(self, name: str, code: bytes) -> list[Reference]:

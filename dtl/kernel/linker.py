@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.kernel.compiler import CALL, INSTRUCTION, LOAD_64, READ_USER, Function, Reference
+from dtl.kernel.bytecode import CALL, INSTRUCTION, LOAD_64, MOVE_CONSTANT
+from dtl.kernel.compiler import READ_USER, Function, Reference
 from dtl.kernel.maps import Maps
 
 MOST_FUNCTIONS = 256
@@ -18,7 +19,7 @@ MOST_LEVELS = 8  # of calls. Newer kernels allow more, and would hide the fault 
 _MAP_FD, _MAP_VALUE, _FUNCTION_POINTER = 1, 2, 4  # what a wide load's source register can mean
 _SUBPROGRAM = 1  # and a call's
 _PROBE_READ_USER = 112
-_RESULT_IS_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0)
+_RESULT_IS_ZERO = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 0)
 _WIDE_LOAD = struct.Struct("BBxxI4xI")
 _MISSING = -1
 

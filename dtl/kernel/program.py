@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from dtl.abi.linkage import ProgramKind
 from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
-from dtl.kernel.compiler import INSTRUCTION
+from dtl.kernel.bytecode import INSTRUCTION
 from dtl.kernel.linker import Linked, Linker
 from dtl.kernel.requirements import explain_failure
 from dtl.kernel.syscalls import Command, address, bpf
