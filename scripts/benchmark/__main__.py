@@ -7,14 +7,15 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import hits, offline, runs, soak
-from benchmark.tools import WrongResult
+from benchmark import forks, hits, offline, runs, soak
+from benchmark.tools import Workloads, WrongResult, sized
 
 Round = dict[str, float]
 
@@ -23,7 +24,6 @@ class Ratio(NamedTuple):
     ours: str
     theirs: str
     unit: str
-    goal: float  # the most that ours may be, as a multiple of theirs
 
 
 class Comparison(NamedTuple):
@@ -35,47 +35,48 @@ class Comparison(NamedTuple):
     warm: bool = True  # a round that is not counted fills the caches first
 
 
-def _hit(goal: float, other: str = "bpftrace") -> Ratio:
-    return Ratio("dtl", other, "ns", goal)
+def _hit(other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl", other, "ns")
 
 
-def _time(goal: float, other: str = "bpftrace") -> Ratio:
-    return Ratio("dtl", other, "s", goal)
+def _time(other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl", other, "s")
 
 
-def _memory(goal: float, other: str = "bpftrace") -> Ratio:
-    return Ratio("dtl, memory", f"{other}, memory", "MiB", goal)
+def _memory(other: str = "bpftrace") -> Ratio:
+    return Ratio("dtl, memory", f"{other}, memory", "MiB")
 
 
-_TABLES = (_time(0.25, "pyelftools"), Ratio("dtl, cached", "pyelftools", "s", 0.01))
+_TABLES = (_time("pyelftools"), Ratio("dtl, cached", "pyelftools", "s"))
+_WAITS = tuple(
+    Ratio(f"dtl, {when}", "no tracer", "ms") for when in ("attaching", "exit", "SIGKILL")
+)
 COMPARISONS = (
     Comparison(
         "emulated",
         "`count()` at an emulated entry",
         partial(hits.count_at, "pushes"),
-        (_hit(0.95), _hit(1.15, "an empty program")),
+        (_hit(), _hit("an empty program")),
     ),
     Comparison(
-        "stepped", "`count()` at an `endbr64` entry", partial(hits.count_at, "tests"), (_hit(0.4),)
+        "stepped", "`count()` at an `endbr64` entry", partial(hits.count_at, "tests"), (_hit(),)
     ),
-    Comparison("stack", "`@[ustack()] = count()`, 20 frames", hits.deep_stack, (_hit(0.8),)),
-    Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(1.0),)),
-    Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(1.0),)),
-    Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(1.0),)),
+    Comparison("stack", "`@[ustack()] = count()`, 20 frames", hits.deep_stack, (_hit(),)),
+    Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(),)),
+    Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(),)),
+    Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(),)),
     Comparison(
         "warm",
         "start to exit, caches warm",
         partial(runs.one_liner, fresh=False),
-        (_time(0.75), _memory(0.75)),
+        (_time(), _memory()),
     ),
     Comparison(
-        "fresh", "start to exit, a new script", partial(runs.one_liner, fresh=True), (_time(2),)
+        "fresh", "start to exit, a new script", partial(runs.one_liner, fresh=True), (_time(),)
     ),
+    Comparison("many", "start to exit, 200 functions", runs.many_functions, (_time(),), slow=True),
     Comparison(
-        "many", "start to exit, 200 functions", runs.many_functions, (_time(0.1),), slow=True
-    ),
-    Comparison(
-        "libc", "start to exit, every entry in libc", runs.all_of_libc, (_time(3, "one function"),)
+        "libc", "start to exit, every entry in libc", runs.all_of_libc, (_time("one function"),)
     ),
     Comparison(
         "libc-table", "unwind table of libc", partial(offline.unwind_tables, "libc.so.6"), _TABLES
@@ -92,7 +93,7 @@ COMPARISONS = (
         "naming",
         "naming 100,000 addresses in libLLVM",
         offline.naming,
-        (_time(0.2, "dladdr"),),
+        (_time("dladdr"),),
         slow=True,
         warm=False,
     ),
@@ -100,8 +101,17 @@ COMPARISONS = (
         "stacks",
         "printing 100,000 distinct stacks",
         runs.distinct_stacks,
-        (_time(12, "10,000"), _memory(12, "10,000")),
+        (_time("10,000"), _memory("10,000")),
         slow=True,
+    ),
+    Comparison("forks", "the slowest `fork`, 10,000 probes", partial(forks.waits, 10_000), _WAITS),
+    Comparison(
+        "forks-events",
+        "the slowest `fork`, 200 perf events",
+        lambda: forks.waits(sized(200), "-x", "nomulti"),
+        _WAITS,
+        slow=True,
+        warm=False,
     ),
 )
 
@@ -121,7 +131,7 @@ def _row(comparison: Comparison, ratio: Ratio, rounds: Sequence[Round]) -> str:
         f"{median(ours):.4g} {ratio.unit}",
         f"{median(theirs):.4g} {ratio.unit}, {ratio.theirs.removesuffix(', memory')}",
         _figure(ratios),
-        f"{ratio.goal:g}, {'met' if median(ratios) <= ratio.goal else '**missed**'}",
+        str(len(rounds)),
     )
     return f"| {' | '.join(cells)} |"
 
@@ -139,23 +149,32 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"run only these: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--size", type=float, default=1.0, help="a factor for the workloads")
     parser.add_argument("--soak", type=float, metavar="SECONDS", help=soak.__doc__)
     arguments = parser.parse_args()
+    if arguments.rounds < 1 or not 0 < arguments.size <= 1:
+        parser.error("--rounds is at least 1, and --size is above 0 and at most 1")
+    Workloads.size = arguments.size
     if arguments.soak:
         print(soak.run(arguments.soak))
         return 0
     if unknown := set(arguments.names) - set(names):
         parser.error(f"there is no comparison called {unknown.pop()}")
-    print(f"{_machine()}\n\n| work | dtl | against | ratio (range) | goal |\n|---|---|---|---|---|")
+    print(_machine() + (f"; workloads at {arguments.size:g} of their size" * (arguments.size < 1)))
+    print("\n| work | dtl | against | ratio (range) | rounds |\n|---|---|---|---|---|", flush=True)
+    began = time.monotonic()
     for comparison in COMPARISONS:
         if comparison.name not in (arguments.names or names):
             continue
         count = min(arguments.rounds, 3) if comparison.slow else arguments.rounds
+        # If the machine goes down, the last of these lines says what was running.
+        print(f"[{time.monotonic() - began:4.0f} s] {comparison.name}", file=sys.stderr, flush=True)
         if comparison.warm:
             comparison.measure()
         rounds = [comparison.measure() for _ in range(count)]
         for ratio in comparison.ratios:
             print(_row(comparison, ratio, rounds), flush=True)
+    print(f"[{time.monotonic() - began:4.0f} s] finished", file=sys.stderr)
     return 0
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, cast
 
-from benchmark.tools import DTL, SCRATCH, build, expect, own_libc, total, tracing
+from benchmark.tools import DTL, SCRATCH, build, expect, own_libc, sized, total, tracing
 from dtl.abi.linkage import Site, Uprobes
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
@@ -20,7 +20,7 @@ OUTPUT = SCRATCH / "traced"
 WORKLOAD = """
 create table t(id integer primary key, name text, weight real);
 insert into t select value, printf('%08x', value * 2654435761 % 4294967296), value % 97
-    from generate_series(1, 40000);
+    from generate_series(1, {rows});
 create index by_name on t(name);
 create table groups as select substr(name, 1, 3), group_concat(upper(name)) from t group by 1;
 create table pairs as select a.id, b.name from t a
@@ -47,8 +47,9 @@ def started(*command: str) -> Iterator[Target]:
         yield Target(process)
 
 
-def each_call(program: str, kind: str, tracer: Sequence[str] | None, calls: int = CALLS) -> float:
+def each_call(program: str, kind: str, tracer: Sequence[str] | None, calls: int = 0) -> float:
     """Nanoseconds added to a call, under a tracer or else under an empty BPF program."""
+    calls = calls or sized(CALLS)
     with started(program) as target:
         untraced = int(target.ask(f"{kind} {calls}"))
         probes: AbstractContextManager[object] = (
@@ -62,7 +63,7 @@ def each_call(program: str, kind: str, tracer: Sequence[str] | None, calls: int 
 
 def counted(program: str, kind: str, tracer: Sequence[str]) -> float:
     cost = each_call(program, kind, tracer)
-    expect(f"the count of {tracer}", total(OUTPUT.read_text()), CALLS)
+    expect(f"the count of {tracer}", total(OUTPUT.read_text()), sized(CALLS))
     return cost
 
 
@@ -117,7 +118,7 @@ def latency() -> dict[str, float]:
 
 
 def printing() -> dict[str, float]:
-    program, calls = build("calls"), 1_000_000
+    program, calls = build("calls"), sized(1_000_000)
     action = '{ printf("=%d %d %d\\n", tid, arg0, arg1); }'
     ours = [DTL, "-n", f'BEGIN {{ setopt("quiet"); }} pid$target:a.out:pushes:entry {action}']
     results = {"dtl": each_call(program, "pushes", ours, calls)}
@@ -135,6 +136,7 @@ def printing() -> dict[str, float]:
 
 def sqlite() -> dict[str, float]:
     """Nanoseconds added to each malloc. sqlite3 times its own statements."""
+    workload = WORKLOAD.format(rows=sized(40_000))
 
     def run(*tracer: str) -> float:
         with started("env", f"LD_LIBRARY_PATH={own_libc().parent}", "sqlite3") as target:
@@ -143,7 +145,7 @@ def sqlite() -> dict[str, float]:
             command = [word.replace("PID", str(target.pid)) for word in tracer]
             with tracing(command, target.pid, OUTPUT) if tracer else nullcontext():
                 before = float(target.ask(f"{clock};"))
-                return float(target.ask(f"{WORKLOAD}{clock};")) - before
+                return float(target.ask(f"{workload}{clock};")) - before
 
     untraced = run()
     ours = run(DTL, "-n", "pid$target:libc:malloc:entry { @[ustack()] = count(); }")

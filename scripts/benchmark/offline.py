@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from benchmark.tools import SCRATCH, build, expect, library
+from benchmark.tools import SCRATCH, build, expect, library, sized
 
 ADDRESSES = 100_000
 
@@ -41,7 +41,8 @@ def naming() -> dict[str, float]:
     with open(path, "rb") as file:
         code = ELFFile(file).get_section_by_name(".text").header
     chooser = random.Random(1)
-    text = " ".join(str(code.sh_addr + chooser.randrange(code.sh_size)) for _ in range(ADDRESSES))
+    addresses = (code.sh_addr + chooser.randrange(code.sh_size) for _ in range(sized(ADDRESSES)))
+    text = " ".join(map(str, addresses))
     ours, named = _in_child("name", path, tempfile.mkdtemp(dir=SCRATCH), text)
     theirs, known = subprocess.check_output([build("dladdr"), path], input=text, text=True).split()
     expect("dtl names as many addresses as dladdr", named >= int(known) > 0, True)

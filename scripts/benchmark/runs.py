@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
-from benchmark.tools import DTL, Run, build, expect, own_libc, total, whole_run
+from benchmark.tools import DTL, Run, build, expect, own_libc, sized, total, whole_run
 
 _unseen = itertools.count(1)
 
@@ -59,4 +59,4 @@ def distinct_stacks() -> dict[str, float]:
         expect("the stacks printed", done.output.count("`pushes\n"), count)
         return done
 
-    return _figures(run(100_000), run(10_000), "10,000")
+    return _figures(run(sized(100_000)), run(sized(10_000)), "10,000")

@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmark.tools import DTL, SCRATCH, expect, total, tracing
+from benchmark.tools import DTL, SCRATCH, expect, own_copy, sized, total, tracing
 
 _BATCH = 20_000
 _SCRIPT = "pid$target:libjemalloc:malloc:entry { @[ustack()] = count(); }"
@@ -27,12 +27,14 @@ def _resident_kib(pid: int) -> int:
 def run(seconds: float) -> str:
     port, output = _free_port(), SCRATCH / "soak"
     client = ["-h", "127.0.0.1", "-p", port]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    batch, libraries = sized(_BATCH), own_copy("libjemalloc.so.2").parent
+    command = ["env", f"LD_LIBRARY_PATH={libraries}", "redis-server"]
+    command += ["--bind", "127.0.0.1", "--port", port, "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=SCRATCH) as server:
         try:
             assert server.stdout
             next(line for line in server.stdout if "Ready to accept" in line)
-            load = ["redis-benchmark", *client, "-q", "-t", "incr,set", "-n", str(_BATCH)]
+            load = ["redis-benchmark", *client, "-q", "-t", "incr,set", "-n", str(batch)]
             memory = []
             with tracing([DTL, "-n", _SCRIPT], server.pid, output) as tracer:
                 deadline = time.monotonic() + seconds
@@ -43,12 +45,12 @@ def run(seconds: float) -> str:
             errors = subprocess.check_output(["redis-cli", *client, "info", "stats"], text=True)
         finally:
             server.kill()
-    requests, text = 2 * _BATCH * len(memory), output.read_text()
+    requests, text = 2 * batch * len(memory), output.read_text()
     expect("the increments that took effect", int(counter), requests // 2)
     expect("failed requests", re.findall(r"total_error_replies:(\d+)", errors), ["0"])
     expect("a hit on every request", total(text) >= requests, True)
     expect("unfinished stacks and drops", text.count("[stack ends") + text.count(" drop"), 0)
     return (
         f"{requests:,} requests in {seconds:.0f} s, none failed; {total(text):,} hits; dtl held "
-        f"{memory[0]:,} KiB after the first {2 * _BATCH:,} requests, and {memory[-1]:,} at the end"
+        f"{memory[0]:,} KiB after the first {2 * batch:,} requests, and {memory[-1]:,} at the end"
     )

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,16 @@ _SCRATCH = tempfile.TemporaryDirectory(prefix="dtl-bench-")
 SCRATCH = Path(_SCRATCH.name)
 _ATTACHED = "__BPFTRACE_NOTIFY_PROBES_ATTACHED"
 ENVIRONMENT = {**os.environ, "DTL_CACHE_DIR": str(SCRATCH / "cache"), _ATTACHED: "1"}
+_SIGNALS_TO_BPFTRACE = 600  # a second apart; it removes 200 probes in half a minute
+
+
+class Workloads:
+    size = 1.0  # --size
+
+
+def sized(count: int) -> int:
+    """A workload's count of calls, rows or addresses, under --size."""
+    return max(1, round(count * Workloads.size))
 
 
 class WrongResult(Exception):
@@ -34,7 +45,7 @@ def expect(what: str, found: object, wanted: object) -> None:
 
 @functools.cache
 def build(name: str, *flags: str) -> str:
-    output = SCRATCH / f"{name}{len(flags)}"
+    output = Path(tempfile.mkdtemp(dir=SCRATCH), name)
     source = Path(__file__).with_name(f"{name}.c")
     protection = ["-fcf-protection=branch", "-mmanual-endbr"] * (os.uname().machine == "x86_64")
     options = ["-O2", "-w", f"-Wl,-rpath,{own_libc().parent}", *protection, *flags]
@@ -50,13 +61,18 @@ def library(pattern: str) -> str:
 
 
 @functools.cache
-def own_libc() -> Path:
-    """A copy of libc for the targets alone.
+def own_copy(name: str) -> Path:
+    """A copy of a library for the targets alone.
 
-    bpftrace puts a probe in every process that maps the file, even under -p or -c.
+    bpftrace puts a probe in every process that maps the file, even under -p or -c. Under either
+    tracer, the kernel locks each such process's address space to add or remove a probe.
     """
-    (folder := SCRATCH / "lib").mkdir()
-    return Path(shutil.copy(library("libc.so.6"), folder / "libc.so.6"))
+    (folder := SCRATCH / "lib").mkdir(exist_ok=True)
+    return Path(shutil.copy(library(name), folder / name))
+
+
+def own_libc() -> Path:
+    return own_copy("libc.so.6")
 
 
 def total(output: str) -> int:
@@ -66,7 +82,9 @@ def total(output: str) -> int:
 
 
 @contextmanager
-def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[int]:
+def tracing(
+    command: Sequence[str], pid: int, output: Path, ending: signal.Signals = signal.SIGTERM
+) -> Iterator[int]:
     """Gives the tracer's pid. The probes are live within the block, and the output whole after."""
     with (
         output.open("w") as out,
@@ -88,13 +106,22 @@ def tracing(command: Sequence[str], pid: int, output: Path) -> Iterator[int]:
             time.sleep(0.3)  # what is left of its start-up would compete with the target
             yield tracer.pid
         finally:
-            tracer.terminate()
-            # bpftrace misses a signal that comes while it is printing.
-            while command[0] != DTL and tracer.poll() is None:
-                time.sleep(1)
-                tracer.terminate()
+            tracer.send_signal(ending)
+            if command[0] != DTL:
+                _insist(tracer)
             out.write(last_words := tracer.stderr.read())
-        expect(f"the exit status of {command}, which said {last_words!r}", tracer.wait(), 0)
+        status = -signal.SIGKILL if ending == signal.SIGKILL else 0
+        expect(f"the exit status of {command}, which said {last_words!r}", tracer.wait(), status)
+
+
+def _insist(bpftrace: subprocess.Popen[str]) -> None:
+    """bpftrace misses a signal that comes while it is printing."""
+    for _ in range(_SIGNALS_TO_BPFTRACE):
+        time.sleep(1)
+        if bpftrace.poll() is not None:
+            return
+        bpftrace.terminate()
+    bpftrace.kill()
 
 
 class Run(NamedTuple):

@@ -10,12 +10,20 @@ mount -t sysfs sys /sys
 mount -t tmpfs tmp /tmp
 ln -s /proc/self/fd /dev/fd
 stty -onlcr
+busybox ip link set lo up
+[[ -f /etc/ld.so.cache ]] || ldconfig
 
 cd /checkout || exit
 find . -type f ! -name '*.pyc' -delete
 tar -xf /share/checkout.tar
 uname -srm
 bash /share/command </dev/null
-echo $? >/share/status
+status=$?
+# The kernel marks itself after a bad page (bit 5), an oops (bit 7) or a warning (bit 9).
+if (($(</proc/sys/kernel/tainted) & (1 << 5 | 1 << 7 | 1 << 9))); then
+	echo "The guest's kernel reported a fault of its own: see the console above."
+	status=1
+fi
+echo $status >/share/status
 busybox sync
 busybox poweroff -f

@@ -4,41 +4,96 @@
 
 guest_packages=base-files,bash,busybox-static,coreutils,dash,findutils,grep,procps,sed,tar,util-linux
 guest_packages+=,g++,gcc,libbpfcc,libc-bin,libc6-dev,mount,python3,sqlite3,systemtap-sdt-dev
+guest_packages+=,bpftrace,nodejs,redis-server,redis-tools,time # for the benchmark
+debian=http://deb.debian.org/debian debian_keys=/usr/share/keyrings/debian-archive-keyring.gpg
+declare -A architectures=([x86_64]=amd64 [aarch64]=arm64)
+
+# Unpacks packages and their dependencies into a tree.
+unpack() {
+	local packages=$1 suite=$2 machine=$3 tree=$4
+	mmdebstrap --quiet --variant=extract --architectures="${architectures[$machine]}" \
+		--include="$packages" "$suite" "$tree" </dev/null
+}
+
+# Succeeds if the folder was made from this input, and otherwise leaves it empty.
+is_current() {
+	local folder=$1 state=$2
+	[[ -f $folder/made && $(<"$folder/made") == "$state" ]] && return 0
+	echo "Making $folder" >&2
+	rm -rf "$folder"
+	mkdir -p "$folder"
+	return 1
+}
 
 # The disk lasts from boot to boot, and with it dtl's cache and Python's bytecode.
-need_image() {
-	local image=$1 suite=$2 machine=$3 tree=$1/tree architecture=amd64 state
-	state=$(cat "$root"/scripts/vm/{image.sh,init} <(python_requirements) | cksum)
-	[[ -f $image/made && $(<"$image/made") == "$state" ]] && return 0
-	[[ $machine == aarch64 ]] && architecture=arm64
-	echo "Making $image" >&2
-	rm -rf "$image"
-	mkdir -p "$image"
-	mmdebstrap --quiet --variant=extract --architectures="$architecture" \
-		--include="$guest_packages,linux-image-$architecture" "$suite" "$tree" </dev/null
-	mv "$tree"/boot/vmlinuz-* "$image/kernel"
-	make_initrd "$tree" "$image/initrd"
+need_disk() {
+	local folder=$1 suite=$2 machine=$3 tree=$1/tree state
+	state=$({ echo "$guest_packages" && python_requirements; } | cksum)
+	is_current "$folder" "$state" && return 0
+	unpack "$guest_packages" "$suite" "$machine" "$tree"
 	add_python_packages "$tree" "$machine"
 	printf '%s\n' root:x:0:0::/root:/bin/bash nobody:x:65534:65534::/:/bin/false >"$tree/etc/passwd"
-	rm -rf "$tree"/{lib/modules,usr/lib/modules,usr/share/{doc,locale,man}}
-	mkfs.ext4 -q -d "$tree" "$image/disk" 4G >/dev/null
+	rm -rf "$tree"/usr/share/{doc,locale,man}
+	mkfs.ext4 -q -d "$tree" "$folder/disk" 4G >/dev/null
 	rm -rf "$tree"
-	echo "$state" >"$image/made"
+	echo "$state" >"$folder/made"
+}
+
+# Debian 12 and 13 have a kernel each. Later ones are the backports to Debian 13.
+need_kernel() {
+	local folder=$1 series=$2 machine=$3 tree=$1/tree flavour=${architectures[$3]} state
+	state=$(cksum <"$root/scripts/vm/init")
+	is_current "$folder" "$state" && return 0
+	case $series in
+	6.1) unpack "linux-image-$flavour" bookworm "$machine" "$tree" ;;
+	6.12) unpack "linux-image-$flavour" trixie "$machine" "$tree" ;;
+	*) unpack_backport "$series" "$flavour" "$tree" ;;
+	esac
+	cp "$(find "$tree" -type f -name 'vmlinuz*' -size +1M | head -n 1)" "$folder/kernel"
+	unpack busybox-static bookworm "$machine" "$folder/busybox"
+	make_initrd "$tree" "$folder/busybox/bin/busybox" "$folder/initrd"
+	rm -rf "$tree" "$folder/busybox"
+	echo "$state" >"$folder/made"
+}
+
+# The backports hold many releases of a series, so this asks apt for the names and takes the newest.
+unpack_backport() {
+	local series=$1 flavour=$2 tree=$3 lists=$3/apt release package
+	local apt=(-qq -o "Dir::Etc::SourceList=$lists/sources" -o Dir::Etc::SourceParts=-
+		-o "Dir::State::Lists=$lists/lists" -o "Dir::Cache=$lists" -o "APT::Architecture=$flavour"
+		-o "APT::Architectures=$flavour" -o APT::Sandbox::User=root)
+	mkdir -p "$lists/lists/partial"
+	echo "deb [signed-by=$debian_keys] $debian trixie-backports main" >"$lists/sources"
+	apt-get "${apt[@]}" update </dev/null
+	release=$(apt-cache "${apt[@]}" pkgnames "linux-image-$series." |
+		sed -n "s/^linux-image-\(.*+deb13-$flavour\)\$/\1/p" | sort -V | tail -n 1)
+	if [[ -z $release ]]; then
+		echo "$0: Debian 13's backports have no Linux $series for $flavour" >&2
+		exit 1
+	fi
+	# The later series have the kernel and its modules in packages of their own.
+	(cd "$lists" && apt-get "${apt[@]}" download \
+		$(apt-cache "${apt[@]}" pkgnames linux- | grep -xE "linux-(base|binary|image|modules)-${release/+/.}"))
+	for package in "$lists"/*.deb; do
+		dpkg-deb -x "$package" "$tree"
+	done
 }
 
 make_initrd() {
-	local tree=$1 initrd=$2 files=$2.files release module
+	local tree=$1 busybox=$2 initrd=$3 files=$3.files release module
+	local modules=(virtio_pci virtio_blk ext4 9pnet_virtio 9p)
 	[[ -e $tree/lib ]] || ln -s usr/lib "$tree/lib"
 	release=$(ls "$tree/lib/modules")
 	mkdir -p "$files"/{modules,dev,root}
 	depmod -b "$tree" "$release" 2>/dev/null
-	modprobe -d "$tree" -S "$release" --show-depends -a \
-		virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p |
+	# Older kernels' ext4 needs this checksum, and does not list it as a dependency.
+	grep -q crc32c_generic "$tree/lib/modules/$release/modules.dep" && modules+=(crc32c_generic)
+	modprobe -d "$tree" -S "$release" --show-depends -a "${modules[@]}" |
 		awk '$1 == "insmod" && !seen[$2]++ { printf "%s %02d\n", $2, n++ }' |
 		while read -r module order; do
 			xz -dcf "$module" >"$files/modules/$order.ko"
 		done
-	cp "$(find "$tree"/{,usr/}bin/ -name busybox | head -n 1)" "$root/scripts/vm/init" "$files"
+	cp "$busybox" "$root/scripts/vm/init" "$files"
 	(cd "$files" && find . | cpio --quiet -o -H newc) >"$initrd"
 	rm -rf "$files"
 }
