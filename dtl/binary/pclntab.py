@@ -9,44 +9,46 @@ from itertools import pairwise
 
 from dtl.binary.elf import ElfFile, records, text_at
 from dtl.binary.files import CorruptFile
+from dtl.binary.go_module import GO_1_18, GO_1_20, GoModule, find_go_module
 from dtl.binary.leb128 import uleb
+from dtl.binary.pointers import Pointers
 from dtl.binary.symtab import Symbol
 
-_GO_1_18, _GO_1_20 = b"\xf0\xff\xff\xff\0\0", b"\xf1\xff\xff\xff\0\0"
-_HEADER = struct.Struct("<6xBxQ8xQQQQQQ")
+_ROW = struct.Struct("<II")  # the offsets of a function's code and of its record
 _FUNCTION = struct.Struct("<4xI8xIII4xI")  # name; tables of frame sizes, files and lines; unit
-_FRAME_SIZES, _LINES = 1, 3
-_FLAGS_AT = {_GO_1_18: 37, _GO_1_20: 41}
+_FRAME_SIZES, _LINES = 1, 3  # places in _FUNCTION
+_FLAGS_AT = {GO_1_18: 37, GO_1_20: 41}  # in a function's record
 _DAMAGED = "its table of Go functions is damaged"
 _MAX_NAME = 1024
 
 
 def find_pclntab(elf: ElfFile) -> GoTable | None:
     """The table of a program built by Go 1.18 or later."""
-    data = elf.data(".gopclntab") or elf.data(".data.rel.ro.gopclntab")
-    if not data and elf.section(".go.buildinfo"):  # an external linker merges it into another
-        merged = elf.data(".data.rel.ro")
-        marks = (magic + bytes([step, 8]) for magic in (_GO_1_18, _GO_1_20) for step in (1, 4))
-        start = max(map(merged.find, marks))
-        data = merged[start:] if start >= 0 else b""
-    if data[:6] not in (_GO_1_18, _GO_1_20):
-        return None
-    text = elf.section(".text")
-    return GoTable(data, text.address if text else 0)
+    module = find_go_module(Pointers(elf))
+    return GoTable(elf, module) if module else None
 
 
 class GoTable:
-    def __init__(self, data: bytes, text: int) -> None:
-        self._data = data
-        self._step, count, start, self._names, self._units, self._files, self._values, first = (
-            _HEADER.unpack_from(data)
+    def __init__(self, elf: ElfFile, module: GoModule) -> None:
+        holder = next((s for s in elf.sections if s.address and s.holds(module.table)), None)
+        size = holder.address + holder.size - module.table if holder else elf.blob.size
+        self._data = data = elf.read(module.table, size)
+        _, self._step, count, self._names, self._units, self._files, self._values, first = (
+            module.header
         )
         if not self._step:
             raise CorruptFile(_DAMAGED)
-        text = start or text  # the newest versions leave it out
-        rows = list(records(struct.Struct("<II"), data[first : first + 8 * count + 8]))
-        self._starts = [text + start for start, _ in rows]
+        rows = list(records(_ROW, data[first : first + _ROW.size * (count + 1)]))
+        self._starts = [module.address(offset) for offset, _ in rows]
         self._records = [first + record for _, record in rows[:-1]]
+
+    def starts_of(self, name: str) -> Iterator[int]:
+        """Where the functions of that name start. One in assembly can have a wrapper too."""
+        wanted = name.encode() + b"\0"
+        for record, start in zip(self._records, self._starts, strict=False):
+            name_at = self._names + _FUNCTION.unpack_from(self._data, record)[0]
+            if self._data.startswith(wanted, name_at):
+                yield start
 
     def symbols(self) -> Iterator[Symbol]:
         for symbol, _, runs in self._functions(_LINES):
