@@ -171,7 +171,7 @@ class Aarch64(Architecture):
     arguments = registers[:8]
     go_arguments = registers[:16]
     scratch = registers[:19]
-    result = "x0"
+    results = ("x0", "x1")
     stack_arguments = 0
     trap_samples = (bytes.fromhex("01000014 c0035fd6"), bytes.fromhex("e00300aa c0035fd6"))
     system_calls = ("svc",)

@@ -167,9 +167,9 @@ class Architecture(ABC):
     pc: str
     link: str  # holds the return address at a function's entry; "" if the stack does
     arguments: tuple[str, ...]
-    go_arguments: tuple[str, ...]  # Go's own convention, which returns in the first of them
+    go_arguments: tuple[str, ...]  # Go's own convention, which uses them for results too
     scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
-    result: str
+    results: tuple[str, str]  # of C and Rust
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
     trap_samples: tuple[bytes, bytes]  # idle functions: one starts emulated, the other stepped
     system_calls: tuple[str, ...]  # mnemonics

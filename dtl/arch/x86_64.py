@@ -159,7 +159,7 @@ class X86_64(Architecture):
     arguments = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
     go_arguments = ("rax", "rbx", "rcx", "rdi", "rsi", "r8", "r9", "r10", "r11")
     scratch = (*arguments, "rax", "r10", "r11")
-    result = "rax"
+    results = ("rax", "rdx")
     stack_arguments = 8
     trap_samples = (bytes.fromhex("53 5b c3"), bytes.fromhex("89c0 c3"))
     system_calls = ("syscall", "sysenter", "int")

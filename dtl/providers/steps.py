@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Site, Uprobes, header_unit
 from dtl.arch.base import Condition, Operand
 from dtl.arch.machines import host
@@ -17,28 +19,36 @@ from dtl.arch.machines import host
 if TYPE_CHECKING:
     from dtl.binary.module import Module
 
-ARGS = 10
-TYPED_ARGS = 12
-TYPED_SLOT = 16
-DESTINATION_SLOT = ARGS - 1
-SIGNED, _MEMORY, _HIGH_BYTE, _NARROW_INDEX, _MISSING = (1 << bit for bit in range(5))
+_C = header("uprobe_steps.h")
 
-_NO_REGISTER = 255
-_WORD = (1 << 64) - 1
-_ROW = struct.Struct("<9Q")
-_KEY = struct.Struct("<Q")
-_LINK_KEY = struct.Struct("<IIQ")
-_HAS_STEPS = 1 << 63
-_MAPS = (
-    MapSpec("uprobe_steps", MapKind.HASH, _KEY.size, _ROW.size, 1 << 20, transient=True),
-    MapSpec("uprobe_followed", MapKind.HASH, _LINK_KEY.size, 1, 1 << 16, transient=True),
-    MapSpec("uprobe_links", MapKind.HASH, _LINK_KEY.size, 16, 1 << 18),
+ARGS = _C["DTL_ARGS"]
+TYPED_ARGS = _C["DTL_TYPED_ARGS"]
+TYPED_SLOT = _C["TYPED_SLOT"]
+DESTINATION_SLOT = _C["DESTINATION_SLOT"]
+
+_KINDS = _C.enum("step_kind")
+_COOKIE = _C.enum("cookie_field")
+_SIGNED, _MEMORY, _HIGH_BYTE, _NARROW_INDEX, _MISSING = (
+    _C[f"FORM_{name}"] for name in ("SIGNED", "MEMORY", "HIGH_BYTE", "NARROW_INDEX", "MISSING")
 )
+_NO_REGISTER = _C["NO_REGISTER"]
+_HAS_STEPS = 1 << _COOKIE["COOKIE_HAS_STEPS_AT"]
+_WORD = (1 << 64) - 1
+_STEP = _C.struct("step")
+_KEY = struct.Struct("<Q")
+_LINK_KEY = _C.struct("link_key").codec("chain", "number", "sp")
+_MAPS = (
+    MapSpec("uprobe_steps", MapKind.HASH, _KEY.size, _STEP.size, 1 << 20, transient=True),
+    MapSpec("uprobe_followed", MapKind.HASH, _LINK_KEY.size, 1, 1 << 16, transient=True),
+    MapSpec("uprobe_links", MapKind.HASH, _LINK_KEY.size, _C.struct("link").size, 1 << 18),
+)
+# The kinds that use another's member of struct step.
+_SHARED_MEMBERS = {"MARKED": "mark", "ARRIVE": "mark", "GUARD": "mark"}
 
 
 class Step(NamedTuple):
-    kind: int
-    words: tuple[int, ...]
+    kind: str  # of enum step_kind, less the STEP_
+    fields: Mapping[str, int | tuple[int, ...]]  # by their names in struct step; the rest are 0
 
 
 class Value(NamedTuple):
@@ -50,91 +60,101 @@ class Value(NamedTuple):
     signed: bool = False
 
 
-(_ARGUMENTS, _VALUE, _FIRE, _RETURN, _WHEN, _WITHIN, _FOLLOWED) = range(7)
-(_MARK, _MARKED, _DEFER, _ARRIVE, _GUARD, _DRAIN) = range(7, 13)
+class Results(NamedTuple):
+    """What a return gives by C's convention, beyond arg0 and arg1."""
+
+    second: bool = False  # arg2 is the second result register, and not an error
+    size: int = 0  # of args[1]; 0 if that is an error
+    signed: bool = False
+    typed: bool = False  # the script reads args[]
 
 
 def arguments(from_stack: bool, depth: int = 0) -> Step:
     """Fills arg0 to arg9 by the calling convention."""
-    return Step(_ARGUMENTS, (from_stack, depth))
+    return Step("ARGUMENTS", {"from_stack": from_stack, "depth": depth})
 
 
 def value(slot: int, operand: Operand | None, size: int = 8, signed: bool = False) -> Step:
     """Fills one argument. With no operand, a clause that reads it gets an error."""
-    if operand is None:
-        return Step(_VALUE, (slot, _NO_REGISTER, _NO_REGISTER, 0, 0, _MISSING, 8))
+    form = _MISSING if operand is None else _SIGNED * signed
+    operand = operand or Operand()
     base, scaled = (host().place(r) if r else _NO_REGISTER for r in (operand.base, operand.scaled))
-    form = SIGNED * signed | _MEMORY * operand.memory | _NARROW_INDEX * operand.narrow
+    form |= _MEMORY * operand.memory | _NARROW_INDEX * operand.narrow
     form |= _HIGH_BYTE if operand.shift else 0
-    return Step(_VALUE, (slot, base, scaled, operand.scale, operand.displacement, form, size))
+    address = {"base": base, "scaled": scaled, "scale": operand.scale}
+    address["displacement"] = operand.displacement
+    return Step("VALUE", {"slot": slot, "form": form, "size": size, **address})
 
 
 def fire(probe: int, group: int, past: int = 0, depth: int = 0) -> Step:
     """Fires a probe, as if the trap had come `past` bytes earlier."""
-    return Step(_FIRE, (probe, group, past, depth))
+    return Step("FIRE", {"probe": probe, "group": group, "past": past, "depth": depth})
 
 
-def fire_return(
-    probe: int, group: int, exit: int, known: bool, typed: tuple[int, bool] | None = None
-) -> Step:
-    """Fires a return probe. `typed` is the size and signedness of args[1], if that is read."""
-    size, signed = typed or (0, False)
-    return Step(_RETURN, (probe, group, exit, known, size, SIGNED * signed))
+def fire_return(probe: int, group: int, exit: int, known: bool, results: Results) -> Step:
+    """Fires a return probe. Unless the result is `known`, arg1 is 0."""
+    present = 0b11 | results.second << 2
+    if results.typed:
+        present |= (0b11 if results.size else 0b01) << TYPED_SLOT
+    fields = {"probe": probe, "group": group, "exit": exit, "known": known, "missing": ~present}
+    return Step("RESULT", {**fields, "size": results.size, "form": _SIGNED * results.signed})
 
 
 def when(condition: Condition | None, steps: Sequence[Step]) -> list[Step]:
     """The steps, to be run only if a branch is taken."""
     if condition is None or not steps:
         return list(steps)
-    place = host().place(condition.register)
-    return [Step(_WHEN, (len(steps), place, condition.table, *condition.masks)), *steps]
+    fields = {"place": host().place(condition.register), "table": condition.table}
+    return [Step("WHEN", {"skip": len(steps), "masks": condition.masks, **fields}), *steps]
 
 
 def unless_within(start: int, size: int, steps: Sequence[Step]) -> list[Step]:
     """The steps, unless a jump's destination is in a range that is counted from the site."""
-    return [Step(_WITHIN, (len(steps), start, size)), *steps]
+    return [Step("WITHIN", {"skip": len(steps), "start": start, "size": size}), *steps]
 
 
 def if_followed(chain: int, then: Sequence[Step], otherwise: Sequence[Step]) -> list[Step]:
     """Chooses by whether a jump's destination is one of those that the chain follows."""
-    return [Step(_FOLLOWED, (len(then) + 1, chain)), *then, _leap(len(otherwise)), *otherwise]
+    test = Step("FOLLOWED", {"skip": len(then) + 1, "chain": chain})
+    return [test, *then, _skip(len(otherwise)), *otherwise]
 
 
 def mark(chain: int, depth: int = 0) -> Step:
-    """Leaves a note on the current call, which the next test for it removes."""
-    return Step(_MARK, (chain, depth))
+    """Marks the current call. The next test for the mark removes it."""
+    return Step("MARK", {"chain": chain, "depth": depth})
 
 
 def unless_marked(chain: int, depth: int, steps: Sequence[Step]) -> list[Step]:
-    return [Step(_MARKED, (chain, depth, len(steps))), *steps]
+    return [Step("MARKED", {"chain": chain, "depth": depth, "skip": len(steps)}), *steps]
 
 
 def if_marked(chain: int, depth: int, steps: Sequence[Step]) -> list[Step]:
-    return [*unless_marked(chain, depth, [_leap(len(steps))]), *steps]
+    return [*unless_marked(chain, depth, [_skip(len(steps))]), *steps]
 
 
-def _leap(skip: int) -> Step:
-    return Step(_WHEN, (skip,))  # a condition that never holds
+def _skip(count: int) -> Step:
+    return Step("WHEN", {"skip": count})  # with an empty table, the condition never holds
 
 
 def defer(chain: int, depth: int, result: int, first: bool, past: int) -> Step:
     """Makes the `fire_return` whose key is `result` wait. If `first`, none waits before it."""
-    return Step(_DEFER, (chain, depth, result, first, past))
+    fields = {"chain": chain, "depth": depth, "result": result, "first": first, "past": past}
+    return Step("DEFER", fields)
 
 
 def arrive(chain: int, depth: int) -> Step:
     """Notes that the waiting returns, if any, go along with this tail jump."""
-    return Step(_ARRIVE, (chain, depth))
+    return Step("ARRIVE", {"chain": chain, "depth": depth})
 
 
 def guard(chain: int, depth: int) -> Step:
     """At an entry that no tail jump led to, drops returns left waiting by a throw or a longjmp."""
-    return Step(_GUARD, (chain, depth))
+    return Step("GUARD", {"chain": chain, "depth": depth})
 
 
 def drain(chain: int, depth: int, known: bool) -> Step:
     """Fires the waiting returns, innermost first."""
-    return Step(_DRAIN, (chain, depth, known))
+    return Step("DRAIN", {"chain": chain, "depth": depth, "known": known})
 
 
 class Breakpoint(NamedTuple):
@@ -145,18 +165,54 @@ class Breakpoint(NamedTuple):
     semaphore: int = 0  # an address too
 
 
+@cache
+def _offsets(kind: str) -> dict[str, int]:
+    """Where in struct step each field of a kind is."""
+    start, member = _STEP.members[_SHARED_MEMBERS.get(kind, kind.lower())]
+    return {name: start + offset for name, (offset, _) in member.members.items()}
+
+
+def _row(step: Step) -> bytes:
+    row, offsets = bytearray(_STEP.size), _offsets(step.kind)
+    _KEY.pack_into(row, _STEP.members["kind"][0], _KINDS[f"STEP_{step.kind}"])
+    for name, field in step.fields.items():
+        for n, word in enumerate(field if isinstance(field, tuple) else (field,)):
+            _KEY.pack_into(row, offsets[name] + n * _KEY.size, word & _WORD)
+    return bytes(row)
+
+
+_COOKIE_FIELDS = {
+    name.removeprefix("COOKIE_").removesuffix("_AT").lower(): (at, _COOKIE[f"{name[:-2]}BITS"])
+    for name, at in _COOKIE.items()
+    if name.endswith("_AT")
+}
+
+
+def _cookie(**fields: object) -> int | None:
+    """None if a value does not fit its field."""
+    cookie = 0
+    for name, number in fields.items():
+        at, bits = _COOKIE_FIELDS[name]
+        if not isinstance(number, int) or number >> bits:
+            return None
+        cookie |= number << at
+    return cookie
+
+
 def _whole_cookie(steps: Sequence[Step]) -> int | None:
     """The cookie that stands for these steps with no table, if there is one."""
-    kinds = [step.kind for step in steps]
-    if kinds == [_RETURN]:
-        probe, group, exit, known, size, _ = steps[0].words
-        if known and not (size or probe >> 21 or group >> 16 or exit >> 24):
-            return probe | group << 21 | exit << 37 | 1 << 62
-    elif kinds == [_ARGUMENTS, _FIRE]:
-        (from_stack, depth), (probe, group, past, _) = steps[0].words, steps[1].words
-        if not (probe >> 21 or group >> 16 or past >> 8 or depth >> 15):
-            flags = bool(past) << 60 | from_stack << 61
-            return probe | group << 21 | past << 37 | depth << 45 | flags
+    kinds, first, last = [step.kind for step in steps], steps[0].fields, steps[-1].fields
+    if kinds == ["RESULT"] and last["known"] and last["missing"] == ~0b11:
+        return _cookie(probe=last["probe"], group=last["group"], exit=last["exit"], returns=True)
+    if kinds == ["ARGUMENTS", "FIRE"]:
+        return _cookie(
+            probe=last["probe"],
+            group=last["group"],
+            past_entry=last["past"],
+            below_entry=first["depth"],
+            rewinds=bool(last["past"]),
+            reads_stack=first["from_stack"],
+        )
     return None
 
 
@@ -166,7 +222,8 @@ def _library() -> Library:
     defines = {
         "ARG_REGISTERS": len(arch.arguments),
         "ARG_PLACES": places,
-        "RESULT_PLACE": arch.place(arch.result),
+        "RESULT_PLACE": arch.place(arch.results[0]),
+        "SECOND_RESULT_PLACE": arch.place(arch.results[1]),
         "STACK_ARGS": arch.stack_arguments,
     }
     return Library((header_unit("uprobe.h", defines),), _MAPS)
@@ -177,7 +234,7 @@ class StepTable:
 
     def __init__(self, space: int) -> None:
         """Providers share the map, so each has a `space` of keys to itself."""
-        self._next = (space << 48) + 1
+        self._next = (space << 48) + 1  # a space is the top bits of a key
         self._named: dict[Hashable, int] = {}
         self._rows: dict[bytes, bytes] = {}
         self._followed: dict[bytes, bytes] = {}
@@ -234,7 +291,6 @@ class StepTable:
         return key
 
     def _write(self, key: int, steps: Sequence[Step]) -> int:
-        for n, (kind, words) in enumerate(steps):
-            padded = [word & _WORD for word in words] + [0] * (8 - len(words))
-            self._rows[_KEY.pack(key + n)] = _ROW.pack(kind, *padded)
+        for n, step in enumerate(steps):
+            self._rows[_KEY.pack(key + n)] = _row(step)
         return key

@@ -4,24 +4,19 @@
  * Most sites fire one probe in the usual way, and their cookie says all about it. The cookie
  * of any other site is the key of its first step, and steps run until a key is missing.
  *
- * The architecture comes in as ARG_REGISTERS, ARG_PLACES (a byte for each), RESULT_PLACE and
- * STACK_ARGS (the offset of the first argument in memory).
+ * No function here may use more than 48 bytes of stack, which the linker checks. That is why
+ * the steps that need a map's key or value on the stack are functions of their own.
+ *
+ * The architecture comes in as ARG_REGISTERS, ARG_PLACES (a byte for each), RESULT_PLACE,
+ * SECOND_RESULT_PLACE and STACK_ARGS (the offset of the first argument in memory).
  */
 #include "fire.h"
+#include "uprobe_steps.h"
 
 #define BITS(word, low, count) ((word) >> (low) & ((1ull << (count)) - 1))
+#define COOKIE(cookie, field) BITS(cookie, COOKIE_##field##_AT, COOKIE_##field##_BITS)
 
-#define COOKIE_PROBE(cookie) BITS(cookie, 0, 21)
-#define COOKIE_GROUP(cookie) BITS(cookie, 21, 16)
-#define COOKIE_EXIT(cookie) BITS(cookie, 37, 24)
-#define COOKIE_PAST_ENTRY(cookie) BITS(cookie, 37, 8)
-#define COOKIE_BELOW_ENTRY(cookie) BITS(cookie, 45, 15)
-#define COOKIE_REWINDS(cookie) BITS(cookie, 60, 1)
-#define COOKIE_READS_STACK(cookie) BITS(cookie, 61, 1)
-#define COOKIE_RETURNS(cookie) BITS(cookie, 62, 1)
-#define COOKIE_HAS_STEPS(cookie) BITS(cookie, 63, 1)
-
-#define REWRITTEN 2 /* in f->have_regs */
+#define REWRITTEN 2 /* in f->have_regs: they are not those of the trap */
 
 DTL_INLINE void take_arguments(struct dtl_firing *f, u64 *regs, u64 from_stack, u64 below_entry)
 {
@@ -33,18 +28,11 @@ DTL_INLINE void take_arguments(struct dtl_firing *f, u64 *regs, u64 from_stack, 
 	if (!from_stack)
 		return;
 #pragma unroll
-	for (int n = ARG_REGISTERS; n < DTL_ARGS; n++)
+	for (int n = ARG_REGISTERS; n < DTL_ARGS; n++) {
+		DTL_OPAQUE(first); /* or the compiler works out every address first, on the stack */
 		if (DTL_READ_USER(&f->arg[n], 8, first + 8 * (n - ARG_REGISTERS)))
 			f->bad_args |= 1 << n;
-}
-
-DTL_INLINE void take_result(struct dtl_firing *f, u64 exit, u64 result)
-{
-	f->arg[0] = exit;
-	f->arg[1] = result;
-#pragma unroll
-	for (int n = 2; n < DTL_ARGS; n++)
-		f->arg[n] = 0;
+	}
 }
 
 /* Shows the script, and the unwinder, another place than that of the trap. */
@@ -58,17 +46,19 @@ DTL_INLINE void show_place(struct dtl_firing *f, u64 pc, u64 sp)
 
 DTL_INLINE void fire_cookie(struct dtl_firing *f, u64 *regs, u64 cookie)
 {
-	if (COOKIE_RETURNS(cookie)) {
-		take_result(f, COOKIE_EXIT(cookie), regs[RESULT_PLACE]);
+	if (COOKIE(cookie, RETURNS)) {
+		f->arg[0] = COOKIE(cookie, EXIT);
+		f->arg[1] = regs[RESULT_PLACE];
+		f->bad_args = ~3u; /* a return whose clauses read more than these two has steps */
 	} else {
-		take_arguments(f, regs, COOKIE_READS_STACK(cookie), COOKIE_BELOW_ENTRY(cookie));
-		if (COOKIE_REWINDS(cookie)) {
+		take_arguments(f, regs, COOKIE(cookie, READS_STACK), COOKIE(cookie, BELOW_ENTRY));
+		if (COOKIE(cookie, REWINDS)) {
 			dtl_load_regs(f);
-			show_place(f, f->regs[DTL_REG_PC] - COOKIE_PAST_ENTRY(cookie),
-				   f->regs[DTL_REG_SP] + COOKIE_BELOW_ENTRY(cookie));
+			show_place(f, f->regs[DTL_REG_PC] - COOKIE(cookie, PAST_ENTRY),
+				   f->regs[DTL_REG_SP] + COOKIE(cookie, BELOW_ENTRY));
 		}
 	}
-	dtl_fire(f, COOKIE_PROBE(cookie), COOKIE_GROUP(cookie));
+	dtl_fire(f, COOKIE(cookie, PROBE), COOKIE(cookie, GROUP));
 }
 
 /* For files in which no site has steps. It loads faster, and needs no table. */
@@ -83,52 +73,17 @@ DTL_PROGRAM(dtl_uprobe, u64 *regs)
 	return 0;
 }
 
-/* steps.py says what each kind does, and packs the same members in the same order. */
-enum step_kind { ARGUMENTS, VALUE, FIRE, RETURN, WHEN, WITHIN, FOLLOWED, MARK, MARKED, DEFER,
-		 ARRIVE, GUARD, DRAIN };
+#define DESTINATION(f) ((f)->arg[DESTINATION_SLOT])
 
-struct step {
-	u64 kind;
-	union {
-		struct { u64 from_stack, depth; } arguments;
-		struct { u64 slot, base, scaled, scale, displacement, form, size; } value;
-		struct { u64 probe, group, past, depth; } fire;
-		struct { u64 probe, group, exit, known, size, form; } result;
-		struct { u64 skip, place, table, masks[5]; } when;
-		struct { u64 skip, start, size; } within;
-		struct { u64 skip, chain; } followed;
-		struct { u64 chain, depth, skip; } mark;
-		struct { u64 chain, depth, result, first, past; } defer;
-		struct { u64 chain, depth, known; } drain;
-	};
-};
-
-#define FORM_SIGNED 1
-#define FORM_MEMORY 2
-#define FORM_HIGH_BYTE 4
-#define FORM_NARROW_INDEX 8
-#define FORM_MISSING 16
-#define TYPED_SLOT 16 /* slots are numbered as the bits of f->bad_args */
-#define DESTINATION(f) ((f)->arg[DTL_ARGS - 1]) /* of an indirect jump, until a probe fires */
-
+/* A "turn" is the key of the step to run next. With this bit, a probe is to fire before that. */
 #define FIRES (1ull << 63)
-#define MOST_TURNS 1024
-#define LONGEST_CHAIN 900
+#define MOST_TURNS 1024 /* at one hit; the verifier needs a bound */
+#define LONGEST_CHAIN 900 /* each waiting return takes a turn, and the site's steps take the rest */
 
-/*
- * A function that has left by a tail jump returns when some other function does, at the stack
- * pointer with which it was entered. Such returns wait in a chain: link 0 is its head.
- */
-struct link_key {
-	u32 chain;
-	u32 number;
-	u64 sp;
-};
-
-union link {
-	struct { u64 length, arriving; } head;
-	struct { u64 result, pc; } waiting;
-};
+DTL_INLINE struct step *step_at(u64 key)
+{
+	return bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &key);
+}
 
 DTL_INLINE u64 register_at(struct dtl_firing *f, u64 place)
 {
@@ -171,10 +126,11 @@ DTL_INLINE void take_value(struct dtl_firing *f, struct step *s)
 
 DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 {
-	take_result(f, s->result.exit, known ? f->regs[RESULT_PLACE] : 0);
-	f->typed[0] = f->arg[0];
+	f->arg[0] = f->typed[0] = s->result.exit;
+	f->arg[1] = known ? f->regs[RESULT_PLACE] : 0;
+	f->arg[2] = f->regs[SECOND_RESULT_PLACE];
 	f->typed[1] = resized(f->arg[1], s->result.size, s->result.form);
-	f->bad_args = 0;
+	f->bad_args = s->result.missing | (known ? 0 : 1u << 2);
 	f->probe = s->result.probe;
 	f->group = s->result.group;
 }
@@ -184,7 +140,7 @@ DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
 	u64 value = register_at(f, s->when.place), index = 0;
 
 #pragma unroll
-	for (int n = 0; n < 5; n++) {
+	for (int n = 0; n < CONDITION_MASKS; n++) {
 		u64 bits = value & s->when.masks[n];
 
 		DTL_OPAQUE(bits); /* with no branch here, the verifier has one path and not 32 */
@@ -195,128 +151,155 @@ DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
 	return s->when.table >> index & 1;
 }
 
-/* Gives FIRES if there is no room to wait, so that the return has to fire now, with no value. */
-DTL_INLINE u64 defer(struct dtl_firing *f, struct step *s, struct link_key *key)
+/* The key of the head of a step's chain. Every step that has a chain starts as a mark does. */
+DTL_INLINE struct link_key head_key(struct dtl_firing *f, struct step *s)
 {
-	void *links = DTL_MAP(uprobe_links);
-	union link *head = s->defer.first ? NULL : bpf_map_lookup_elem(links, key);
-	u64 length = head ? head->head.length + 1 : 1;
-	union link link = { .waiting = { s->defer.result, f->regs[DTL_REG_PC] - s->defer.past } };
+	return (struct link_key){ s->mark.chain, 0, f->regs[DTL_REG_SP] + s->mark.depth };
+}
 
-	if (head)
+/* Adds a return to its chain. Gives 0 if there is no room. */
+DTL_IMPORT(dtl_uprobe_wait, struct dtl_firing *f, u64 turn);
+DTL_FUNCTION(dtl_uprobe_wait, struct dtl_firing *f, u64 turn)
+{
+	struct link_key key = { .sp = turn };
+	struct step *s = bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &key.sp);
+	union link link, *head;
+	u64 length = 1;
+
+	if (!f || !s)
+		return 0;
+	key = head_key(f, s);
+	link.waiting.result = s->defer.result;
+	link.waiting.pc = f->regs[DTL_REG_PC] - s->defer.past;
+	head = s->defer.first ? NULL : bpf_map_lookup_elem(DTL_MAP(uprobe_links), &key);
+	if (head) {
 		head->head.arriving = 1;
-	key->number = length;
-	if (length <= LONGEST_CHAIN && !bpf_map_update_elem(links, key, &link, BPF_ANY)) {
-		key->number = 0;
-		link = (union link){ .head = { length, 1 } };
-		if (!bpf_map_update_elem(links, key, &link, BPF_ANY))
-			return 0;
+		length += head->head.length;
 	}
+	key.number = length;
+	if (length > LONGEST_CHAIN || bpf_map_update_elem(DTL_MAP(uprobe_links), &key, &link, BPF_ANY))
+		return 0;
+	key.number = 0;
+	link.head.length = length;
+	link.head.arriving = 1;
+	return !bpf_map_update_elem(DTL_MAP(uprobe_links), &key, &link, BPF_ANY);
+}
+
+/* Gives FIRES if there is no room to wait, so that the return has to fire now, with no value. */
+DTL_INLINE u64 defer(struct dtl_firing *f, struct step *s, u64 turn)
+{
+	if (dtl_uprobe_wait(f, turn))
+		return 0;
 	s = bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &s->defer.result);
 	if (!s)
 		return 0;
 	prepare_return(f, s, 0);
-	f->bad_args = 1u << 1 | 1u << (TYPED_SLOT + 1);
+	f->bad_args |= 1u << 1 | 1u << (TYPED_SLOT + 1);
 	return FIRES;
 }
 
 /* Takes the innermost waiting return. Gives the next turn: the same step, while there are more. */
-DTL_INLINE u64 drain(struct dtl_firing *f, struct step *s, struct link_key *key, u64 turn)
+DTL_IMPORT(dtl_uprobe_drain, struct dtl_firing *f, u64 turn);
+DTL_FUNCTION(dtl_uprobe_drain, struct dtl_firing *f, u64 turn)
 {
-	void *links = DTL_MAP(uprobe_links);
-	union link *link = bpf_map_lookup_elem(links, key);
-	u64 known = s->drain.known, length;
+	struct step *s = step_at(turn);
+	struct link_key key;
+	union link *link;
+	u64 known, length;
 
+	if (!f || !s)
+		return 0;
+	key = head_key(f, s);
+	known = s->drain.known;
+	link = bpf_map_lookup_elem(DTL_MAP(uprobe_links), &key);
 	if (!link)
 		return turn + 1;
 	length = link->head.length;
 	link->head.length = length - 1;
 	if (length <= 1) {
-		bpf_map_delete_elem(links, key);
+		bpf_map_delete_elem(DTL_MAP(uprobe_links), &key);
 		turn++;
 	}
-	key->number = length;
-	link = bpf_map_lookup_elem(links, key);
+	key.number = length;
+	link = bpf_map_lookup_elem(DTL_MAP(uprobe_links), &key);
 	s = link ? bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &link->waiting.result) : NULL;
 	if (s) {
 		prepare_return(f, s, known);
-		show_place(f, link->waiting.pc, key->sp);
+		show_place(f, link->waiting.pc, key.sp);
 		turn |= FIRES;
 	}
-	bpf_map_delete_elem(links, key);
+	bpf_map_delete_elem(DTL_MAP(uprobe_links), &key);
 	return turn;
 }
 
 /*
- * Runs one step, and gives the key of the next, or 0. With FIRES set, the firing is ready for
- * dtl_fire: the caller does that, so that clauses have this function's share of the stack.
+ * Runs one step, and gives the next turn, or 0. The caller fires the probe, so that this function
+ * is not one more level in the chain of calls that leads to the clauses.
  */
 DTL_IMPORT(dtl_uprobe_step, struct dtl_firing *f, u64 turn);
 DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 {
-	void *links = DTL_MAP(uprobe_links);
+	struct step *s = step_at(turn &= ~FIRES);
 	struct link_key key;
 	union link *head;
-	struct step *s;
 
-	key.sp = turn &= ~FIRES;
-	s = bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &key.sp);
 	if (!f || !s)
 		return 0;
 	if (f->have_regs == REWRITTEN)
 		f->have_regs = f->walked = 0;
 	dtl_load_regs(f);
-	/* Every step that has a chain starts as a mark does. */
-	key = (struct link_key){ s->mark.chain, 0, f->regs[DTL_REG_SP] + s->mark.depth };
 
 	switch (s->kind) {
-	case ARGUMENTS:
+	case STEP_ARGUMENTS:
 		f->bad_args = 0;
 		take_arguments(f, f->regs, s->arguments.from_stack, s->arguments.depth);
 		break;
-	case VALUE:
+	case STEP_VALUE:
 		take_value(f, s);
 		break;
-	case FIRE:
+	case STEP_FIRE:
 		if (s->fire.past)
 			show_place(f, f->regs[DTL_REG_PC] - s->fire.past,
 				   f->regs[DTL_REG_SP] + s->fire.depth);
 		f->probe = s->fire.probe;
 		f->group = s->fire.group;
 		return (turn + 1) | FIRES;
-	case RETURN:
+	case STEP_RESULT:
 		prepare_return(f, s, s->result.known);
 		return (turn + 1) | FIRES;
-	case WHEN:
+	case STEP_WHEN:
 		return turn + 1 + (is_taken(f, s) ? 0 : s->when.skip);
-	case WITHIN:
+	case STEP_WITHIN:
 		if (DESTINATION(f) - f->regs[DTL_REG_PC] - s->within.start < s->within.size)
 			turn += s->within.skip;
 		break;
-	case FOLLOWED:
+	case STEP_FOLLOWED:
 		key = (struct link_key){ s->followed.chain, 0, DESTINATION(f) };
 		if (!bpf_map_lookup_elem(DTL_MAP(uprobe_followed), &key))
 			turn += s->followed.skip;
 		break;
-	case MARK:
-		bpf_map_update_elem(links, &key, s, BPF_ANY); /* any value will do */
+	case STEP_MARK:
+		key = head_key(f, s);
+		bpf_map_update_elem(DTL_MAP(uprobe_links), &key, s, BPF_ANY); /* any value will do */
 		break;
-	case MARKED:
-		if (!bpf_map_delete_elem(links, &key))
+	case STEP_MARKED:
+		key = head_key(f, s);
+		if (!bpf_map_delete_elem(DTL_MAP(uprobe_links), &key))
 			turn += s->mark.skip;
 		break;
-	case DEFER:
-		return (turn + 1) | defer(f, s, &key);
-	case ARRIVE:
-	case GUARD:
-		head = bpf_map_lookup_elem(links, &key);
-		if (head && s->kind == GUARD && !head->head.arriving)
-			bpf_map_delete_elem(links, &key);
+	case STEP_DEFER:
+		return (turn + 1) | defer(f, s, turn);
+	case STEP_ARRIVE:
+	case STEP_GUARD:
+		key = head_key(f, s);
+		head = bpf_map_lookup_elem(DTL_MAP(uprobe_links), &key);
+		if (head && s->kind == STEP_GUARD && !head->head.arriving)
+			bpf_map_delete_elem(DTL_MAP(uprobe_links), &key);
 		else if (head)
-			head->head.arriving = s->kind == ARRIVE;
+			head->head.arriving = s->kind == STEP_ARRIVE;
 		break;
-	case DRAIN:
-		return drain(f, s, &key, turn);
+	case STEP_DRAIN:
+		return dtl_uprobe_drain(f, turn);
 	}
 	return turn + 1;
 }
@@ -329,7 +312,7 @@ DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
 	if (!f)
 		return 0;
 	turn = bpf_get_attach_cookie(regs);
-	if (!COOKIE_HAS_STEPS(turn)) {
+	if (!COOKIE(turn, HAS_STEPS)) {
 		fire_cookie(f, regs, turn);
 	} else {
 #pragma nounroll

@@ -94,12 +94,12 @@ def _go_argument(number: int, function: str) -> Operand:
     return Operand(arch.sp, 8 + 8 * (number - len(registers)), memory=True)
 
 
-def result_type(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> tuple[int, bool] | None:
+def result_type(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> steps.Results:
     """The size and signedness of a return probe's args[1], if the script reads args[]."""
     if Needs.TYPED not in enabled.needs:
-        return None
+        return steps.Results()
     from dtl.providers.pid.prototypes import result
 
     found = result(knowledge.of(spot.module), spot.address)
     value = found.value(0) if found else Value(0, None)
-    return value.size, value.signed
+    return steps.Results(False, value.size, value.signed, typed=True)

@@ -93,7 +93,7 @@ class Planner:
             ordered = [step for _, part in parts for step in part]
             traps.setdefault((module, False), []).append(Breakpoint(address, ordered))
         for spot, each in self._uretprobes.items():
-            step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True)
+            step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True, each.results)
             trap = Breakpoint(spot.address + self._entries[spot].past, [step])
             traps.setdefault((spot.module, True), []).append(trap)
         for (module, on_return), found in traps.items():

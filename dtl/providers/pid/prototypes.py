@@ -80,7 +80,7 @@ def result(analysis: Analysis, entry: int) -> Parameter | None:
         kind, arch = info.types.of(function), analysis.code.arch
         standard = not _is_remade(analysis, function, entry)
         held = standard and arch.is_result_in_register(_shape(kind, function))
-        return Parameter("the result", kind, Operand(arch.result) if held else None)
+        return Parameter("the result", kind, Operand(arch.results[0]) if held else None)
 
     return info.attempt(lambda: read(info), None) if info else None
 

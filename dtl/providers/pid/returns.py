@@ -24,13 +24,13 @@ class Return(NamedTuple):
 
     enabled: Enabled
     function: Spot
-    typed: tuple[int, bool] | None  # as steps.fire_return takes it
+    results: steps.Results
     siblings: frozenset[int]  # other versions of the function, which report for it after a jump
     marks: int = 0  # if other code shares its exits: the chain in which its entry marks its calls
 
     def step(self, exit: Transfer, known: bool) -> Step:
         offset = exit.address - self.function.address
-        return steps.fire_return(self.enabled.id, self.enabled.group, offset, known, self.typed)
+        return steps.fire_return(self.enabled.id, self.enabled.group, offset, known, self.results)
 
     def if_called(self, exit: Transfer, step: Step) -> list[Step]:
         return steps.if_marked(self.marks, exit.depth, [step]) if self.marks else [step]
