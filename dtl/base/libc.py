@@ -1,6 +1,7 @@
 """The C library, for calls that Python lacks. Each failure is an OSError.
 
 Python has pidfds and memfds only if it was built against recent headers, and conda's is not.
+Every function named here or through `LIBC` must exist in musl as well as in glibc.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ P_PIDFD = 3
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on both architectures
+_TGKILL = 131 if os.uname().machine == "aarch64" else 234
 _MFD_CLOEXEC = 1
 
 syscall = LIBC.syscall
@@ -41,3 +43,8 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(descriptor: int, number: int) -> None:
     checked(syscall(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0, 0))
+
+
+def tgkill(pid: int, tid: int, number: int) -> None:
+    """Sends a signal to one thread."""
+    checked(syscall(_TGKILL, pid, tid, number, 0, 0))

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
 
-from dtl.base.libc import LIBC
+from dtl.base.libc import LIBC, tgkill
 from dtl.process import ptrace
 from dtl.process.ptrace import Report
 
@@ -93,7 +93,8 @@ class Tracer:
     def _knock(self) -> None:
         """A knock that comes just before the wait is missed, so callers knock until answered."""
         if self._waiting:
-            LIBC.tgkill(os.getpid(), self.tid, _KNOCK)
+            with suppress(ProcessLookupError):  # the thread has just ended
+                tgkill(os.getpid(), self.tid, _KNOCK)
 
     def _next_report(self, tid: int | None = None) -> Report | None:
         self._waiting = True

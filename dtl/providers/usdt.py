@@ -97,8 +97,11 @@ class UsdtProvider(Provider):
         ]
 
     def explain(self, description: Description) -> str:
-        if not self._processes(description.provider)[1]:
+        if not (pids := self._processes(description.provider)[1]):
             return ""
+        processes = [Process(pid, self.context) for pid in pids]
+        if not any(process.loaded for process in processes):
+            return processes[0].why_empty()
         everything = list(self._candidates(description._replace(module="")))
         if names := sorted({probe.name for probe, wanted in everything if wanted}):
             if any(map(matcher(_dashed(description.name)), names)):

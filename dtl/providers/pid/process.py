@@ -16,7 +16,8 @@ from dtl.process import procfs
 from dtl.providers.base import Context
 
 _WORD = (1 << 64) - 1
-_COMM_LENGTH = 15
+_COMM_LENGTH = 15  # the kernel keeps this much of a program's name
+_ELF_32 = "\x7fELF\x01"  # the magic number, and then the class
 
 
 class Spot(NamedTuple):
@@ -42,6 +43,22 @@ class Process:
         self.loaded: dict[Module, Loaded] = {}
         for each in context.modules.loaded(pid):
             self.loaded.setdefault(each.module, each)
+        # Where a description may match nothing, or matches elsewhere, no error would say so.
+        tolerated = context.options.zdefs or context.options.follow or len(context.targets()) > 1
+        if not self.loaded and tolerated and self._is_32_bit():
+            context.warn(self.why_empty())
+
+    def why_empty(self) -> str:
+        """Why the process has no modules."""
+        if self._is_32_bit():
+            return (
+                f"process {self.pid} ({self._comm}) is a 32-bit program, and pid and USDT probes "
+                "need a 64-bit one; the syscall, proc, sched and profile providers still work"
+            )
+        return f"there is no process {self.pid}, or it has no code of its own"
+
+    def _is_32_bit(self) -> bool:
+        return self._proc("exe").startswith(_ELF_32)
 
     def modules(self, pattern: str) -> list[Module]:
         """Those that a description's module field stands for, in the loader's order."""
