@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -13,18 +14,24 @@ from dtl.base.errors import DtlError, UsageError
 from dtl.base.version import VERSION
 from dtl.commands.arguments import Arguments, help_text, read_arguments
 from dtl.commands.messages import say, show_error
+from dtl.commands.signals import Interrupted, raise_on_signals, status_for
 from dtl.config.options import Options
 
-SUCCESS, FAILURE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
+SUCCESS, FAILURE, BAD_USAGE = 0, 1, 2
 
 
 def main() -> NoReturn:
     # dtl makes many objects and next to no cycles, so the usual pace of collection is wasted.
     gc.set_threshold(200_000, 20, 20)
-    status = run(sys.argv[1:])
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with contextlib.suppress(OSError):
-            stream.flush()
+    try:
+        raise_on_signals()
+        status = run(sys.argv[1:])
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError):
+                stream.flush()
+    except KeyboardInterrupt as signalled:
+        number = signalled.number if isinstance(signalled, Interrupted) else signal.SIGINT
+        status = status_for(number)
     os._exit(status)  # all is released, and taking the interpreter apart is slow
 
 
@@ -34,8 +41,6 @@ def run(words: Sequence[str]) -> int:
         if sys.stdout:
             sys.stdout.flush()
         return status
-    except KeyboardInterrupt:
-        return INTERRUPTED
     except BrokenPipeError:
         return SUCCESS  # the reader has all that it wanted
     except DtlError as error:

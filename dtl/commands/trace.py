@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from dtl.base.errors import DtlError, UsageError
 from dtl.commands.arguments import Arguments, interpreter_options, usage
 from dtl.commands.destination import Destination, open_output, report
 from dtl.commands.messages import say
+from dtl.commands.signals import stop_on_signals
 from dtl.config.options import Options
 from dtl.config.scripts import Script
 from dtl.output.progress import working
-from dtl.process.spawn import inheritance
 from dtl.session import Session
 
 _LAST_FIELDS = {"n": "name", "P": "provider", "m": "module", "f": "function", "i": "name"}
 
 
 def run(arguments: Arguments) -> int:
-    inheritance()  # what a command inherits is noted before any signal is handled
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     destination = Destination(arguments)
     titled = list(_scripts(arguments))
     scripts = [script for _, script in titled]
@@ -74,15 +71,14 @@ def _trace(
             writer, record = destination.writer(stream, session.options), None
         with working("starting to trace"):
             session.start(writer=writer, record=record)
-        _stop_on_signals(session)
+        stop_on_signals(session)
         if not session.options.quiet:
             for title, count in zip(titles, session.matches(), strict=True):
                 say(f"{title} matched {count} probe{'s' * (count != 1)}")
         if arguments.has("v"):
             for number, probe in session.probes_of(session.clauses):
                 say(f"enabled probe {number}, {probe}")
-        session.resume()
-        report(session)
+        _report_to_the_end(session)
     if session.options.stats:
         from dtl.commands.statistics import describe
 
@@ -90,23 +86,16 @@ def _trace(
     return (session.exit_status or 0) & 0xFF
 
 
-def _stop_on_signals(session: Session) -> None:
-    """The first signal ends the trace in order. The second quits, even in mid-write."""
-    caught = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        caught.append(signal.SIGHUP)
-
-    def quit_now(number: int, _: object) -> None:
-        session.kill_commands()
-        os._exit(128 + number)
-
-    def stop(*_: object) -> None:
-        for number in caught:
-            signal.signal(number, quit_now)
+def _report_to_the_end(session: Session) -> None:
+    """A fatal error ends the trace as a signal does, so what was gathered is printed first."""
+    try:
+        session.resume()
+        report(session)
+    except Exception:
         session.stop()
-
-    for number in caught:
-        signal.signal(number, stop)
+        with suppress(Exception):  # as when the output is what failed; the first error is told
+            report(session)
+        raise
 
 
 def _repl(arguments: Arguments, options: Options) -> int:

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from dtl.process import procfs
 from tests.support.running import DTL, Tracer, dtl, wait_until
 from tests.support.worker import ENTRY
 
@@ -15,13 +16,14 @@ pytestmark = pytest.mark.kernel
 
 COUNT = ENTRY + '{ @[ufunc(uregs[R_PC])] = count(); } END { printf("the end"); }'
 FLOOD = ENTRY + '{ printf("%d\\n", arg0); } END { printf("the end\\n"); }'
+HEEDING_SIGHUP = ["env", "--default-signal=HUP"]  # even if the tests run under nohup
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "exit"])
 def test_end_runs_and_aggregations_print_however_the_trace_ends(worker, ending):
     target, bystander = worker(3), worker()
     untraced = bystander.code()
-    with Tracer("-n", COUNT, "-p", target.pid) as tracer:
+    with Tracer("-n", COUNT, "-p", target.pid, prefix=HEEDING_SIGHUP) as tracer:
         assert tracer.err == f"dtl: description '{ENTRY}' matched 2 probes\n"
         assert bystander.code() == untraced != target.code()
         target.ask(1000)
@@ -31,6 +33,39 @@ def test_end_runs_and_aggregations_print_however_the_trace_ends(worker, ending):
     assert result.lines[0].split() == ["CPU", "ID", "FUNCTION:NAME"]
     assert result.lines[1].split()[1:] == ["2", ":END", "the", "end"]
     assert [line.split() for line in result.lines[2:]] == [["worker`work", "3000"]]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("command", [["-s"], ["-c", "sleep 1000", "-n", "END {}", "-o"]])
+def test_a_signal_before_the_probes_are_live_gives_its_own_status(tmp_path, number, command):
+    os.mkfifo(pipe := tmp_path / "pipe")  # dtl blocks when it opens this
+    with Tracer(*command, pipe, ready="", prefix=HEEDING_SIGHUP) as tracer:
+        pid = tracer.process.pid
+        wait_until(lambda: procfs.read(pid, "wchan") in (b"wait_for_partner", b"fifo_open"))
+        launched = procfs.children(pid)
+        tracer.process.send_signal(number)
+        assert tracer.finish(128 + number).err == ""
+    assert len(launched) == ("-c" in command)
+    assert not any(map(procfs.stat, launched))
+
+
+def test_sighup_stays_ignored_under_nohup(worker):
+    target = worker()
+    with Tracer("-n", COUNT, "-p", target.pid, prefix=["nohup"]) as tracer:
+        tracer.process.send_signal(signal.SIGHUP)
+        target.ask(7)
+        assert tracer.interrupt().lines[-1].split() == ["worker`work", "7"]
+
+
+@pytest.mark.parametrize(("error", "status"), [("OSError(5, 'broken')", 1), ("KeyError()", 70)])
+def test_what_was_gathered_is_printed_before_a_fatal_error(error, status):
+    setup = (
+        "from unittest.mock import Mock; from dtl.live.tracing import Tracing; "
+        f"Tracing.tend = Mock(side_effect={error})"
+    )
+    done = patched(setup, "-qn", 'BEGIN { @ = sum(42); } END { printf("the end"); }')
+    assert (done.returncode, done.stdout.split()) == (status, ["the", "end", "42"])
+    assert len(done.stderr.splitlines()) == 1
 
 
 def test_several_scripts_run_in_order_and_each_has_its_matched_line(tmp_path):
