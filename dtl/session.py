@@ -181,7 +181,7 @@ class Session:
         self._started = True
         if self.clauses or not self.context.editable:
             with self._reading, self._probing:
-                self._install(self.clauses, self._compilation.generate())
+                self._compilation.install(self._install)
             self._hold_if_asked()
 
     def poll(self, timeout: float = _LONGEST_WAIT) -> list[Event]:

@@ -6,6 +6,7 @@ say where its bytes lie. Every value starts on a word, and an integer fills one.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
@@ -143,6 +144,7 @@ class AggregationLayout(NamedTuple):
     shape: Shape
     map: MapSpec  # may be shared, and so have longer keys and values than this needs
     located: tuple[int, ...]  # integer keys that a printa() shows as user addresses
+    kernel_keys: tuple[int, ...] = ()  # and as kernel addresses
 
 
 class FaultKind(IntEnum):
@@ -188,27 +190,12 @@ class Loss(IntEnum):
     SPECULATION = 4
 
 
-class Layouts:
-    """A session's tables. They only grow, since old records can still be on their way."""
+class Layouts(NamedTuple):
+    """All that the reader needs to decode a session's data, by the ids that the data carries.
 
-    def __init__(self) -> None:
-        self.records: list[RecordLayout] = []
-        self.aggregations: dict[int, AggregationLayout] = {}
-        self.fault_sites: list[FaultSite] = []
-        self.kernel_addresses: dict[int, frozenset[int]] = {}  # keys that a printa() shows by %a
-        self._site_numbers: dict[FaultSite, int] = {}
-        self._aggregation_count = 0
+    A later one holds all that an earlier did, since old records can still be on their way.
+    """
 
-    def add_record(self, layout: RecordLayout) -> int:
-        self.records.append(layout)
-        return len(self.records) - 1
-
-    def add_fault_site(self, site: FaultSite) -> int:
-        if site not in self._site_numbers:
-            self._site_numbers[site] = len(self.fault_sites)
-            self.fault_sites.append(site)
-        return self._site_numbers[site]
-
-    def new_aggregation_id(self) -> int:
-        self._aggregation_count += 1
-        return self._aggregation_count - 1
+    records: Mapping[int, RecordLayout] = {}
+    aggregations: Mapping[int, AggregationLayout] = {}
+    fault_sites: tuple[FaultSite, ...] = ()

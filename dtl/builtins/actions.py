@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dtl.abi.layout import FaultKind
-from dtl.builtins import aggregating, aggregation_actions, printing, speculation, stack_actions
+from dtl.builtins import (
+    aggregating,
+    aggregation_actions,
+    output_actions,
+    printing,
+    speculation,
+    stack_actions,
+)
 from dtl.builtins.records import (
     Detail,
     at,
     begin_entry,
-    emit_entry,
-    entry,
+    check_plain,
     plan_record,
     store_values,
 )
@@ -21,18 +27,15 @@ from dtl.lang.diagnostics import CompileError, Diagnostic
 from dtl.providers.base import Needs
 
 _SIGSTOP = 19
-_REFUSED = {
-    "void breakpoint()": "there is no kernel debugger to enter",
-    "void chill(int)": "dtl never holds up the thread that it traces",
-    "void copyout(void *, uintptr_t, size_t)": "dtl never writes to a process's memory",
-    "void copyoutstr(string, uintptr_t, size_t)": "dtl never writes to a process's memory",
-    "void panic()": "dtl never harms the system",
-    "void pcap(any, int)": "dtl has no network probes",
-}
-
-
-def _check_plain(checker: Checking, call: Call) -> Call:
-    return entry(call, call.arguments)
+_NO_WRITES = "dtl never writes to a process's memory"
+_REFUSED = (  # the signature, whether DTrace counts it as destructive, and why it is refused
+    ("void breakpoint()", True, "there is no kernel debugger to enter"),
+    ("void chill(int)", True, "dtl never holds up the thread that it traces"),
+    ("void copyout(void *, uintptr_t, size_t)", True, _NO_WRITES),
+    ("void copyoutstr(string, uintptr_t, size_t)", True, _NO_WRITES),
+    ("void panic()", True, "dtl never harms the system"),
+    ("void pcap(any, int)", False, "dtl has no network probes"),
+)
 
 
 def _emit_exit(gen: Emitter, call: Call) -> None:
@@ -52,6 +55,7 @@ def _emit_raise(gen: Emitter, call: Call) -> None:
 
 BUILTINS = (
     *printing.BUILTINS,
+    *output_actions.BUILTINS,
     *stack_actions.BUILTINS,
     *aggregating.BUILTINS,
     *aggregation_actions.BUILTINS,
@@ -61,39 +65,35 @@ BUILTINS = (
         "void exit(int)",
         "Stops tracing, runs END, and exits with that status.",
         _emit_exit,
-        _check_plain,
-    ),
-    Builtin(
-        Kind.ACTION,
-        "void setopt(string, [string])",
-        "Sets an option that shapes the output, from here on.",
-        emit_entry,
-        _check_plain,
-    ),
-    Builtin(
-        Kind.ACTION,
-        "void ftruncate()",
-        "Empties the file that the text output goes to.",
-        emit_entry,
-        _check_plain,
+        check_plain,
+        ends_trace=True,
     ),
     Builtin(
         Kind.ACTION,
         "void raise(int)",
         "Sends a signal to the current process. It needs -w.",
         _emit_raise,
-        _check_plain,
+        check_plain,
+        destructive=True,
     ),
     Builtin(
         Kind.ACTION,
         "void stop()",
         "Stops the current process, until it gets SIGCONT. It needs -w.",
         _emit_raise,
-        _check_plain,
+        check_plain,
+        destructive=True,
     ),
     *(
-        Builtin(Kind.ACTION, signature, f"Refused: {reason}.", lambda gen, call: None)
-        for signature, reason in _REFUSED.items()
+        Builtin(
+            Kind.ACTION,
+            signature,
+            f"Refused: {reason}.",
+            lambda gen, call: None,
+            destructive=destructive,
+            refusal=reason,
+        )
+        for signature, destructive, reason in _REFUSED
     ),
 )
 
@@ -105,16 +105,16 @@ def finish_clause(checker: Checking, clause: Clause) -> Clause:
     noted = speculation.deferred(clause.calls)
     if clause.body and not noted and not any(isinstance(c.detail, Detail) for c in clause.calls):
         return clause
-    plan = plan_record(clause, noted, checker.namespace.layouts)
+    plan = plan_record(clause, noted, checker.namespace.next_id("record"))
     return clause._replace(detail=plan, needs=clause.needs | Needs.OUTPUT)
 
 
 def _forbidden(checker: Checking, clause: Clause) -> Iterator[Diagnostic]:
     for call in clause.calls:
         name = call.builtin.name
-        if reason := _REFUSED.get(call.builtin.signature):
+        if reason := call.builtin.refusal:
             yield Diagnostic("D_UNSUPPORTED", f"{name}() is not available: {reason}", call.span)
-        elif name in speculation.DESTRUCTIVE and not checker.options.destructive:
+        elif call.builtin.destructive and not checker.options.destructive:
             message = f"{name}() is a destructive action, and those are not allowed"
             hint = "allow them with -w, or with #pragma D option destructive"
             yield Diagnostic("D_DESTRUCTIVE", message, call.span, hint)

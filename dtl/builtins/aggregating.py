@@ -12,7 +12,6 @@ from dtl.abi.layout import (
     ROW_WORDS,
     WORD,
     AggregationLayout,
-    Layouts,
     Shape,
     field_of,
 )
@@ -40,6 +39,7 @@ class Declared(NamedTuple):
     shape: Shape
     key_types: tuple[types.Type, ...]
     located: frozenset[int] = frozenset()  # integer keys that a printa() shows with %A
+    kernel_keys: frozenset[int] = frozenset()  # and with %a
 
 
 class _Update(NamedTuple):
@@ -91,7 +91,7 @@ def _new(checker: Checking, target: AggregationRef, function: str, scale: Scale 
     if sum(key.slot_size for key in shape.keys) > _MOST_KEY_BYTES:
         message = f"the keys of @{target.name} take more than {_MOST_KEY_BYTES} bytes"
         raise error("D_KEY_TYPE", target.span, message)
-    id = checker.namespace.layouts.new_aggregation_id()
+    id = checker.namespace.next_id("aggregation")
     if id >= (1 << layout.AGGREGATION_BITS) - 1:
         raise error("D_ID_OFLOW", target.span, f"a session can have only {id} aggregations")
     return Declared(id, shape, key_types)
@@ -108,16 +108,26 @@ def _as_key(
     return key if both_scalar else checker.convert(key, type)
 
 
-def _layout(layouts: Layouts, declared: Declared, aggsize: int) -> AggregationLayout:
+def _layout(gen: Emitter, declared: Declared) -> AggregationLayout:
     """Settled when code is first made for it, as a printa() further on can add to its key."""
-    if declared.id not in layouts.aggregations:
+    known = gen.allocator.aggregations
+    if declared.id not in known:
         shape, located = declared.shape, tuple(sorted(declared.located))
         words = 1 + len(located) + (shape.scale is not None)
         key_size = WORD * words + sum(key.slot_size for key in shape.keys)
-        maps = list(dict.fromkeys(each.map for each in layouts.aggregations.values()))
-        spec = _map_for(shape, key_size, maps, aggsize)
-        layouts.aggregations[declared.id] = AggregationLayout(declared.id, shape, spec, located)
-    return layouts.aggregations[declared.id]
+        maps = list(dict.fromkeys(each.map for each in known.values()))
+        spec = _map_for(shape, key_size, maps, gen.options.aggsize)
+        known[declared.id] = AggregationLayout(declared.id, shape, spec, located)
+    return known[declared.id]
+
+
+def finish(gen: Emitter) -> None:
+    """Showing a key as a kernel address takes no room in the map, so it can be asked for later."""
+    known = gen.allocator.aggregations
+    for declared in gen.namespace.aggregations.values():
+        if declared.id in known:
+            keys = tuple(sorted(declared.kernel_keys))
+            known[declared.id] = known[declared.id]._replace(kernel_keys=keys)
 
 
 def _map_for(shape: Shape, key_size: int, maps: list[MapSpec], aggsize: int) -> MapSpec:
@@ -144,7 +154,7 @@ def _emit(gen: Emitter, call: Call) -> None:
     assert call.target is not None
     update: _Update = call.detail
     declared = gen.namespace.aggregations[call.target.name]
-    id, shape, spec, located = _layout(gen.namespace.layouts, declared, gen.options.aggsize)
+    id, shape, spec, located, _ = _layout(gen, declared)
     gen.require(Library(maps=(spec,)))
     key = gen.temporary(spec.key_size)
     offsets = [key + WORD]

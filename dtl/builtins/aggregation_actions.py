@@ -5,17 +5,21 @@ The session carries them out. The clause only closes an epoch, and records which
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dtl.abi.formats import Format
-from dtl.base.errors import did_you_mean
+from dtl.base.errors import DtlError, did_you_mean
 from dtl.builtins.aggregating import Declared, cut_of
 from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
+from dtl.builtins.printa_text import printa_text
 from dtl.builtins.records import at, begin_entry, entry, store_values
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
+from dtl.ir.playback import Occurrence, Playback, Stage, Totals
 from dtl.ir.tree import AggregationRef, Call, Expression, Text
 from dtl.lang import types
 from dtl.lang.diagnostics import error
+from dtl.model.values import Value
 from dtl.providers.base import Needs
 
 _FAMILIES = {"denormalize": "NORMALIZE"}
@@ -94,13 +98,12 @@ def _ask_for_names(checker: Checking, declared: Declared, format: Format) -> Non
         chosen = (c.argument for c in format.conversions if c.letter == letter and not c.aggregated)
         return frozenset(index for index in chosen if types.is_scalar(declared.key_types[index]))
 
-    if user := keys_under("A"):
+    user, kernel = keys_under("A"), keys_under("a")
+    if user:
         checker.needs |= Needs.USER_STACK
-        located = declared._replace(located=declared.located | user)
-        checker.namespace.aggregations[declared.shape.name[1:]] = located
-    if kernel := keys_under("a"):
-        wanted = checker.namespace.layouts.kernel_addresses
-        wanted[declared.id] = wanted.get(declared.id, frozenset()) | kernel
+    checker.namespace.aggregations[declared.shape.name[1:]] = declared._replace(
+        located=declared.located | user, kernel_keys=declared.kernel_keys | kernel
+    )
 
 
 def _emit(gen: Emitter, call: Call) -> None:
@@ -111,8 +114,32 @@ def _emit(gen: Emitter, call: Call) -> None:
         gen.line(f"DTL_WORD({at(gen, offset)}) = dtl_cut(f, {cut_of(gen, id)}, {closed});")
 
 
-def _change(signature: str, summary: str) -> Builtin:
-    return Builtin(Kind.ACTION, f"void {signature}", summary, _emit, _check_change)
+def _printa(stage: Stage, this: Occurrence) -> tuple[tuple[Value, ...], bytes]:
+    shown, address = stage.show(this.totals), partial(stage.address, this.totals)
+    return shown, printa_text(this.action, shown, address, stage.options, stage.terminal)
+
+
+def _change(signature: str, summary: str, change: Callable[[Totals, int], None]) -> Builtin:
+    """`change` is given the action's number, or 0 if it has none."""
+
+    def perform(stage: Stage, this: Occurrence) -> tuple[tuple[Value, ...], bytes]:
+        name = this.action.aggregations[0].name
+        try:
+            change(this.totals[0], this.values[0] if this.values else 0)
+        except ZeroDivisionError:
+            raise DtlError(f"{this.action.name}() error: {name} cannot be divided by 0") from None
+        return (name, *this.values), b""
+
+    playback = Playback(perform=perform)
+    return Builtin(
+        Kind.ACTION, f"void {signature}", summary, _emit, _check_change, playback=playback
+    )
+
+
+def _normalize(totals: Totals, divisor: int) -> None:
+    if not divisor:
+        raise ZeroDivisionError
+    totals.normal = divisor
 
 
 BUILTINS = (
@@ -122,12 +149,20 @@ BUILTINS = (
         "Prints aggregations side by side, by a format if one comes first.",
         _emit,
         _check_printa,
+        playback=Playback(perform=_printa),
     ),
-    _change("clear(any)", "Sets an aggregation's values to zero, and keeps its keys."),
+    _change(
+        "clear(any)",
+        "Sets an aggregation's values to zero, and keeps its keys.",
+        lambda totals, _: totals.clear(),
+    ),
     _change(
         "trunc(any, [int64_t])",
         "Keeps only that many of an aggregation's greatest rows; its least, if negative.",
+        lambda totals, count: totals.truncate(count),
     ),
-    _change("normalize(any, int64_t)", "Divides an aggregation's values when they print."),
-    _change("denormalize(any)", "Undoes normalize()."),
+    _change(
+        "normalize(any, int64_t)", "Divides an aggregation's values when they print.", _normalize
+    ),
+    _change("denormalize(any)", "Undoes normalize().", lambda totals, _: _normalize(totals, 1)),
 )

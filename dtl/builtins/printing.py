@@ -1,25 +1,27 @@
-"""The actions that record values: printf, trace, tracemem and print; system and freopen too."""
+"""The actions that record values: printf, trace, tracemem and print."""
 
 from __future__ import annotations
 
-from dtl.abi import layout
+from dtl.abi import formats, layout
 from dtl.abi.layout import Action, Field
 from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.builtins.records import Detail, at, begin_entry, emit_entry, entry
 from dtl.builtins.stack_actions import user_address
+from dtl.config.options import Options
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.conversions import decay
+from dtl.ir.playback import ONE_VALUE, Playback
 from dtl.ir.tree import Call, Constant, Dereference, Expression
 from dtl.lang import types
 from dtl.lang.diagnostics import error
+from dtl.output.printf import Printer, printer
+from dtl.output.text_values import dump_text
 from dtl.providers.base import Needs
 
 
-def _check_formatted(checker: Checking, call: Call) -> Call:
+def check_formatted(checker: Checking, call: Call, *, may_be_empty: bool = False) -> Call:
     name = call.builtin.name
-    text = format_text(call, may_be_empty=name == "freopen")
-    if name == "freopen" and text == b".":
-        raise error("D_FREOPEN_INVALID", call.span, 'freopen() cannot open "."', 'use freopen("")')
+    text = format_text(call, may_be_empty=may_be_empty)
     format, values = parse_format(text, call.arguments[0]), list(call.arguments[1:])
     for conversion in format.conversions:
         if conversion.letter in "paA" and conversion.argument < len(values):
@@ -106,21 +108,43 @@ def _emit_tracemem(gen: Emitter, call: Call) -> None:
     gen.store(shown, at(gen, length))
 
 
-def _formatted(name: str, summary: str) -> Builtin:
-    return Builtin(Kind.ACTION, f"void {name}(any, ...)", summary, emit_entry, _check_formatted)
+def formatted_printer(action: Action, first: int, options: Options, terminal: bool) -> Printer:
+    return printer(formats.parse(action.format or b""), action.fields, first, terminal)
+
+
+def _shown_bytes(data: bytes, count: int) -> bytes:
+    """tracemem() shows all that it copied if the count is out of range."""
+    return data[:count] if count >= 0 else data
+
+
+def _dump_printer(action: Action, first: int, options: Options, terminal: bool) -> Printer:
+    return lambda row: dump_text(_shown_bytes(row[first], row[first + 1]))
 
 
 BUILTINS = (
-    _formatted("printf", "Prints its arguments by a format."),
-    _formatted("system", "Runs a shell command, made by a format. It needs -w."),
-    _formatted("freopen", "Sends the output to the file that a format names. It needs -w."),
-    Builtin(Kind.ACTION, "void trace(any)", "Prints a value.", emit_entry, _check_trace),
+    Builtin(
+        Kind.ACTION,
+        "void printf(any, ...)",
+        "Prints its arguments by a format.",
+        emit_entry,
+        check_formatted,
+        playback=Playback(formatted_printer),
+    ),
+    Builtin(
+        Kind.ACTION,
+        "void trace(any)",
+        "Prints a value.",
+        emit_entry,
+        _check_trace,
+        playback=ONE_VALUE,
+    ),
     Builtin(
         Kind.ACTION,
         "void tracemem(any, int64_t, [int64_t])",
         "Copies a constant number of bytes, and shows them all or as many as the third says.",
         _emit_tracemem,
         _check_tracemem,
+        playback=Playback(_dump_printer, lambda action, fields: (_shown_bytes(*fields),)),
     ),
     Builtin(
         Kind.ACTION,
@@ -128,5 +152,6 @@ BUILTINS = (
         "Prints a value, or what a pointer points to, with its type and its members' names.",
         emit_entry,
         _check_print,
+        playback=ONE_VALUE,
     ),
 )

@@ -12,13 +12,12 @@ from dtl.abi.layout import (
     Action,
     Field,
     Kind,
-    Layouts,
     RecordLayout,
     Slot,
     field_of,
 )
 from dtl.base.source import Span
-from dtl.ir.builtin import Emitter
+from dtl.ir.builtin import Checking, Emitter
 from dtl.ir.tree import Call, Clause, Conditional, Constant, Expression, Text
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Type
@@ -60,13 +59,18 @@ def entry(call: Call, values: Sequence[Expression] = (), format: bytes | None = 
     return call._replace(detail=Detail(Action(call.builtin.name, fields, format), tuple(values)))
 
 
+def check_plain(checker: Checking, call: Call) -> Call:
+    """For an action that records its arguments as they are."""
+    return entry(call, call.arguments)
+
+
 def _is_own(value: Expression) -> bool:
     if isinstance(value, Conditional):
         return _is_own(value.then) and _is_own(value.otherwise)
     return isinstance(value, Text | Constant)
 
 
-def plan_record(clause: Clause, noted: Sequence[Call], layouts: Layouts) -> Plan:
+def plan_record(clause: Clause, noted: Sequence[Call], id: int) -> Plan:
     certain = {statement.span for statement in clause.body if isinstance(statement, Call)}
     calls = [call for call in clause.calls if isinstance(call.detail, Detail)]
     actions = [call.detail.action._replace(conditional=call.span not in certain) for call in calls]
@@ -94,7 +98,7 @@ def plan_record(clause: Clause, noted: Sequence[Call], layouts: Layouts) -> Plan
     last = None if tail is None else slots[tail]
     layout = RecordLayout(tuple(actions), tuple(slots), size, last, tuple(cuts))
     notes = {call.span: size + WORD * n for n, call in enumerate(noted)}
-    return Plan(layouts.add_record(layout), layout, places, notes)
+    return Plan(id, layout, places, notes)
 
 
 def _arrange(fields: Sequence[Field]) -> tuple[tuple[int, ...], int, int | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtl.base.errors import DtlError
 from dtl.builtins import (
     actions,
     kernel_subroutines,
@@ -9,10 +10,19 @@ from dtl.builtins import (
     string_subroutines,
     subroutines,
 )
-from dtl.ir.builtin import Builtin
+from dtl.ir.builtin import Builtin, Kind
+from dtl.ir.playback import Playback
 
 BUILTINS: dict[str, Builtin] = {
     builtin.name: builtin
     for module in (probe_variables, string_subroutines, subroutines, kernel_subroutines, actions)
     for builtin in module.BUILTINS
 }
+
+
+def playback_of(action: str) -> Playback:
+    """By the name that a record, or a recording, gives the action."""
+    builtin = BUILTINS.get(action)
+    if builtin is None or builtin.kind is not Kind.ACTION:
+        raise DtlError(f"this version of dtl has no action named {action!r}")
+    return builtin.playback

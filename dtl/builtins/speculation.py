@@ -12,9 +12,6 @@ from dtl.ir.builtin import Builtin, Emitter, Kind
 from dtl.ir.tree import Call, Clause, If, Statement
 from dtl.lang.diagnostics import Diagnostic
 
-DESTRUCTIVE = frozenset(
-    {"system", "freopen", "raise", "stop", "chill", "panic", "breakpoint", "copyout", "copyoutstr"}
-)
 NO_SPECULATION = "~0ull"  # in a note: the action did not run
 
 _VERDICTS = {"commit": "DTL_COMMITTED", "discard": "DTL_DISCARDED"}
@@ -101,8 +98,8 @@ def _around_speculate(calls: Sequence[Call]) -> Iterator[Diagnostic]:
             recorded = recorded or _keeps_data(call)
         elif call.builtin.kind is Kind.AGGREGATING:
             yield _cannot_follow("D_AGG_SPEC", call, "speculate()")
-        elif name in DESTRUCTIVE or name == "exit":
-            tag = "D_EXIT_SPEC" if name == "exit" else "D_ACT_SPEC"
+        elif call.builtin.destructive or call.builtin.ends_trace:
+            tag = "D_EXIT_SPEC" if call.builtin.ends_trace else "D_ACT_SPEC"
             yield _cannot_follow(tag, call, "speculate()")
 
 
@@ -146,6 +143,14 @@ def _cannot_follow(tag: str, call: Call, what: str) -> Diagnostic:
     return Diagnostic(tag, message, call.span, "move it to another clause on the same probe")
 
 
+SPECULATE = Builtin(
+    Kind.ACTION,
+    "void speculate(int)",
+    "Sends this clause's record to a speculation, and not to the output.",
+    _emit_speculate,
+)
+COMMIT = Builtin(Kind.ACTION, "void commit(int)", "Prints what a speculation holds.", _emit_close)
+
 BUILTINS = (
     Builtin(
         Kind.SUBROUTINE,
@@ -153,12 +158,7 @@ BUILTINS = (
         "The id of a new speculation, or 0 if all are in use.",
         _emit_speculation,
     ),
-    Builtin(
-        Kind.ACTION,
-        "void speculate(int)",
-        "Sends this clause's record to a speculation, and not to the output.",
-        _emit_speculate,
-    ),
-    Builtin(Kind.ACTION, "void commit(int)", "Prints what a speculation holds.", _emit_close),
+    SPECULATE,
+    COMMIT,
     Builtin(Kind.ACTION, "void discard(int)", "Forgets what a speculation holds.", _emit_close),
 )

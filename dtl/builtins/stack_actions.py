@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from dtl.builtins.records import at, begin_entry, entry
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
+from dtl.ir.playback import ONE_VALUE
 from dtl.ir.tree import Call, Constant, Expression
 from dtl.lang.diagnostics import error
 from dtl.lang.types import INT64, USER_ADDRESS
@@ -92,15 +93,21 @@ def _kernel_symbol(gen: Emitter, call: Call) -> str:
 
 def _stack(signature: str, summary: str) -> Builtin:
     emit = _emitter(_user_stack)
-    return Builtin(Kind.ACTION, signature, summary, emit, _check_ustack, Needs.USER_STACK)
+    return Builtin(
+        Kind.ACTION, signature, summary, emit, _check_ustack, Needs.USER_STACK, ONE_VALUE
+    )
 
 
 def _user(signature: str, summary: str) -> Builtin:
-    return Builtin(Kind.ACTION, signature, summary, _emitter(_user_symbol), _keep, Needs.USER_STACK)
+    return Builtin(
+        Kind.ACTION, signature, summary, _emitter(_user_symbol), _keep, Needs.USER_STACK, ONE_VALUE
+    )
 
 
 def _kernel(signature: str, summary: str) -> Builtin:
-    return Builtin(Kind.ACTION, signature, summary, _emitter(_kernel_symbol), _keep)
+    return Builtin(
+        Kind.ACTION, signature, summary, _emitter(_kernel_symbol), _keep, playback=ONE_VALUE
+    )
 
 
 _UADDR = _user("uaddr uaddr(uintptr_t)", "A user address as module`function+offset.")
@@ -118,6 +125,7 @@ BUILTINS = (
         _emitter(_kernel_stack),
         _check_stack,
         Needs.KERNEL_STACK,
+        ONE_VALUE,
     ),
     _user("usym ufunc(uintptr_t)", "The function that holds a user address."),
     _user("usym usym(uintptr_t)", "The same as ufunc()."),

@@ -73,11 +73,7 @@ def check(
 ) -> tuple[Clause, ...]:
     """Adds the scripts' declarations and clauses to the namespace, or fails and adds nothing."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MAX_NESTING))
-    forward = [
-        type
-        for type in namespace.types.values()
-        if isinstance(type, t.Struct) and not type.complete
-    ]
+    forward = namespace.incomplete_structs()
 
     def undefine() -> None:
         for struct in forward:

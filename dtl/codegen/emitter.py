@@ -13,6 +13,7 @@ from dtl.codegen.arithmetic import bare, condition, converted, is_signed, litera
 from dtl.codegen.places import Place, Places, name_of
 from dtl.codegen.writer import Writer
 from dtl.config.options import Options
+from dtl.ir.allocation import Allocator
 from dtl.ir.conversions import COMPARISONS, is_character, is_null
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import (
@@ -50,8 +51,8 @@ def in_memory(type: Type) -> bool:
 
 
 class ClauseEmitter(Writer):
-    def __init__(self, namespace: Namespace, options: Options) -> None:
-        super().__init__(namespace, options)
+    def __init__(self, namespace: Namespace, options: Options, allocator: Allocator) -> None:
+        super().__init__(namespace, options, allocator)
         self.places = Places(self, self)
         self._parameters: dict[int, str] = {}
 

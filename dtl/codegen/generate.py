@@ -15,12 +15,13 @@ from dtl.abi.linkage import Library, Unit, data_map
 from dtl.base.ctext import CText
 from dtl.base.errors import DtlError
 from dtl.base.source import Span
-from dtl.builtins import support
+from dtl.builtins import aggregating, support
 from dtl.codegen import records
 from dtl.codegen.arithmetic import negated
 from dtl.codegen.dispatch import FIRING, Dispatcher, function
 from dtl.codegen.emitter import ClauseEmitter
 from dtl.config.options import KIB, Options
+from dtl.ir.allocation import Allocation, Allocator
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 from dtl.lang.diagnostics import CompileError, Diagnostic
@@ -28,6 +29,7 @@ from dtl.lang.diagnostics import CompileError, Diagnostic
 MAX_MEMORY_BYTES = 3584 * KIB
 
 _SHARED = data_map("shared", 2 * WORD + 65536)  # struct dtl_shared
+_NOTHING = Allocation()
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # up to which a function cannot outgrow its stack
@@ -39,6 +41,7 @@ class Generated(NamedTuple):
     library: Library  # its first unit is the script's
     functions: Mapping[str, tuple[int, ...]]  # the ids of the clauses that each function serves
     group_bytes: int  # of a value of the map `groups`: a bit for each enabling, in order
+    allocation: Allocation  # what was there before, and what this code adds
 
 
 class _Part(NamedTuple):
@@ -50,8 +53,11 @@ class _Part(NamedTuple):
     can_fault: bool
 
 
-def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) -> Generated:
-    gen = ClauseEmitter(namespace, options)
+def generate(
+    clauses: Sequence[Clause], namespace: Namespace, options: Options, before: Allocation = _NOTHING
+) -> Generated:
+    """It changes none of its arguments."""
+    gen = ClauseEmitter(namespace, options, Allocator(before))
     functions = _pack([part for clause in clauses for part in _parts(gen, clause)])
     if len(functions) > _MOST_FUNCTIONS:
         raise DtlError("the script is too large for the kernel; use fewer or shorter clauses")
@@ -63,6 +69,7 @@ def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) 
             calls[part.clause.id].append(call)
     faulting = {part.clause.id for parts in functions.values() for part in parts if part.can_fault}
     Dispatcher(body, gen, clauses, calls, faulting).write()
+    aggregating.finish(gen)
     head, memory_bytes = _head(gen)
     constants = {
         "memory_bytes": memory_bytes,
@@ -77,6 +84,7 @@ def generate(clauses: Sequence[Clause], namespace: Namespace, options: Options) 
         script.join(records.output_library(clauses, options), *gen.libraries),
         {name: tuple(part.clause.id for part in parts) for name, parts in functions.items()},
         WORD * (sum(len(clause.enablings) for clause in clauses) // 64 + 1),
+        gen.allocator.result(),
     )
 
 

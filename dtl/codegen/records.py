@@ -32,7 +32,7 @@ def output_library(clauses: Sequence[Clause], options: Options) -> Library:
 
 def _suitable_size(clauses: Sequence[Clause], options: Options) -> int:
     """A large ring costs start-up time and memory, so only a script that can flood gets one."""
-    if any(call.builtin.name == "commit" for clause in clauses for call in clause.calls):
+    if any(call.builtin is speculation.COMMIT for clause in clauses for call in clause.calls):
         return max(BUSY_RING_BYTES, 2 * options.specsize)
     needed = sum(
         (WORD + clause.detail.layout.size) * _most_firings(enabling.description.name)
@@ -57,6 +57,7 @@ def begin_clause(gen: Emitter) -> None:
     plan: Plan | None = gen.clause.detail
     if plan is None:
         return
+    gen.allocator.records[plan.id] = plan.layout
     for place in plan.places.values():
         if place.guard:
             gen.line(f"DTL_WORD({at(gen, place.guard)}) = 0;")
@@ -70,7 +71,7 @@ def end_clause(gen: Emitter) -> None:
         return
     noted = [call for call in gen.clause.calls if call.span in plan.notes]
     notes = {call.span: f"DTL_WORD({at(gen, plan.notes[call.span])})" for call in noted}
-    speculated = next((notes[c.span] for c in noted if c.builtin.name == "speculate"), None)
+    speculated = next((notes[c.span] for c in noted if c.builtin is speculation.SPECULATE), None)
     guards = [place.guard for place in plan.places.values()]
     if all(guards) and gen.clause.body:
         # No action is sure to run, and if none did there is nothing to show.
@@ -81,7 +82,7 @@ def end_clause(gen: Emitter) -> None:
     else:
         _send(gen, plan, speculated)
     for call in noted:
-        if call.builtin.name != "speculate":
+        if call.builtin is not speculation.SPECULATE:
             speculation.emit_verdict(gen, call, notes[call.span])
 
 
@@ -91,7 +92,7 @@ def _send(gen: Emitter, plan: Plan, speculated: str | None) -> None:
         text = f"dtl_text_bytes(DTL_AT({at(gen, tail.offset)}), {tail.field.slot_size})"
         size = gen.local(f"{tail.offset} + {text}", "size")
     gen.line(f"dtl_record_stamp(f, {record}, {plan.id});")
-    exits = [plan.places[c.span].guard for c in gen.clause.calls if c.builtin.name == "exit"]
+    exits = [plan.places[c.span].guard for c in gen.clause.calls if c.builtin.ends_trace]
     routes = []
     if speculated:
         ran = f"{speculated} != {speculation.NO_SPECULATION}"

@@ -11,7 +11,7 @@ from dtl.abi.layout import WORD
 from dtl.abi.linkage import MapKind, MapSpec, data_map
 from dtl.base.errors import DtlError
 from dtl.config.options import Options
-from dtl.ir.namespace import Location, Namespace
+from dtl.ir.allocation import Allocator, Location
 from dtl.ir.tree import Scope, Variable
 from dtl.lang.types import String, slot_size
 
@@ -43,11 +43,11 @@ def key_size(variable: Variable) -> int:
 
 
 class Storage:
-    def __init__(self, namespace: Namespace, options: Options) -> None:
-        self._namespace = namespace
+    def __init__(self, allocator: Allocator, options: Options) -> None:
+        self._live_blocks = allocator.before.blocks  # their maps exist, and so cannot grow
         self._options = options
-        self._blocks = dict(namespace.blocks)
-        self._locations = dict(namespace.locations)
+        self._blocks = allocator.blocks
+        self._locations = allocator.locations
         self._hashes: dict[str, MapSpec] = {}
         self._locals: dict[int, int] = {}
         self.local_bytes = 0
@@ -71,7 +71,7 @@ class Storage:
             names = [name for name in self._blocks if name.startswith(kind)]
             name = names[-1] if names else ""
             used, capacity = self._blocks.get(name, (0, 0))
-            is_open = bool(name) and name not in self._namespace.blocks
+            is_open = bool(name) and name not in self._live_blocks
             if used + size > (_LARGEST[kind] if is_open else capacity):
                 name, used, capacity, is_open = f"{kind}_{len(names)}", 0, 0, True
             capacity = used + size + _SPARE[kind] if is_open else capacity
@@ -94,14 +94,12 @@ class Storage:
         }
 
     def finish(self) -> tuple[MapSpec, ...]:
-        """The maps. From here on their sizes and the variables' places are fixed."""
+        """The maps, at their final sizes."""
         if len(self._blocks) + len(self._hashes) > _MOST_MAPS:
             raise DtlError(
                 f"the variables would need more than {_MOST_MAPS} maps; "
                 "use associative arrays with fewer different sizes of key and element"
             )
-        self._namespace.blocks.update(self._blocks)
-        self._namespace.locations.update(self._locations)
         blocks = (
             data_map(name, size)
             if name.startswith("globals")

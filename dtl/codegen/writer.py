@@ -13,6 +13,7 @@ from dtl.base.source import Span
 from dtl.codegen.arithmetic import bare, wrapped
 from dtl.codegen.storage import Storage
 from dtl.config.options import Options
+from dtl.ir.allocation import Allocator
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 
@@ -27,10 +28,11 @@ class Writer:
     clause: Clause
     wrapped = staticmethod(wrapped)
 
-    def __init__(self, namespace: Namespace, options: Options) -> None:
+    def __init__(self, namespace: Namespace, options: Options, allocator: Allocator) -> None:
         self.namespace = namespace
         self.options = options
-        self.storage = Storage(namespace, options)
+        self.allocator = allocator
+        self.storage = Storage(allocator, options)
         self.code = CText()
         self.headers = dict.fromkeys(("script.h", "record.h"))
         self.declarations: dict[str, None] = {}
@@ -108,7 +110,7 @@ class Writer:
     def fault(self, condition: str, fault: FaultKind, value: str = "0") -> None:
         file, line, _, _ = (self._span or self.clause.span).position
         site = FaultSite(self.clause.id + 1, self._action, file, line)
-        number = self.namespace.layouts.add_fault_site(site)
+        number = self.allocator.fault_site(site)
         self.line(f"if ({condition})")
         self.line(
             f"\treturn dtl_fault(f, {number}, {self._action}, DTL_{fault.name}, {bare(value)});"

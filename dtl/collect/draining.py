@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from threading import Lock
 
 from dtl.abi.layout import (
@@ -14,7 +14,6 @@ from dtl.abi.layout import (
     WORD,
     AggregationLayout,
     Kind,
-    Layouts,
 )
 from dtl.collect.decoding import Places, code, converter
 from dtl.kernel.maps import Map
@@ -39,7 +38,11 @@ _STATES: dict[str, Callable[..., tuple[int, ...]]] = {
 
 
 def drain(
-    table: Map, slots: Map | None, closed: int, layouts: Layouts, places: Places
+    table: Map,
+    slots: Map | None,
+    closed: int,
+    layouts: Mapping[int, AggregationLayout],
+    places: Places,
 ) -> Iterator[Delta]:
     """No firing that began in an epoch up to `closed` may still be running."""
     groups: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
@@ -53,8 +56,7 @@ def drain(
         groups[head].append((_HEAD.pack(head), value))
     for head, rows in sorted(groups.items()):
         epoch, id = divmod(head, 1 << AGGREGATION_BITS)
-        kernel_keys = sorted(layouts.kernel_addresses.get(id, ()))
-        yield _delta(layouts.aggregations[id], epoch, rows, kernel_keys, places)
+        yield _delta(layouts[id], epoch, rows, places)
 
 
 def _vacate(slots: Map, closed: int) -> Iterator[tuple[int, bytes]]:
@@ -75,7 +77,6 @@ def _delta(
     layout: AggregationLayout,
     epoch: int,
     rows: Sequence[tuple[bytes, bytes]],
-    kernel_keys: Sequence[int],
     places: Places,
 ) -> Delta:
     shape, count = layout.shape, len(layout.shape.keys)
@@ -90,7 +91,7 @@ def _delta(
         words, state = list(unpack_key(key)), unpack_value(value)
         for n, index in enumerate(layout.located, count):
             user[words[index]] = words[n]
-        kernel.update([words[index] for index in kernel_keys])
+        kernel.update([words[index] for index in layout.kernel_keys])
         for n, convert in converters:
             words[n] = convert(words[n])
         if shape.scale is not None:

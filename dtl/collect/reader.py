@@ -53,14 +53,15 @@ class Reader:
         self,
         maps: Maps,
         control: Control,
-        layouts: Layouts,
+        layouts: Callable[[], Layouts],
         options: Options,
         *,
         probe: Callable[[int], Probe],
         places: Places,
         other_drops: dict[str, Callable[[], int]],
     ) -> None:
-        self._maps, self._control, self._layouts = maps, control, layouts
+        self._maps, self._control = maps, control
+        self._layouts = layouts
         self._probe, self._places = probe, places
         self._ring = Ring(maps["records"])
         # The ring itself is readable whenever it holds a record, and would make its reader spin.
@@ -109,7 +110,7 @@ class Reader:
         closed = self._words[_CUTS] + self._words[_SNAPSHOTS] - 1
         self._control.quiesce()
         yield from self._waiting()
-        yield from self._deltas(self._layouts.aggregations, closed)
+        yield from self._deltas(self._layouts().aggregations, closed)
 
     def take_exit(self) -> Iterator[RawEvent]:
         """The rest of the records and then exit()'s, for a session that is to carry on."""
@@ -188,7 +189,7 @@ class Reader:
     def _decoder(self, tag: bytes) -> Callable[[bytes], RawRow]:
         if tag not in self._decoders:
             id = int.from_bytes(tag, "little")
-            layout = self._layouts.records[id]
+            layout = self._layouts().records[id]
             self._decoders[tag] = record_decoder(layout, self._places)
             self._clauses[id] = layout.actions
             if layout.cuts:
@@ -200,10 +201,11 @@ class Reader:
             return
         for id in set(map(itemgetter(PROBE), rows)):
             self._name(id)
+        records = self._layouts().records
         cuts = [
             (id, row[VALUES + index])
             for row in (rows if self._cutting else ())
-            for id, index in self._layouts.records[row[CLAUSE]].cuts
+            for id, index in records[row[CLAUSE]].cuts
             if row[VALUES + index] is not None
         ]
         if cuts:
@@ -212,14 +214,14 @@ class Reader:
         yield Batch(rows, self._clauses, self._probes)
 
     def _deltas(self, ids: Iterable[int], closed: int) -> Iterator[Delta]:
-        known = self._layouts.aggregations
+        known = self._layouts().aggregations
         for id in sorted(known.keys() - self._declared):
             self._declared.add(id)
             yield Delta(known[id].shape)
         for name in sorted({known[id].map.name for id in ids if id in known}):
             if table := self._maps.get(name):
                 slots = self._maps.get(KEYLESS_SLOTS.name) if name == KEYLESS_MAP else None
-                yield from drain(table, slots, closed, self._layouts, self._places)
+                yield from drain(table, slots, closed, known, self._places)
 
     def _name(self, id: int) -> ProbeName:
         if id not in self._probes:
@@ -228,7 +230,7 @@ class Reader:
 
     def _fault(self, record: bytes) -> Fault:
         probe, cpu, site, kind, value = _FAULT.unpack(record)
-        clause, action, source, line = self._layouts.fault_sites[site]
+        clause, action, source, line = self._layouts().fault_sites[site]
         message = FaultKind(kind).describe(value)
         return Fault(cpu, probe, self._name(probe), clause, action, message, source, line)
 

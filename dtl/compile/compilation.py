@@ -14,10 +14,20 @@ from dtl.compile.probe_ids import ProbeIds
 from dtl.compile.world import LiveWorld
 from dtl.config.options import Options
 from dtl.config.scripts import Script
+from dtl.ir.allocation import Allocation
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
+from dtl.lang.types import Member, Struct
 from dtl.providers.base import Context, Probe
 from dtl.providers.registry import Providers, is_per_process
+
+
+class _Definition(NamedTuple):
+    """The body of a struct that an earlier script only declared, and which its types point to."""
+
+    struct: Struct
+    size: int
+    members: Sequence[Member]
 
 
 class Change(NamedTuple):
@@ -28,6 +38,7 @@ class Change(NamedTuple):
     namespace: Namespace
     options: Options
     edition: int  # of the session, when they were checked
+    completed: tuple[_Definition, ...] = ()
 
     @property
     def probe_count(self) -> int:
@@ -57,6 +68,7 @@ class Compilation:
     ) -> None:
         self.options = context.options
         self.namespace = Namespace()
+        self.allocation = Allocation()
         self.clauses: tuple[Clause, ...] = ()
         self.providers = Providers(context)
         self.ids = ProbeIds(self.providers)
@@ -90,11 +102,20 @@ class Compilation:
     def prepare(self, script: Script, replacing: Collection[int], options: Options) -> Change:
         draft = self.namespace.draft()
         parsed = parse_scripts([script], self._arguments, options, draft)
+        forward = draft.incomplete_structs()
         clauses = check(parsed.scripts, draft, self.world, parsed.options)
-        return Change(clauses, frozenset(replacing), draft, parsed.options, self._edition)
+        bodies = tuple(_Definition(s, s.size, s.members) for s in forward if s.complete)
+        _undefine(bodies)
+        return Change(clauses, frozenset(replacing), draft, parsed.options, self._edition, bodies)
 
     def removal(self, ids: Collection[int]) -> Change:
         return Change((), frozenset(ids), self.namespace.draft(), self.options, self._edition)
+
+    def install(self, install: Installer) -> None:
+        """Generate the clauses' code, and keep what it allocated if it goes live."""
+        generated = self.generate()
+        install(self.clauses, generated)
+        self.allocation = generated.allocation
 
     def apply(self, change: Change, install: Installer) -> None:
         """If `install` fails, nothing has changed."""
@@ -106,11 +127,14 @@ class Compilation:
         saved = (self.namespace.draft(), self.options, self.clauses)
         try:
             self.namespace.adopt(change.namespace)
+            for struct, size, members in change.completed:
+                struct.define(size, members)
             self.options = change.options
             self.clauses = (*kept[:place], *change.clauses, *kept[place:])
             self.rematch()
-            install(self.clauses, self.generate())
+            self.install(install)
         except BaseException:
+            _undefine(change.completed)
             namespace, self.options, self.clauses = saved
             self.namespace.adopt(namespace)
             raise
@@ -133,9 +157,14 @@ class Compilation:
         self.clauses = tuple(map(renewed, self.clauses))
 
     def generate(self) -> Generated:
-        generated = generate(self.clauses, self.namespace, self.options)
+        generated = generate(self.clauses, self.namespace, self.options, self.allocation)
         present = Library(constants=self.world.constants())
         return generated._replace(library=generated.library.join(present))
+
+
+def _undefine(bodies: Iterable[_Definition]) -> None:
+    for body in bodies:
+        body.struct.define(0, None)
 
 
 def _probe_count(clauses: Iterable[Clause]) -> int:

@@ -212,3 +212,18 @@ IGNORED = {name: form for names, form in _IGNORED_BY_FORM.items() for name in na
 """DTrace's options that mean nothing here. Scripts that set them still run."""
 
 NAMES = frozenset((*Options._fields, *IGNORED, *_CPP_FLAGS))
+
+
+OUTPUT_OPTIONS = (
+    "aggskipzero",
+    "aggsortkey",
+    "aggsortkeypos",
+    "aggsortpos",
+    "aggsortrev",
+    "flowindent",
+    "quiet",
+    "rawbytes",
+    "stackindent",
+    "switchrate",
+)
+"""What setopt() can change. The other options are built into the programs."""

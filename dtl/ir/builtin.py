@@ -11,12 +11,14 @@ from dtl.abi.layout import FaultKind
 from dtl.abi.linkage import Library
 from dtl.base.source import Span
 from dtl.config.options import Options
+from dtl.ir.playback import Playback
 from dtl.ir.tree import Call, Clause, Expression
 from dtl.lang.diagnostics import CompileError
 from dtl.lang.types import Space, String, Type
 from dtl.providers.base import Needs, Probe
 
 if TYPE_CHECKING:
+    from dtl.ir.allocation import Allocator
     from dtl.ir.namespace import Namespace
     from dtl.ir.world import World
 
@@ -65,7 +67,8 @@ class Emitter(Protocol):
     """
 
     options: Options
-    namespace: Namespace
+    namespace: Namespace  # only to be read
+    allocator: Allocator
     clause: Clause
 
     def line(self, text: str) -> None: ...
@@ -131,6 +134,10 @@ class Builtin(NamedTuple):
     emit: Callable[[Emitter, Call], str | None]  # gives the result, as `value` or `memory` would
     check: Callable[[Checking, Call], Expression] | None = None  # as `call._replace(detail=...)`
     needs: Needs = Needs.NOTHING
+    playback: Playback = Playback()  # of an action that records something
+    destructive: bool = False  # it needs -w
+    ends_trace: bool = False  # its record goes where it cannot be dropped
+    refusal: str = ""  # why dtl does not have this action of DTrace's
 
     @property
     def name(self) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from dtl.abi.layout import Layouts
 from dtl.ir.tree import Clause, Constant, Expression, Parameter, Variable
 from dtl.lang.types import Space, Struct, Type
 from dtl.providers.base import Needs
@@ -37,18 +36,14 @@ class Extern(NamedTuple):
     type: Type
 
 
-class Location(NamedTuple):
-    """Where a global or thread-local variable lies. Maps cannot grow, so they come in blocks."""
-
-    block: str  # the map
-    offset: int
-
-
 Entity = Variable | Inline | Constant | Extern
 
 
 class Namespace:
-    """Values are immutable, so a draft needs only its own copy of each table."""
+    """Only the checker writes one, and only a draft. The code generator reads it.
+
+    Values are immutable, so a draft needs only its own copy of each table.
+    """
 
     def __init__(self) -> None:
         self.names: dict[str, Entity] = {}  # as written: "x", "self->x"
@@ -58,10 +53,7 @@ class Namespace:
         self.clauses: dict[int, Clause] = {}
         self.spaces: dict[int, Space] = {}  # where each pointer variable has been made to point
         self.member_spaces: dict[tuple[str, ...], Space] = {}  # the same for variables' parts
-        self.locations: dict[int | bytes, Location] = {}  # by variable id, or a constant's text
-        self.blocks: dict[str, tuple[int, int]] = {}  # bytes used, and bytes in all
         self.from_library: dict[int, str] = {}  # the definitions that are loaded, by position
-        self.layouts = Layouts()  # shared with drafts, as an unused layout does no harm
         self._counters: dict[str, int] = {}
 
     def next_id(self, kind: str) -> int:
@@ -70,6 +62,9 @@ class Namespace:
         self._counters[kind] = number + 1
         return number
 
+    def incomplete_structs(self) -> list[Struct]:
+        return [t for t in self.types.values() if isinstance(t, Struct) and not t.complete]
+
     def draft(self) -> Namespace:
         copy = Namespace()
         copy.adopt(self)
@@ -77,10 +72,7 @@ class Namespace:
 
     def adopt(self, draft: Namespace) -> None:
         """Becomes equal to the other. The tables stay the same objects, for those who hold one."""
-        self.layouts = draft.layouts
         for name, table in vars(self).items():
-            if not isinstance(table, dict):
-                continue
             source = getattr(draft, name)
             table.update(source)
             for key in table.keys() - source.keys():

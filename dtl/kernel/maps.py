@@ -164,16 +164,20 @@ class Maps:
         return self._made.get(name)
 
     @contextlib.contextmanager
-    def renewing(self) -> Iterator[None]:
+    def renewing(self, tentative: Iterable[str] = ()) -> Iterator[None]:
         """Transient maps are made anew from here on, unless the block fails.
 
-        Programs that are already loaded keep the ones that they have.
+        Programs that are already loaded keep the ones that they have. A failure also discards the
+        `tentative` maps, as their names may next be given to maps of other shapes.
         """
         retired = self._take_transient()
         try:
             yield
         except BaseException:
             failed = self._take_transient()
+            with self._lock:
+                failed |= {name: self._made.pop(name) for name in tentative if name in self._made}
+                self._primed -= failed.keys()
             self._made |= retired
             retired = failed
             raise

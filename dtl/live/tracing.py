@@ -12,6 +12,7 @@ from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader
 from dtl.compile.compilation import Compilation
+from dtl.ir.allocation import Allocation
 from dtl.ir.tree import Clause
 from dtl.kernel.control import (
     MOST_PROBES,
@@ -67,7 +68,7 @@ class Tracing:
     def __init__(self, compilation: Compilation) -> None:
         self._context = context = compilation.providers.context
         self._options = options = compilation.options
-        self._namespace = compilation.namespace
+        self._allocation = Allocation()  # of the clauses that have gone live
         self.editable = context.editable
         self.maps = Maps()
         self.control = Control(self.maps)
@@ -105,7 +106,7 @@ class Tracing:
         return Reader(
             self.maps,
             self.control,
-            self._namespace.layouts,
+            lambda: self._allocation.layouts,
             self._options,
             probe=self._around.ids.probe,
             places=places,
@@ -120,7 +121,7 @@ class Tracing:
         """Attach these clauses, run their BEGIN, and let them take over from the live ones."""
         self._generations += 1
         needs = needs_of(clauses)
-        with self.maps.renewing():
+        with self.maps.renewing(tentative=generated.allocation.maps - self._allocation.maps):
             new = Generation(clauses, generated, self._support(clauses, generated), self._around)
             try:
                 if needs & Needs.USER_STACK:
@@ -132,6 +133,7 @@ class Tracing:
             except BaseException:
                 new.attachments.close()
                 raise
+        self._allocation = generated.allocation
         old, self.generation = self.generation, new
         self._main_threads.close()
         self._main_threads.watch(new.attachments.uprobes)

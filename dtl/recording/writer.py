@@ -16,15 +16,14 @@ from dtl.abi.layout import STACKS, SYMBOLS, Action, Field, Kind, Shape
 from dtl.base import version
 from dtl.base.errors import DtlError
 from dtl.binary.modules import Modules
-from dtl.config.options import Options
+from dtl.builtins.registry import playback_of
+from dtl.config.options import OUTPUT_OPTIONS, Options
 from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol
 from dtl.model.values import Drop, Event, Fault, Notice, decode
 from dtl.recording.images import export_image
 from dtl.results import shell
-from dtl.results.consumer import OUTPUT_OPTIONS
 from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
 from dtl.results.naming import Namer, Names
-from dtl.results.rendering import command_pieces
 
 FORMAT = "dtl recording"
 VERSION = 1
@@ -182,15 +181,18 @@ class Recorder:
 
     def _run_commands(self, batch: Batch) -> Iterator[Notice]:
         """system() acts on the traced machine, so it runs now and never in a report."""
-        if not any(a.name == "system" for actions in batch.clauses.values() for a in actions):
+        names = {action.name for actions in batch.clauses.values() for action in actions}
+        commands = {name: playback_of(name).command for name in names}
+        if not any(commands.values()):
             return
         for row in batch.rows:
             end = VALUES
             for action in batch.clauses[row[CLAUSE]]:
                 start, end = end, end + len(action.all_fields)
-                if action.name == "system" and (row[start] if action.conditional else True):
+                command = commands[action.name]
+                if command and (row[start] if action.conditional else True):
                     values = [*map(self._namer.name, row[start + action.conditional : end])]
                     try:
-                        shell.run(shell.command_line(command_pieces(action, values)), None)
+                        shell.run(shell.command_line(command(action, values)), None)
                     except DtlError as error:
                         yield Notice(str(error))

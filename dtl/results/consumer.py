@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from dtl.abi.layout import STACKS, SYMBOLS, Action, Kind, Shape
+from dtl.abi.layout import STACKS, SYMBOLS, Action, Shape
 from dtl.base.errors import DtlError
-from dtl.config.options import IGNORED, Options
-from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Value, decode
+from dtl.builtins.registry import playback_of
+from dtl.config.options import Options
+from dtl.ir.playback import Command, Occurrence, Playback
+from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, decode
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
@@ -27,28 +29,14 @@ from dtl.results.events import (
     Stopped,
 )
 from dtl.results.naming import Namer, Names
-from dtl.results.rendering import ACTIVE, action_printer, command_pieces, printa_text, shown_bytes
 from dtl.results.totals import Totals, snapshot
-
-OUTPUT_OPTIONS = (
-    "aggskipzero",
-    "aggsortkey",
-    "aggsortkeypos",
-    "aggsortpos",
-    "aggsortrev",
-    "flowindent",
-    "quiet",
-    "rawbytes",
-    "stackindent",
-    "switchrate",
-)
-"""What setopt() can change. The other options are built into the programs."""
 
 _ORIGIN = itemgetter(CPU, PROBE)
 
 
 class _Step(NamedTuple):
     action: Action
+    playback: Playback
     first: int  # the index in the row of its first field
     printer: Printer
     unnamed: tuple[int, ...]  # the indices of its stacks and addresses
@@ -57,7 +45,7 @@ class _Step(NamedTuple):
 class Consumer:
     """With `text`, records are written there, and not yielded: that is many times faster.
 
-    Only a `live` consumer runs system() and freopen().
+    It is the Stage on which actions are performed. Only a `live` one touches files or the shell.
     """
 
     def __init__(
@@ -71,7 +59,7 @@ class Consumer:
     ) -> None:
         self._options = options
         self._namer = Namer(names)
-        self._terminal = text.terminal if text else terminal
+        self.terminal = text.terminal if text else terminal
         self._live = live
         self._text = text
         self._margin = Margin()
@@ -150,7 +138,7 @@ class Consumer:
         printers = {}
         for id in set(map(itemgetter(CLAUSE), batch.rows)):
             steps = self._clause(batch, id)
-            if not steps or any(s.action.conditional or s.action.name in ACTIVE for s in steps):
+            if not steps or any(s.action.conditional or s.playback.perform for s in steps):
                 return None
             printers[id] = _joined([self._naming(s) if s.unnamed else s.printer for s in steps])
         if self._options.quiet and not self._options.flowindent:
@@ -162,7 +150,7 @@ class Consumer:
             first = self._before(rows[0], probes[rows[0][PROBE]])  # it may bring the heading
             origins = list(map(_ORIGIN, rows))
             columns = {
-                (cpu, id): self._margin.columns(cpu, id, probes[id], self._terminal)
+                (cpu, id): self._margin.columns(cpu, id, probes[id], self.terminal)
                 for cpu, id in set(origins)
             }
             margins = [first, *map(columns.__getitem__, origins[1:])]
@@ -190,16 +178,16 @@ class Consumer:
 
     def _clause(self, batch: Batch, id: int) -> tuple[_Step, ...]:
         if id not in self._clauses:
-            self._clauses[id] = _compile(batch.clauses[id], self._options, self._terminal)
+            self._clauses[id] = _compile(batch.clauses[id], self._options, self.terminal)
         return self._clauses[id]
 
     def _before(self, row: RawRow, probe: ProbeName) -> bytes:
         if self._options.flowindent:
-            place = (row[CPU], row[PROBE], probe, self._terminal)
+            place = (row[CPU], row[PROBE], probe, self.terminal)
             return self._margin.flow(*place, row[THREAD], row[CLAUSE])
         if self._options.quiet:
             return b""
-        return self._margin.columns(row[CPU], row[PROBE], probe, self._terminal)
+        return self._margin.columns(row[CPU], row[PROBE], probe, self.terminal)
 
     def _line_end(self, has_text: bool) -> bytes:
         options = self._options
@@ -213,17 +201,21 @@ class Consumer:
         items, notices = [], []
         for index in range(count):
             # Looked up each time, since setopt() changes how the later actions print.
-            action, first, printer, unnamed = step = self._clause(batch, row[CLAUSE])[index]
+            step = self._clause(batch, row[CLAUSE])[index]
+            action, playback, first, printer, unnamed = step
             if action.conditional and not row[first - len(action.aggregations) - 1]:
                 continue
             row = self._named(step, row) if unnamed else row
-            values = _public(action, row[first : first + len(action.fields)])
+            fields = row[first : first + len(action.fields)]
+            values = playback.values(action, fields)
             try:
-                values, text = (
-                    self._act(step, row, values)
-                    if action.name in ACTIVE
-                    else (values, printer(row))
-                )
+                if playback.perform:
+                    totals = self._as_of(action.aggregations, row, first)
+                    values, text = playback.perform(
+                        self, Occurrence(action, fields, values, totals)
+                    )
+                else:
+                    text = printer(row)
             except DtlError as error:
                 notices.append(Notice(str(error)))
                 continue
@@ -235,70 +227,53 @@ class Consumer:
             yield Record(row[CPU], row[PROBE], probe, tuple(items), decode(b"".join(line)))
         yield from notices
 
-    def _act(
-        self, step: _Step, row: RawRow, values: tuple[Any, ...]
-    ) -> tuple[tuple[Value, ...], bytes]:
-        """Carries out an action, and gives its values and its text."""
-        action, first, printer, _ = step
-        if action.aggregations:
-            group = [self._totals_of(shape) for shape in action.aggregations]
-            for totals, epoch in zip(group, row[first - len(group) : first], strict=True):
-                totals.advance(self._namer, epoch)
-            if action.name == "printa":
-                return self._printa(action, group)
-            _change(action.name, group[0], *values)
-            return (group[0].shape.name, *values), b""
-        if action.name == "setopt":
-            self._setopt(*values)
-        elif action.name == "system" and self._live:
-            return values, self._system(command_pieces(action, row[first:]))
-        elif action.name == "freopen" and self._live:
-            self._freopen(printer(row))
-        elif action.name == "ftruncate" and self._live and self._text:
-            self._text.truncate()
-        return values, b""
+    def _as_of(self, shapes: Sequence[Shape], row: RawRow, first: int) -> list[Totals]:
+        """The aggregations at the epochs that the row holds, just before the action's fields."""
+        group = [self._totals_of(shape) for shape in shapes]
+        for totals, epoch in zip(group, row[first - len(group) : first], strict=True):
+            totals.advance(self._namer, epoch)
+        return group
 
-    def _printa(self, action: Action, group: Sequence[Totals]) -> tuple[tuple[Value, ...], bytes]:
-        def address(letter: str, key: int) -> Any:
-            known = (totals.addresses[letter].get(key % (1 << 64)) for totals in group)
-            return self._namer.name(next(filter(None, known), key))
+    # The Stage
 
+    def show(self, group: Sequence[Totals]) -> tuple[Aggregation, ...]:
         aggregations = snapshot(group, self._options)
         for totals in group:
             totals.printed = totals.printed or bool(aggregations[0].rows)
-        return aggregations, printa_text(
-            action, aggregations, address, self._options, self._terminal
-        )
+        return aggregations
 
-    def _setopt(self, name: str, value: str | None = None) -> None:
-        try:
-            changed = self._options.set(name, value)
-        except DtlError as error:
-            raise DtlError(f"setopt() error: {error}") from None
-        if name not in OUTPUT_OPTIONS and name not in IGNORED:
-            raise DtlError(f"setopt() error: option '{name}' cannot change while tracing")
-        self.options = changed
+    def address(self, group: Sequence[Totals], letter: str, key: int) -> Any:
+        known = (totals.addresses[letter].get(key % (1 << 64)) for totals in group)
+        return self._namer.name(next(filter(None, known), key))
 
-    def _system(self, pieces: Iterable[tuple[bytes, bool]]) -> bytes:
-        command = shell.command_line(pieces)
+    def run(self, command: Command) -> bytes:
+        if not self._live:
+            return b""
+        line = shell.command_line(command)
         if self._text is None:
-            output = shell.capture(command)
-            return safe(output) if self._terminal else output
+            output = shell.capture(line)
+            return safe(output) if self.terminal else output
         self._text.flush()
-        shell.run(command, self._text.diverted)
+        shell.run(line, self._text.diverted)
         return b""
 
-    def _freopen(self, path: bytes) -> None:
+    def divert(self, path: bytes) -> None:
+        if not self._live:
+            return
         if self._text is None:
             raise DtlError("freopen() has no effect here: it moves only the text format's output")
         self._text.flush()
         try:
-            self._text.divert(b"" if path == b"." else path)
+            self._text.divert(path)
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise DtlError(f"freopen() error: cannot open {decode(safe(path))}: {reason}") from None
-        self._terminal = self._text.terminal
+        self.terminal = self._text.terminal
         self._clauses.clear()
+
+    def truncate(self) -> None:
+        if self._live and self._text:
+            self._text.truncate()
 
 
 def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> tuple[_Step, ...]:
@@ -306,9 +281,10 @@ def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> tup
     for action in actions:
         position += len(action.all_fields)
         first = position - len(action.fields)
-        printer = action_printer(action, first, options, terminal)
+        playback = playback_of(action.name)
+        printer = playback.printer(action, first, options, terminal)
         unnamed = [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
-        steps.append(_Step(action, first, printer, tuple(unnamed)))
+        steps.append(_Step(action, playback, first, printer, tuple(unnamed)))
     return tuple(steps)
 
 
@@ -316,25 +292,3 @@ def _joined(printers: Sequence[Printer]) -> Printer:
     if len(printers) == 1:
         return printers[0]
     return lambda row: b"".join([printer(row) for printer in printers])
-
-
-def _public(action: Action, values: Sequence[Any]) -> tuple[Any, ...]:
-    if action.name == "tracemem":
-        return (shown_bytes(*values),)
-    return tuple(
-        decode(value) if kind is Kind.STRING else value.value if kind is Kind.TYPED else value
-        for (kind, *_), value in zip(action.fields, values, strict=True)
-    )
-
-
-def _change(name: str, totals: Totals, amount: int = 0) -> None:
-    if name == "clear":
-        totals.clear()
-    elif name == "trunc":
-        totals.truncate(amount)
-    elif name == "denormalize":
-        totals.normal = 1
-    elif amount:
-        totals.normal = amount
-    else:
-        raise DtlError(f"normalize() error: {totals.shape.name} cannot be divided by 0")

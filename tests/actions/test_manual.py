@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 from dtl.builtins.actions import BUILTINS
+from dtl.config.options import OUTPUT_OPTIONS
 from dtl.recording.reader import _Parser
-from dtl.results.consumer import OUTPUT_OPTIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
