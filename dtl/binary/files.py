@@ -14,10 +14,12 @@ from functools import cached_property
 
 from dtl.base import cache
 from dtl.base.errors import DtlError
+from dtl.binary import identity
 
 MAX_READ = 1 << 30  # a sparse file can claim any size at no cost to its owner
-_SNAPSHOT_SIZE = 256 << 10
+_SNAPSHOT_SIZE = 256 << 10  # a file up to this size is kept in memory
 _MAX_HASHED = 256 << 20
+_SAMPLED_CHUNKS = 64  # of a file that is too large to hash
 _MAX_LINKS = 40
 _MAX_DEPTH = 128
 _CHUNK = 1 << 20
@@ -40,6 +42,7 @@ class Blob:
 
     descriptor = -1
     owner = 0
+    start = 0  # where the content begins in the descriptor's file; not 0 in an archive's member
 
     def __init__(self, data: bytes) -> None:
         self._data: bytes | None = data
@@ -80,7 +83,7 @@ class Blob:
 
 
 class File(Blob):
-    """An open regular file, which stays readable when it is deleted or replaced."""
+    """An open regular file, or part of one. It stays readable when it is deleted or replaced."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -90,6 +93,18 @@ class File(Blob):
         self._data = None
         self._rewritten = False
 
+    def part(self, start: int, size: int) -> File:
+        """Some of the descriptor's file, as a file of its own."""
+        part = File(os.dup(self.descriptor))
+        part.start, part.size = start, size
+        return part
+
+    @cached_property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two that are open on the same part of the same file."""
+        handle = identity.file_handle(self.descriptor)
+        return self.status.st_dev, self.status.st_ino, handle, self.start
+
     def __del__(self) -> None:
         self.close()
 
@@ -98,27 +113,28 @@ class File(Blob):
         if self.size <= _SNAPSHOT_SIZE:
             self._data = self.read(0, self.size)
 
-    def rest(self, contents: dict[bytes, bytes]) -> None:
-        """Gives up the descriptor if there is a snapshot, and shares that with its equals."""
+    def release(self, contents: dict[bytes, bytes]) -> None:
+        """Closes the descriptor if there is a snapshot. Equal snapshots share `contents`' copy."""
         if self._data is not None:
             self._data = contents.setdefault(self._data, self._data)
             self.close()
 
     def resume(self, again: File) -> bool:
-        """Takes over a new descriptor of this inode, if the file is still the same."""
+        """Whether a file of equal identity is this one, unchanged. It may give its descriptor."""
         if self.descriptor >= 0:
-            return not self.rewritten()
+            now, other = os.fstat(self.descriptor), os.fstat(again.descriptor)
+            return identity.version(now) == identity.version(other) and not self.rewritten()
         again.snapshot()
         if again._data != self._data:  # the inode's number has gone to another file
             return False
-        self.descriptor, again.descriptor = again.descriptor, -1
+        self.descriptor, self.status, again.descriptor = again.descriptor, again.status, -1
         return True
 
     def _fetch(self, offset: int, size: int) -> bytes:
         if self.rewritten():
             raise CorruptFile("it was overwritten in place")
         try:
-            data = os.pread(self.descriptor, size, offset)
+            data = os.pread(self.descriptor, size, self.start + offset)
         except OSError as error:
             raise CorruptFile(f"reading it failed: {error.strerror}") from None
         if len(data) < size:
@@ -128,35 +144,42 @@ class File(Blob):
     @cached_property
     def digest(self) -> str:
         """The content's hash, remembered under what only this version of this file has."""
-        status = self.status
-        fields = (status.st_dev, status.st_ino, self.size, status.st_mtime_ns, status.st_ctime_ns)
-        identity = "-".join(f"{field:x}" for field in (*fields, self.owner))
-        if self.size > _MAX_HASHED:
-            return identity
         if self._data is not None:
             return _hash(self.chunks())
-        if known := cache.load("digest", identity):
+        name = identity.lasting_name(self.descriptor, self.status)
+        key = f"{name}-{self.start}-{self.size}"
+        if name and (known := cache.load("digest", key)):
             return known.decode()
         try:
-            digest = _hash(self.chunks())
+            digest = _hash(self.chunks() if self.size <= _MAX_HASHED else self._sample(key))
         except CorruptFile:
-            return identity
-        cache.store("digest", identity, digest.encode())
+            return os.urandom(20).hex()  # nothing that is derived from it may be found again
+        if name:
+            cache.store("digest", key, digest.encode())
         return digest
+
+    def _sample(self, key: str) -> Iterator[bytes]:
+        yield key.encode()
+        for n in range(_SAMPLED_CHUNKS):
+            yield self.read((self.size - _CHUNK) * n // (_SAMPLED_CHUNKS - 1), _CHUNK)
 
     def rewritten(self) -> bool:
         if self.descriptor >= 0 and not self._rewritten:
             now = os.fstat(self.descriptor)
-            if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
-                if self._only_touched():
+            if identity.version(now) != identity.version(self.status):
+                if self._only_touched(now):
                     self.status = now
                 else:
                     self._rewritten = True
         return self._rewritten
 
-    def _only_touched(self) -> bool:
-        known = "digest" in vars(self) or self._data is not None
-        return known and File(os.dup(self.descriptor)).digest == self.digest
+    def _only_touched(self, now: os.stat_result) -> bool:
+        """Whether the content is as it was. A rename, an unlink or a chmod changes a time too."""
+        if now.st_size != self.status.st_size:
+            return False
+        if self.size <= _MAX_HASHED and ("digest" in vars(self) or self._data is not None):
+            return self.part(self.start, self.size).digest == self.digest
+        return now.st_mtime_ns == self.status.st_mtime_ns
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

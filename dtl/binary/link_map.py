@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dtl.binary.elf import DT_DEBUG, PT_DYNAMIC, ElfFile
-from dtl.binary.files import File, Root, open_regular
-from dtl.binary.mappings import Mapping, proc_directory, read_word
+from dtl.binary.files import MALFORMED, File, Root, open_regular
+from dtl.binary.mappings import Mapping, proc_directory, read_memory, read_word
 from dtl.binary.module import Module
+from dtl.binary.moved_code import mismatch
 
 _MAX_MODULES = 1 << 14
+_COMPARED_BYTES = 4096
+_L_NEXT, _R_MAP = 24, 8  # offsets in struct link_map and struct r_debug
 
 
 class Loaded(NamedTuple):
@@ -19,33 +22,50 @@ class Loaded(NamedTuple):
 
     module: Module
     bias: int  # add it to the file's addresses, modulo 2**64, to get the process's
-    mappings: tuple[Mapping, ...]  # the executable ones
+    mappings: tuple[Mapping, ...]  # the executable ones, with those that have replaced the file's
     is_program: bool = False
 
 
+def map_file(directory: str, mapping: Mapping) -> str:
+    """The link to a mapping's file. To follow it takes CAP_SYS_ADMIN."""
+    return f"{directory}/map_files/{mapping.start:x}-{mapping.end:x}"
+
+
 def open_mapped(directory: str, root: Root | None, mapping: Mapping) -> File | None:
-    """Any of these ways can lead to another file by now, so the inode has to agree."""
-    link = f"{directory}/map_files/{mapping.start:x}-{mapping.end:x}"
-    if file := open_regular(link):
-        # On a stacked file system the mapping can show the inode of the layer below.
-        same_path = os.readlink(f"/proc/self/fd/{file.descriptor}") == mapping.path
-        if same_path or file.status.st_ino == mapping.inode:
+    """The file of a mapping, unless that is gone, or dtl cannot tell that it has the right one."""
+    if file := open_regular(map_file(directory, mapping)):
+        # Another file can have been mapped at these addresses by now. The inode's number is not
+        # enough to rule that out, but is all there is to go by once the file has been renamed.
+        path = os.readlink(f"/proc/self/fd/{file.descriptor}")
+        if path == mapping.path or file.status.st_ino == mapping.inode:
             return file
-    # That link takes CAP_SYS_ADMIN, and is gone once the mapping is.
-    return next(
-        (
-            file
-            for file in _by_other_ways(directory, root, mapping)
-            if file and file.status.st_ino == mapping.inode
-        ),
-        None,
-    )
+    candidates = filter(None, _by_name(directory, root, mapping))
+    same_number = (file for file in candidates if file.status.st_ino == mapping.inode)
+    return next((file for file in same_number if has_content(directory, mapping, file)), None)
 
 
-def _by_other_ways(directory: str, root: Root | None, mapping: Mapping) -> Iterator[File | None]:
+def _by_name(directory: str, root: Root | None, mapping: Mapping) -> Iterator[File | None]:
     yield root.open(mapping.file_path) if root else None
-    yield open_regular(f"{directory}/exe")
+    program = open_regular(f"{directory}/exe")
+    if program and os.readlink(f"/proc/self/fd/{program.descriptor}") == mapping.path:
+        yield program
     yield open_regular(mapping.file_path)
+
+
+def has_content(directory: str, mapping: Mapping, file: File) -> bool:
+    """Whether both ends of a mapping hold what the file does, as far as they can be read."""
+    size = min(mapping.end - mapping.start, file.size - mapping.offset)
+    if size <= 0 or not mapping.executable:  # the loader has written to the data
+        return size > 0
+    for skip in {0, max(size - _COMPARED_BYTES, 0)}:
+        copy = read_memory(directory, mapping.start + skip, min(size, _COMPARED_BYTES))
+        try:
+            original = file.read(mapping.offset + skip, len(copy))
+        except MALFORMED:
+            return False
+        if mismatch(copy, original, os.uname().machine, mapping.start + skip):
+            return False
+    return True
 
 
 def inner_path(pid: int, mapping: Mapping) -> str:
@@ -68,18 +88,19 @@ def read_identity(pid: int) -> tuple[int, tuple[int, ...]]:
 
 def without_copies(found: list[Loaded], mappings: list[Mapping]) -> list[Loaded]:
     """V8 maps part of its code a second time. Only the loader's copy has the file's start."""
-    starts = {(mapping.start, mapping.inode) for mapping in mappings if not mapping.offset}
+    starts = {(mapping.start, mapping.offset) for mapping in mappings if mapping.inode}
 
     def whole(loaded: Loaded) -> bool:
         first = loaded.module.segments[0]
-        return (loaded.bias + first.address - first.offset, loaded.mappings[0].inode) in starts
+        return (loaded.bias + first.address - first.offset, loaded.module.elf.blob.start) in starts
 
     complete = {loaded.module for loaded in found if whole(loaded)}
     return [loaded for loaded in found if loaded.module not in complete or whole(loaded)]
 
 
-def in_load_order(directory: str, found: list[Loaded]) -> list[Loaded]:
-    program = _find_program(directory, found)
+def in_load_order(directory: str, found: list[Loaded], executable: Module | None) -> list[Loaded]:
+    """`found` is in order of address, and `executable` is the file that exec was given."""
+    program = _find_program(found, executable)
     if program is None:
         return found[::-1]
     module = program.module
@@ -87,25 +108,17 @@ def in_load_order(directory: str, found: list[Loaded]) -> list[Loaded]:
         "dynamic section", lambda: _loader_list(directory, module.elf, program.bias), []
     )
     rank = {bias: index for index, bias in enumerate(order)}
-    # Where the list is silent: the kernel hands out addresses from the top down.
+    # Those that the list lacks go by falling address, the order in which mmap hands them out.
     others = [loaded for loaded in reversed(found) if loaded is not program]
     others.sort(key=lambda loaded: rank.get(loaded.bias, len(rank)))
     return [program._replace(is_program=True), *others]
 
 
-def _find_program(directory: str, found: list[Loaded]) -> Loaded | None:
-    try:
-        status = os.stat(f"{directory}/exe")
-    except OSError:
-        return None
-    for loaded in found:
-        blob = loaded.module.elf.blob
-        if isinstance(blob, File) and os.path.samestat(blob.status, status):
-            if loaded.module.soname and not loaded.module.interpreter:  # as in `ld.so ./program`
-                programs = (x for x in found if x.module.interpreter and not x.module.soname)
-                return next(programs, loaded)
-            return loaded
-    return None
+def _find_program(found: list[Loaded], executable: Module | None) -> Loaded | None:
+    loaded = next((each for each in found if each.module is executable), None)
+    if loaded and loaded.module.soname and not loaded.module.interpreter:  # as in `ld.so ./program`
+        return next((x for x in found if x.module.interpreter and not x.module.soname), loaded)
+    return loaded
 
 
 def _loader_list(directory: str, program: ElfFile, bias: int) -> list[int]:
@@ -116,10 +129,10 @@ def _loader_list(directory: str, program: ElfFile, bias: int) -> list[int]:
     biases: list[int] = []
     try:
         debug = read_word(directory, bias + segment.address + 16 * tags.index(DT_DEBUG) + 8)
-        entry = read_word(directory, debug + 8)  # r_debug.r_map
+        entry = read_word(directory, debug + _R_MAP)
         while entry and len(biases) < _MAX_MODULES:
             biases.append(read_word(directory, entry))  # link_map.l_addr
-            entry = read_word(directory, entry + 24)  # link_map.l_next
+            entry = read_word(directory, entry + _L_NEXT)
     except OSError:
         pass  # the loader has yet to make the list, or is changing it
     return biases

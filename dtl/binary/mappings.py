@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from dtl.base.libc import LIBC, last_error
+
 _DELETED = " (deleted)"
+_STAT_STARTTIME, _STAT_STARTCODE = 22, 26  # fields of /proc/PID/stat, as proc(5) numbers them
+
+_MMAP = ctypes.CFUNCTYPE(*[ctypes.c_long] * 7, use_errno=True)(("mmap", LIBC))
 
 
 class Mapping(NamedTuple):
@@ -14,7 +22,7 @@ class Mapping(NamedTuple):
     end: int
     permissions: str  # as in "r-xp"
     offset: int  # in the file
-    device: int  # as os.makedev gives it
+    device: int  # as os.makedev gives it. With the inode, it can be that of several files.
     inode: int  # 0 where no file is mapped
     path: str  # as the kernel spells it, so possibly "[vdso]" or ending in " (deleted)"
 
@@ -25,6 +33,11 @@ class Mapping(NamedTuple):
     @property
     def is_vdso(self) -> bool:
         return self.path == "[vdso]"
+
+    @property
+    def has_name(self) -> bool:
+        """False for anonymous memory, a memfd, and a file that has been deleted."""
+        return bool(self.inode) and not self.path.endswith(_DELETED)
 
     @property
     def file_path(self) -> str:
@@ -66,17 +79,59 @@ def read_mappings(pid: int) -> list[Mapping]:
     return parse_mappings(text)
 
 
-def read_word(directory: str, address: int) -> int:
-    """Eight bytes of the memory that a folder of /proc shows. Raises OSError.
+def read_memory(directory: str, address: int, size: int) -> bytes:
+    """The memory that a folder of /proc shows, as far as it can be read.
 
     The folder's `mem` is closed to other users, even to those who have CAP_SYS_PTRACE.
     """
-    word, vector = ctypes.c_uint64(), ctypes.c_uint64 * 2
-    local, remote, one = vector(ctypes.addressof(word), 8), vector(address, 8), ctypes.c_ulong(1)
-    read = ctypes.CDLL(None).process_vm_readv
-    if read(int(os.path.basename(directory)), local, one, remote, one, ctypes.c_ulong(0)) != 8:
+    data, vector = ctypes.create_string_buffer(size), ctypes.c_uint64 * 2
+    local, remote = vector(ctypes.addressof(data), size), vector(address, size)
+    pid, one = int(os.path.basename(directory)), ctypes.c_ulong(1)
+    count = LIBC.process_vm_readv(pid, local, one, remote, one, ctypes.c_ulong(0))
+    return data.raw[: max(count, 0)]
+
+
+def read_word(directory: str, address: int) -> int:
+    """Eight bytes of the memory that a folder of /proc shows. Raises OSError."""
+    word = read_memory(directory, address, 8)
+    if len(word) < 8:
         raise OSError(f"cannot read {address:#x}")
-    return word.value
+    return int.from_bytes(word, "little")
+
+
+def start_of_code(directory: str) -> int:
+    """Where exec put the program's first executable segment; 0 if the process is gone."""
+    return _stat_field(directory, _STAT_STARTCODE)
+
+
+def start_time(pid: int) -> int:
+    """Nanoseconds from boot to the process's start, rounded down to a tick; 0 if it is gone."""
+    return _stat_field(f"/proc/{pid}", _STAT_STARTTIME) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+def _stat_field(directory: str, number: int) -> int:
+    try:
+        with open(f"{directory}/stat", "rb") as file:
+            # The second field is the name, in brackets, and can hold anything.
+            return int(file.read().rpartition(b")")[2].split()[number - 3])
+    except (OSError, IndexError):
+        return 0
+
+
+@contextmanager
+def own_mapping(descriptor: int, offset: int = 0, *, populate: bool = False) -> Iterator[int]:
+    """The address of a page of a file, mapped into dtl for the kernel to look at. Raises OSError.
+
+    dtl must never touch the page: if the file has shrunk, that is a SIGBUS.
+    """
+    flags = mmap.MAP_PRIVATE | (mmap.MAP_POPULATE if populate else 0)
+    address = _MMAP(0, mmap.PAGESIZE, mmap.PROT_READ, flags, descriptor, offset)
+    if address == -1:
+        raise last_error()
+    try:
+        yield address
+    finally:
+        LIBC.munmap(ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE))
 
 
 def parse_mappings(text: str) -> list[Mapping]:

@@ -165,30 +165,33 @@ class Module:
         return segment is not None and segment.executable
 
     def offset_of(self, address: int) -> int | None:
-        """The offset in the file of an address."""
+        """The offset of an address from the ELF header."""
         segment = self.elf.segment_at(address)
         return address - segment.address + segment.offset if segment else None
 
     def address_of(self, offset: int) -> int | None:
-        """The address of an offset in the file."""
+        """The address of an offset from the ELF header."""
         for segment in self.segments:
             if 0 <= offset - segment.offset < segment.file_size:
                 return offset - segment.offset + segment.address
         return None
 
-    def bias(self, mapping: Mapping) -> int | None:
-        """What to add to the file's addresses, modulo 2**64, to get those of a mapping.
+    def probe_offset(self, address: int) -> int | None:
+        """The offset of an address in the file at `open_path`, which can be an archive."""
+        offset = self.offset_of(address)
+        return None if offset is None else self.elf.blob.start + offset
 
-        Segments can share a page of the file, so the mapping's permissions decide between them.
-        """
-        end = mapping.offset + mapping.end - mapping.start
-        held = [
-            s for s in self.segments if s.offset < end and mapping.offset < s.offset + s.file_size
-        ]
-        if not held:
-            return None
-        segment = next((s for s in held if s.executable == mapping.executable), held[0])
-        return (mapping.start - mapping.offset + segment.offset - segment.address) & _ADDRESS_MASK
+    def bias(self, mapping: Mapping) -> int | None:
+        """What to add to the file's addresses, modulo 2**64, to get those of a mapping."""
+        return next(iter(self.biases(mapping)), None)
+
+    def biases(self, mapping: Mapping) -> list[int]:
+        """Segments can share a page of the file. Those of the mapping's permissions lead."""
+        start = mapping.offset - self.elf.blob.start
+        end = start + mapping.end - mapping.start
+        held = [s for s in self.segments if s.offset < end and start < s.offset + s.file_size]
+        held.sort(key=lambda segment: segment.executable != mapping.executable)
+        return [mapping.start - start + s.offset - s.address & _ADDRESS_MASK for s in held]
 
     # Symbols
 

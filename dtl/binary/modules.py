@@ -6,22 +6,27 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from dtl.base.errors import DtlError, Warn
+from dtl.binary import identity
 from dtl.binary.debugfiles import Folders, Progress, Surroundings
 from dtl.binary.elf import MAGIC
-from dtl.binary.files import MALFORMED, Blob, File, Root, describe
+from dtl.binary.files import MALFORMED, Blob, File, Root, describe, open_regular
 from dtl.binary.link_map import (
     Loaded,
+    has_content,
     in_load_order,
     inner_path,
+    map_file,
     open_mapped,
     read_identity,
     without_copies,
 )
-from dtl.binary.mappings import Mapping, proc_directory, read_mappings
+from dtl.binary.mappings import Mapping, proc_directory, read_mappings, read_memory, start_of_code
 from dtl.binary.module import Module
+from dtl.binary.moved_code import Home, MovedCode, copied_code, home_of_program, replaced_code
 from dtl.binary.symtab import Function
 from dtl.config.options import Options
 from dtl.model.frames import Image, ImageKind
@@ -36,6 +41,7 @@ _VDSO = "[vdso]"
 _SWEEP_EVERY = 128  # new files
 _MAX_PROCESSES = 1 << 14
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -66,8 +72,8 @@ class Modules:
         )
         self._lock = threading.RLock()
         self._open: list[Module] = []
-        self._by_file: dict[tuple[int, int], tuple[File, Module]] = {}  # by what fstat says
-        self._by_mapping: dict[tuple[int, int], Module] = {}  # by what the mapping says
+        self._by_file: dict[tuple[object, ...], list[tuple[File, Module]]] = {}  # by identity
+        self._by_mapping: dict[tuple[object, ...], Module | None] = {}  # by _mapping_keys
         self._by_image: dict[Image, Module | None] = {}
         self._unindexed: list[Module] = []  # not yet in _by_image, as that takes their digest
         self._roots: dict[tuple[int, int, int], Root] = {}
@@ -89,39 +95,160 @@ class Modules:
 
     def loaded(self, pid: int) -> list[Loaded]:
         """A process's modules in the loader's order, the program first; none if it is gone."""
-        try:
-            mappings = read_mappings(pid)
-        except PermissionError:
-            raise DtlError(
-                f"not allowed to inspect process {pid}; run as root, or with CAP_SYS_PTRACE"
-            ) from None
+        mappings, directory = _readable_mappings(pid), proc_directory(pid)
+        self.root(pid)
+        replaced = self._replaced(pid, directory, mappings)
         groups: dict[tuple[Module, int], list[Mapping]] = {}
-        for mapping in mappings:
-            module = self.of_mapping(pid, mapping) if mapping.executable else None
+        for mapping in (each for each in mappings if each.executable):
+            if moved := replaced.get(mapping):
+                for each in moved:
+                    groups.setdefault((each.module, each.bias), []).append(mapping)
+                continue
+            module = self._of_mapping(pid, directory, mapping)
             if module and (bias := module.bias(mapping)) is not None:
                 groups.setdefault((module, bias), []).append(mapping)
         found = [Loaded(module, bias, tuple(held)) for (module, bias), held in groups.items()]
-        self.root(pid)
-        found = in_load_order(proc_directory(pid), without_copies(found, mappings))
+        found = without_copies(found, mappings)
+        found = in_load_order(directory, found, _program(directory, found))
         self._extend_scope(pid, [loaded.module for loaded in found], ())
         return found
 
+    def moved_code(self, pid: int, *, copies: bool = True) -> list[MovedCode]:
+        """The modules' code that a process has in executable memory other than their files'.
+
+        What has replaced a file's mapping is cheap to find. The `copies` at other addresses take
+        a search of every module's code, for each anonymous mapping that holds any code.
+        """
+        mappings, directory = _readable_mappings(pid), proc_directory(pid)
+        replaced = self._replaced(pid, directory, mappings)
+        found = [each for moved in replaced.values() for each in moved]
+        others = [each for each in mappings if _is_foreign(each) and each not in replaced]
+        if copies and others:
+            modules = [loaded.module for loaded in self.loaded(pid)]
+            for mapping in others:
+                if not self._of_mapping(pid, directory, mapping):
+                    found += copied_code(mapping, modules, partial(read_memory, directory))
+        return sorted(found, key=lambda each: each.start)
+
+    def _replaced(
+        self, pid: int, directory: str, mappings: Sequence[Mapping]
+    ) -> dict[Mapping, list[MovedCode]]:
+        """The mappings that have taken the place of a module's code, and what each holds."""
+        found = {}
+        for index, mapping in enumerate(mappings):
+            homes = self._homes(pid, directory, mappings, index) if mapping.executable else []
+            if moved := replaced_code(mapping, homes, partial(read_memory, directory)):
+                found[mapping] = moved
+        return found
+
+    def homes(self, pid: int, mapping: Mapping) -> list[Home]:
+        """The modules whose code a mapping of a live process may have replaced."""
+        with contextlib.suppress(PermissionError):
+            mappings = read_mappings(pid)
+            for index, each in enumerate(mappings):
+                if each.start <= mapping.start < each.end:
+                    return self._homes(pid, proc_directory(pid), mappings, index)
+        return []
+
+    def _homes(
+        self, pid: int, directory: str, mappings: Sequence[Mapping], index: int
+    ) -> list[Home]:
+        """A module leaves its data beside its code, and the kernel remembers a program's place."""
+        mapping = mappings[index]
+        beside = [*mappings[max(index - 1, 0) : index], *mappings[index + 1 : index + 2]]
+        is_alone = not any(each.path == mapping.path for each in beside)
+        if not (_is_foreign(mapping) or (mapping.inode and is_alone)):
+            return []
+        homes = []
+        for side in (reversed(mappings[:index]), iter(mappings[index + 1 :])):
+            others = (x for x in side if x.inode and x.path != mapping.path)
+            # Skip the other parts of the same move.
+            neighbour = next((x for x in others if x.has_name or not x.executable), None)
+            module = neighbour and self._of_mapping(pid, directory, neighbour)
+            if neighbour and module:
+                homes += [Home(module, bias) for bias in module.biases(neighbour)]
+        if _is_foreign(mapping) and (file := open_regular(f"{directory}/exe")):
+            path = os.readlink(f"/proc/self/fd/{file.descriptor}")
+            if path != mapping.path:
+                whole = Mapping(0, file.size, "r--p", 0, 0, file.status.st_ino, path)
+                if program := self.of_file(file, pid, whole):
+                    homes += home_of_program(program, start_of_code(directory))
+        return homes
+
     def of_mapping(self, pid: int, mapping: Mapping) -> Module | None:
         """The module that is really mapped, even if its path now leads elsewhere or nowhere."""
+        module = self._of_mapping(pid, proc_directory(pid), mapping)
+        self.note(pid, module)
+        return module
+
+    def note(self, pid: int, module: Module | None) -> None:
+        """Records that a process has a module, which tells where its tail calls can lead."""
+        if module and module not in self._scopes.get(pid, ()):
+            self._extend_scope(pid, (), [module])
+
+    def scope(self, pid: int) -> tuple[Module, ...]:
+        """Every module that a process is known to have had."""
+        return self._scopes.get(pid, ())
+
+    def _of_mapping(self, pid: int, directory: str, mapping: Mapping) -> Module | None:
         if mapping.is_vdso:
             return self.vdso() if mapping.start >> 32 else None  # a 32-bit process has another
         if not mapping.inode:
             return None
+        shared, own = _mapping_keys(pid, directory, mapping)
         with self._lock:
-            module = self._by_mapping.get((mapping.device, mapping.inode))
-            if module is None or not module.open_path or module.elf.blob.rewritten():
-                root = self.root(pid)
-                file = open_mapped(proc_directory(pid), root, mapping)
-                module = self._register(file, inner_path(pid, mapping), root) if file else None
-            if module:
-                self._by_mapping[mapping.device, mapping.inode] = module
-                if module not in self._scopes.get(pid, ()):
-                    self._extend_scope(pid, (), [module])
+            for key in filter(self._by_mapping.__contains__, (shared, own)):
+                module = self._by_mapping[key]
+                if module is None or (module.open_path and not module.elf.blob.rewritten()):
+                    return module
+            file = self.open_mapped(pid, mapping)
+            if file is None:
+                return None
+            # Two processes can have different layers' versions of one file of an overlay.
+            is_shared = shared and not identity.on_overlay(file.descriptor)
+            is_shared = is_shared and (file.status.st_dev, file.status.st_ino) == shared[:2]
+            module = self._by_mapping[shared if is_shared else own] = self.of_file(
+                file, pid, mapping
+            )
+            _trim(self._by_mapping)
+            return module
+
+    def open_mapped(self, pid: int, mapping: Mapping) -> File | None:
+        """The file of a mapping. For a member of an archive, that is the whole archive."""
+        directory, root = proc_directory(pid), self.root(pid)
+        file = open_mapped(directory, root, mapping)
+        if file is None or not identity.on_overlay(file.descriptor):
+            return file
+        from dtl.binary import overlays
+
+        if overlays.is_mapped(directory, mapping, file) is not False:
+            return file
+        if lower := overlays.lower_file(directory, root, mapping):
+            return lower
+        self._warn(
+            f"{mapping.file_path} was copied to its overlay's upper layer after process {pid} had"
+            " mapped it, and the original is out of reach, so probes in it cannot fire"
+        )
+        return file if has_content(directory, mapping, file) else None
+
+    def of_file(self, file: File, pid: int, mapping: Mapping) -> Module | None:
+        """The module in a mapping of this file: the file itself, or a member of it."""
+        path, root = inner_path(pid, mapping), self.root(pid) or self.root(os.getpid())
+        size = mapping.end - mapping.start
+        with self._lock:
+            module = self._register(file.part(0, file.size), path, root)
+            held = module.segments if module else ()
+            if any(
+                s.offset < mapping.offset + size
+                and mapping.offset < s.offset + s.file_size
+                and s.executable >= mapping.executable
+                for s in held
+            ):
+                return module
+            from dtl.binary.archives import member_at
+
+            if member := member_at(file, mapping.offset, size):
+                return self._register(file.part(member.start, member.size), member.path(path), root)
             return module
 
     def _extend_scope(self, pid: int, front: Sequence[Module], back: Sequence[Module]) -> None:
@@ -229,30 +356,30 @@ class Modules:
                 root.close()
 
     def _register(self, file: File, path: str, root: Root | None) -> Module | None:
-        key = (file.status.st_dev, file.status.st_ino)
-        known = self._by_file.get(key)
-        if known and known[0].resume(file):
-            return known[1]
+        for known, module in self._by_file.get(file.identity, ()):
+            if known.resume(file):
+                return module
         if len(self._open) % _SWEEP_EVERY == _SWEEP_EVERY - 1:
             self._sweep()
-        module = self._make(file, path, root, ImageKind.FILE)
-        if module:
-            self._by_file[key] = (file, module)
-        return module
+        made = self._make(file, path, root, ImageKind.FILE)
+        if made:
+            self._by_file.setdefault(file.identity, []).insert(0, (file, made))
+        return made
 
     def _sweep(self) -> None:
         """A target that keeps loading new files must not use up dtl's descriptors."""
         try:
-            mapped = {
-                self._by_mapping.get((mapping.device, mapping.inode))
-                for pid in self._scopes
-                for mapping in read_mappings(pid)
-            }
+            mapped = {(m.inode, m.file_path) for pid in self._scopes for m in read_mappings(pid)}
         except PermissionError:
             return
+        # It does no harm to keep a file open because another has its number or its path.
+        inodes, paths = {inode for inode, _ in mapped}, {path for _, path in mapped}
         for module in self._open:
-            if module not in mapped and isinstance(module.elf.blob, File):
-                module.elf.blob.rest(self._contents)
+            file = module.elf.blob
+            if isinstance(file, File) and not (
+                file.status.st_ino in inodes or module.path in paths
+            ):
+                file.release(self._contents)
 
     def _make(self, blob: Blob, path: str, root: Root | None, kind: ImageKind) -> Module | None:
         try:
@@ -282,6 +409,43 @@ class Modules:
         return self._stand_in(blob, image) if blob else None
 
 
-def _trim(by_pid: dict[int, T]) -> None:
-    if len(by_pid) > _MAX_PROCESSES:
-        del by_pid[next(iter(by_pid))]
+def _readable_mappings(pid: int) -> list[Mapping]:
+    try:
+        return read_mappings(pid)
+    except PermissionError:
+        raise DtlError(
+            f"not allowed to inspect process {pid}; run as root, or with CAP_SYS_PTRACE"
+        ) from None
+
+
+def _is_foreign(mapping: Mapping) -> bool:
+    """Whether it is code in memory that the process itself may have filled."""
+    is_kernels = mapping.path in ("[vdso]", "[vsyscall]", "[uprobes]", "[uprobes-trampoline]")
+    return mapping.executable and not (mapping.has_name or is_kernels)
+
+
+def _mapping_keys(
+    pid: int, directory: str, mapping: Mapping
+) -> tuple[tuple[object, ...], tuple[object, ...]]:
+    """Keys for a mapping's module: one that any process can share, if there is one, and its own.
+
+    The device and inode in /proc/PID/maps would not do: several files can have the same.
+    """
+    try:
+        status = os.stat(map_file(directory, mapping))
+    except OSError:
+        return (), (pid, mapping)
+    file = (status.st_dev, status.st_ino)
+    part = (mapping.path, mapping.offset, mapping.executable)
+    return (*file, identity.version(status), *part), (pid, mapping, *file)
+
+
+def _program(directory: str, found: Sequence[Loaded]) -> Module | None:
+    """The module that exec was given: the one whose code is where exec put it."""
+    start = start_of_code(directory)
+    return next((x.module for x in found if Home(*x[:2]) in home_of_program(x.module, start)), None)
+
+
+def _trim(table: dict[K, T]) -> None:
+    if len(table) > _MAX_PROCESSES:
+        del table[next(iter(table))]

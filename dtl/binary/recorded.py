@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from itertools import chain
 
+from dtl.binary.archives import archive_path, open_member
 from dtl.binary.debugfiles import SYSTEM_DIRECTORY, Surroundings, build_id_path, download
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import MALFORMED, Blob, open_regular
@@ -32,6 +34,10 @@ def _candidates(image: Image, around: Surroundings) -> Iterator[Blob]:
     system = build_id_path(SYSTEM_DIRECTORY, image.build_id, ".debug")
     paths = chain([image.path], around.folders.holding(image.build_id), [system])
     yield from filter(None, map(open_regular, paths))
+    if archive := archive_path(image.path):
+        beside = (os.path.join(each, os.path.basename(archive)) for each in around.folders.paths)
+        for file in filter(None, map(open_regular, (archive, *beside))):
+            yield from filter(None, [open_member(file, image.path)])
     for kind in ("executable", "debuginfo"):
         if found := download(image.build_id, kind, image.path, around):
             yield found.elf.blob

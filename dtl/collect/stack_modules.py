@@ -10,7 +10,7 @@ import threading
 import time
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -48,8 +48,14 @@ _UNKNOWN = Origin(None, Image(ImageKind.ANONYMOUS, "[unknown]"))
 class ModuleIds:
     """Any thread may call it. Tables that the kernel asks for are built in a thread of its own."""
 
-    def __init__(self, maps: Maps, modules: Modules, warn: Warn) -> None:
-        self._modules, self._warn = modules, warn
+    def __init__(
+        self,
+        maps: Maps,
+        modules: Modules,
+        warn: Warn,
+        table_of: Callable[[int, Module], Table] = lambda _, module: unwind_table(module),
+    ) -> None:
+        self._modules, self._warn, self._table_of = modules, warn, table_of
         self._tables = maps["unwind_tables"]
         self._ring = Ring(maps["announcements"])
         linker = Linker(compile_units([header_unit("identify_file.h")]), maps, {})
@@ -164,7 +170,7 @@ class ModuleIds:
     def _table(self, number: int) -> Table:
         module = self.origin(number).module
         with self._loading:  # whoever comes second finds it in the cache
-            return unwind_table(module) if module else table_of_guesses()
+            return self._table_of(number, module) if module else table_of_guesses()
 
     def _load(self, number: int) -> None:
         with self._loading:
