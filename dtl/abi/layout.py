@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import MapSpec, data_map
 from dtl.abi.scales import Scale
 from dtl.lang import types
@@ -17,27 +18,29 @@ from dtl.model.frames import SymbolStyle
 
 WORD = 8
 
-# These mirror builtins/c/record.h and aggregate.h.
-HEADER_BYTES = 16  # of a record: its layout, probe, CPU and thread, of 32 bits each
-FAULT_RECORD = 0xFFFFFFFF  # in place of a layout
-COMMIT_RECORD = 0xFFFFFFFE
-MAX_RECORD_BYTES = 128 * 1024
-MOST_CPUS = 1024
-DROPS_OFFSET = 16 * WORD  # in struct dtl_output
-LOSSES_A_CPU = 8
-LAST_OFFSET = DROPS_OFFSET + MOST_CPUS * LOSSES_A_CPU * WORD
-OUTPUT_BYTES = LAST_OFFSET + MAX_RECORD_BYTES
-AGGREGATION_BITS = 16  # a key's first word has the aggregation's id, and above it the epoch
+_C = header("aggregate.h")
+_SCRIPT = header("script.h")
+
+# Every record starts with these. In place of a layout, it can have one of the next two numbers.
+RECORD_HEADER = _C.struct("dtl_header").codec("layout", "probe", "cpu", "thread")
+FAULT_RECORD = _C["DTL_FAULT_RECORD"]
+COMMIT_RECORD = _C["DTL_COMMIT_RECORD"]
+HEADER_BYTES = RECORD_HEADER.size
+MAX_RECORD_BYTES = _C["DTL_MAX_RECORD"]
+OUTPUT = _C.struct("dtl_output")
+LOSSES_A_CPU = OUTPUT.member("drops").size // WORD // _C["DTL_MOST_CPUS"]
+# A key's first word has the aggregation's id in this many bits, and above it the epoch.
+AGGREGATION_BITS = _C["DTL_AGGREGATION_BITS"]
 ROW_WORDS = {
     **dict.fromkeys(("count", "sum", "min", "max", "quantize", "lquantize", "llquantize"), 1),
-    "avg": 3,
-    "stddev": 5,
+    "avg": _C["DTL_AVG_WORDS"],
+    "stddev": _C["DTL_STDDEV_WORDS"],
 }
 KEYLESS_MAP = "agg_keyless"
-KEYLESS_SLOT_BYTES = 8 * WORD
+KEYLESS_SLOT_BYTES = _C.struct("dtl_slot").size
 # Rows of KEYLESS_MAP that lie outside it, where no hashing is needed to find them.
 KEYLESS_SLOTS = data_map("agg_slots", 64 * KEYLESS_SLOT_BYTES)
-LOCATED = 1 << 63  # set in the word for a user address if that lay in mapped code
+LOCATED = _C["DTL_LOCATED"]  # set in the word for a user address if that lay in mapped code
 
 
 class Kind(StrEnum):
@@ -150,13 +153,14 @@ class AggregationLayout(NamedTuple):
 class FaultKind(IntEnum):
     """Why a clause was abandoned, by DTrace's numbers: `arg4` of ERROR."""
 
-    BAD_ADDRESS = 1
-    ILLEGAL_OPERATION = 3
-    DIVIDE_BY_ZERO = 4
-    NO_SCRATCH = 5
-    BAD_SIZE = 10
-    BAD_INDEX = 11
-    BAD_ARGUMENT = 12  # dtl's own: the provider could not get the argument's value
+    BAD_ADDRESS = _SCRIPT["DTL_BAD_ADDRESS"]
+    ILLEGAL_OPERATION = _SCRIPT["DTL_ILLEGAL_OPERATION"]
+    DIVIDE_BY_ZERO = _SCRIPT["DTL_DIVIDE_BY_ZERO"]
+    NO_SCRATCH = _SCRIPT["DTL_NO_SCRATCH"]
+    BAD_SIZE = _SCRIPT["DTL_BAD_SIZE"]
+    BAD_INDEX = _SCRIPT["DTL_BAD_INDEX"]
+    BAD_ARGUMENT = _SCRIPT["DTL_BAD_ARGUMENT"]  # this and the next are dtl's own
+    BAD_VALUE = _SCRIPT["DTL_BAD_VALUE"]
 
     def describe(self, value: int) -> str:
         return _FAULTS[self].format(value, types.wrap(value, types.INT64))
@@ -170,6 +174,7 @@ _FAULTS = {
     FaultKind.BAD_SIZE: "invalid size ({1})",
     FaultKind.BAD_INDEX: "index out of bounds ({1})",
     FaultKind.BAD_ARGUMENT: "argument #{0} is not available at this probe",
+    FaultKind.BAD_VALUE: "a named value is not available at this probe",
 }
 
 
@@ -181,13 +186,13 @@ class FaultSite(NamedTuple):
 
 
 class Loss(IntEnum):
-    """What the kernel counts when it cannot keep it. record.h has the same numbers."""
+    """What the kernel counts when it cannot keep it."""
 
-    RECORD = 0
-    AGGREGATION = 1
-    DYNAMIC = 2
-    SPECULATIVE = 3
-    SPECULATION = 4
+    RECORD = _C["DTL_DROP_RECORD"]
+    AGGREGATION = _C["DTL_DROP_AGGREGATION"]
+    DYNAMIC = _C["DTL_DROP_DYNAMIC"]
+    SPECULATIVE = _C["DTL_DROP_SPECULATIVE"]
+    SPECULATION = _C["DTL_DROP_SPECULATION"]
 
 
 class Layouts(NamedTuple):

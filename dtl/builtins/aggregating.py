@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dtl.abi import layout
+from dtl.abi.headers import header
 from dtl.abi.layout import (
     KEYLESS_SLOT_BYTES,
     KEYLESS_SLOTS,
@@ -29,7 +30,7 @@ _BYTES_A_ROW = 128  # what a row is charged against aggsize
 _BUCKETS_A_KEY = 4  # each bucket in use is a row, so a histogram has that many times the rows
 _OWN_MAPS = 16  # a program can name only 64 maps, so later aggregations share
 _LEAST_KEYLESS_ROWS = 1 << 16
-_CUT_BYTES = 2 * WORD
+_CUT_BYTES = header("aggregate.h").struct("dtl_cut").size
 
 
 class Declared(NamedTuple):

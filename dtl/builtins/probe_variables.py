@@ -58,7 +58,7 @@ def _common_argument(checker: Checking, call: Call, number: int) -> Argument:
         arguments = checker.world.arguments(probe)
         if not 0 <= number < len(arguments):
             message = f"{probe} has no args[{number}]"
-            if not arguments and probe.pid:
+            if not arguments and probe.scope.is_user_code:
                 message += ": types come from debug information, and none is known for it"
             raise error("D_ARGS_IDX", call.span, message, plain)
         argument = arguments[number]
@@ -81,7 +81,9 @@ def _check_args(checker: Checking, call: Call) -> Expression:
     native, translated, _ = _common_argument(checker, call, number)
     value: Expression = call._replace(arguments=(), type=native, detail=number)
     if isinstance(native, Struct | Array) or (isinstance(native, Floating) and native.size > WORD):
-        space = Space.USER if checker.probes and checker.probes[0].pid else Space.KERNEL
+        space = (
+            Space.USER if checker.probes and checker.probes[0].scope.is_user_code else Space.KERNEL
+        )
         value = Dereference(value._replace(type=Pointer(native, space)), native, call.span)
         checker.needs |= Needs.USER_MEMORY
     return checker.present(value, translated) if translated else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from dtl.abi.headers import header
 from dtl.abi.layout import HEADER_BYTES, MAX_RECORD_BYTES, WORD, FaultKind
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
 from dtl.builtins.records import Detail, at
@@ -16,17 +17,17 @@ NO_SPECULATION = "~0ull"  # in a note: the action did not run
 
 _VERDICTS = {"commit": "DTL_COMMITTED", "discard": "DTL_DISCARDED"}
 _MOST_BYTES = 256 * MIB  # of all buffers; the verifier allows no offset much larger
-_STATE_BYTES = 4 * WORD
 
 
 def library(options: Options) -> Library:
     size = options.specsize // WORD * WORD
     count = min(options.nspec, _MOST_BYTES // max(size, 1))
     total = count * (HEADER_BYTES + size)
+    state = header("speculate_support.h").struct("speculation")
     return Library(
         (header_unit("speculate_support.h"),),
         (
-            MapSpec("speculations", MapKind.ARRAY, 4, _STATE_BYTES, max(count, 1)),
+            MapSpec("speculations", MapKind.ARRAY, 4, state.size, max(count, 1)),
             data_map("speculated", total + WORD + max(size + HEADER_BYTES, MAX_RECORD_BYTES)),
         ),
         {"speculations": count, "specsize": size, "speculated_bytes": total},

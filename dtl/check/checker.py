@@ -53,6 +53,7 @@ class Checker:
         self.probes: Sequence[Probe] | None = None
         self.calls: list[Call] = []
         self.needs = Needs.NOTHING
+        self.captures: dict[str, int] = {}
         self.reachable = True  # not behind a constant condition, as in `0 && pid == $target`
         self.assignments = 0
         self.weight = 0

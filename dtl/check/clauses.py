@@ -43,12 +43,19 @@ class Clauses:
             with checker.collecting(pattern.span):
                 enablings.append(self._enabling(pattern))
         checker.probes = [probe for enabling in enablings for probe in enabling.probes]
-        checker.calls, checker.needs = [], Needs.NOTHING
+        checker.calls, checker.needs, checker.captures = [], Needs.NOTHING, {}
         errors = len(checker.diagnostics)
         predicate, body = self._contents(written)
         number, used = checker.namespace.next_id("clause"), tuple(checker.calls)
         clause = Clause(
-            number, written.span, tuple(enablings), predicate, body, used, checker.needs
+            number,
+            written.span,
+            tuple(enablings),
+            predicate,
+            body,
+            used,
+            checker.needs,
+            checker.captures,
         )
         if len(checker.diagnostics) == errors:
             with checker.collecting(written.span):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
+from dtl.builtins import named_values
 from dtl.builtins.registry import BUILTINS
 from dtl.check import assignments, calls, member_pointers, names, operators, translations
 from dtl.check.checker import Checker
@@ -80,6 +81,8 @@ class Expressions:
                 )
             case s.Index():
                 return self._index(node)
+            case s.Select(s.Name(named_values.NAME), "->", member, span) if self._has_no_locals():
+                return named_values.select(checker, member.text, span)
             case s.Select(written, sign, member, span):
                 base = self.check(written)
                 if isinstance(base, Translation):
@@ -87,6 +90,11 @@ class Expressions:
                 return operators.select(base, sign, member, span)
             case s.TypeOperation():
                 return self._with_type(node)
+
+    def _has_no_locals(self) -> bool:
+        """A script's own variable of that name comes before the probe's values."""
+        name = named_values.NAME
+        return name not in self.checker.parameters and name not in self.checker.namespace.names
 
     def _warn_of_overflow(self, left: Expression, right: Expression, span: Span) -> None:
         """DTrace multiplies constants in 64 bits, and scripts spell out seconds that way."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from dtl.abi.headers import header
 from dtl.abi.layout import WORD
 from dtl.abi.linkage import Library, Unit, data_map
 from dtl.base.ctext import CText
@@ -28,7 +29,7 @@ from dtl.lang.diagnostics import CompileError, Diagnostic
 
 MAX_MEMORY_BYTES = 3584 * KIB
 
-_SHARED = data_map("shared", 2 * WORD + 65536)  # struct dtl_shared
+_SHARED = data_map("shared", header("script.h").struct("dtl_shared").size)
 _NOTHING = Allocation()
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
@@ -190,8 +191,8 @@ def _write_pointer_checks(out: CText, gen: ClauseEmitter) -> None:
 def _head(gen: ClauseEmitter) -> tuple[CText, int]:
     """What goes above the functions, and how much memory a firing needs."""
     out = CText()
-    for header in gen.headers:
-        out.line(f'#include "{header}"')
+    for name in gen.headers:
+        out.line(f'#include "{name}"')
     for declaration in gen.declarations:
         out.line(declaration)
     end = gen.temporaries_end

@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dtl.abi.layout import OUTPUT_BYTES, WORD
+from dtl.abi.layout import OUTPUT, WORD
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
 from dtl.builtins import speculation
 from dtl.builtins.records import Plan, at
@@ -26,7 +26,7 @@ def output_library(clauses: Sequence[Clause], options: Options) -> Library:
         # Under the other policies the session keeps `bufsize` bytes, and the ring only feeds it.
         wanted = max(wanted, _suitable_size(clauses, options))
     size = max(1 << (wanted - 1).bit_length(), mmap.PAGESIZE)
-    maps = (MapSpec("records", MapKind.RINGBUF, entries=size), data_map("output", OUTPUT_BYTES))
+    maps = (MapSpec("records", MapKind.RINGBUF, entries=size), data_map("output", OUTPUT.size))
     return Library(maps=maps, constants={"wake_bytes": size // 4})
 
 

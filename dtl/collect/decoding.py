@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from dtl.abi.layout import LOCATED, STYLES, SYMBOLS, USER_SYMBOLS, WORD, Field, Kind, RecordLayout
+from dtl.abi.layout import (
+    LOCATED,
+    RECORD_HEADER,
+    STYLES,
+    SYMBOLS,
+    USER_SYMBOLS,
+    WORD,
+    Field,
+    Kind,
+    RecordLayout,
+)
 from dtl.model.frames import Location, RawStack, RawSymbol
 from dtl.results.events import VALUES, RawRow
 
@@ -60,7 +70,9 @@ def converter(field: Field, places: Places) -> Converter | None:
 
 def record_decoder(layout: RecordLayout, places: Places) -> Callable[[bytes], RawRow]:
     fixed = [slot for slot in layout.slots if slot is not layout.tail]
-    unpack = struct.Struct("<4I" + "".join(code(slot.field) for slot in fixed)).unpack_from
+    unpack = struct.Struct(
+        RECORD_HEADER.format + "".join(code(slot.field) for slot in fixed)
+    ).unpack_from
     steps = _steps(layout, places)
     if layout.tail is None:
         return unpack if not steps else lambda data: _converted(list(unpack(data)), data, steps)

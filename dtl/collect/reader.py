@@ -6,20 +6,19 @@ A record that acts on an aggregation comes after the deltas that it is to see.
 from __future__ import annotations
 
 import select
-import struct
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 
+from dtl.abi.headers import header
 from dtl.abi.layout import (
     COMMIT_RECORD,
-    DROPS_OFFSET,
     FAULT_RECORD,
     HEADER_BYTES,
     KEYLESS_MAP,
     KEYLESS_SLOTS,
-    LAST_OFFSET,
+    OUTPUT,
     WORD,
     Action,
     FaultKind,
@@ -36,9 +35,16 @@ from dtl.model.values import Fault, Notice, ProbeName
 from dtl.providers.base import Probe
 from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
 
-_CUTS, _SNAPSHOTS, _STATUS, _LAST_SIZE = range(4)  # the words of struct dtl_output
+_CUTS, _SNAPSHOTS, _STATUS, _LAST_SIZE, _DROPS = (
+    OUTPUT.offset(name) // WORD for name in ("cuts", "snapshots", "status", "last_size", "drops")
+)
+_LAST = OUTPUT.offset("last")
 _TAKEN = -1  # in place of the last record's size
-_FAULT = struct.Struct("<4xII4xIIQ")
+_FAULT = (
+    header("record.h")
+    .struct("dtl_fault_record")
+    .codec("header.probe", "header.cpu", "site", "kind", "value")
+)
 _FAULT_TAG = FAULT_RECORD.to_bytes(4, "little")
 _COMMIT_TAG = COMMIT_RECORD.to_bytes(4, "little")
 _BITE = 256 * 1024  # bytes of records at a time, so that they stay in the processor's cache
@@ -68,8 +74,8 @@ class Reader:
         self._wakeups = select.epoll()
         self._wakeups.register(self._ring.fileno(), select.EPOLLIN | select.EPOLLET)
         self._output = maps["output"].memory
-        self._words = memoryview(self._output)[:LAST_OFFSET].cast("q")
-        self._drops = self._words[DROPS_OFFSET // WORD :]
+        self._words = memoryview(self._output)[:_LAST].cast("q")
+        self._drops = self._words[_DROPS : _DROPS + OUTPUT.member("drops").size // WORD]
         self.losses = Losses(self._drops, other_drops)
         self._drops_due = 0.0
         self._policy, self._room = options.bufpolicy, options.bufsize or _KEPT_BYTES
@@ -148,7 +154,7 @@ class Reader:
     def _last_record(self) -> Iterator[RawEvent]:
         size, self._words[_LAST_SIZE] = self._words[_LAST_SIZE], _TAKEN
         if size > 0:
-            yield from self._decode([self._output[LAST_OFFSET : LAST_OFFSET + size]])
+            yield from self._decode([self._output[_LAST : _LAST + size]])
 
     def _admit(self, records: list[bytes]) -> Iterator[RawEvent]:
         if self._policy == "switch":

@@ -19,7 +19,7 @@ from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 from dtl.lang.types import Member, Struct
 from dtl.providers.base import Context, Probe
-from dtl.providers.registry import Providers, is_per_process
+from dtl.providers.registry import Providers, follows_code
 
 
 class _Definition(NamedTuple):
@@ -97,7 +97,7 @@ class Compilation:
     def awaits_code(self) -> bool:
         """Whether a library that is yet to be loaded could have probes for these clauses."""
         descriptions = (each.description for clause in self.clauses for each in clause.enablings)
-        return self.options.zdefs and any(map(is_per_process, descriptions))
+        return self.options.zdefs and any(map(follows_code, descriptions))
 
     def prepare(self, script: Script, replacing: Collection[int], options: Options) -> Change:
         draft = self.namespace.draft()

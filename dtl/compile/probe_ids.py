@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+from dtl.providers.base import Probe
+from dtl.providers.registry import Providers, declarations
 
-from dtl.providers.base import Description, Probe
-from dtl.providers.lifecycle import BEGIN, END, ERROR
-from dtl.providers.registry import Providers
-
-EVERYTHING = Description("", "", "", "")
-_FIRST_MADE_ON_DEMAND = 2000
+_FIRST_MADE_ON_DEMAND = 2000  # see Declaration.ids
 
 
 class ProbeIds:
@@ -17,18 +13,19 @@ class ProbeIds:
 
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
-        self._ids = {BEGIN: 1, END: 2, ERROR: 3}
-        self._probes = {number: probe for probe, number in self._ids.items()}
+        self._ids: dict[Probe, int] = {}
+        self._probes: dict[int, Probe] = {}
         self._next = _FIRST_MADE_ON_DEMAND
 
     def id(self, probe: Probe) -> int:
         number = self._ids.get(probe)
         if number is None:
-            # A timer can have any rate, so it is not worth loading every provider to number it.
-            fixed = not probe.pid and probe.provider != "profile"
-            number = self._listed.get(probe) if fixed else None
-            if number is None:
+            owner = self._providers.owner(probe)
+            position = self._providers[owner].position(probe) if owner.ids else None
+            if position is None:
                 number, self._next = self._next, self._next + 1
+            else:
+                number = owner.ids[position]
             self._ids[probe], self._probes[number] = number, probe
         return number
 
@@ -37,8 +34,8 @@ class ProbeIds:
 
     def listing(self) -> list[tuple[int, Probe]]:
         """The probes that exist with no target."""
-        return [(number, probe) for probe, number in self._listed.items()]
-
-    @functools.cached_property
-    def _listed(self) -> dict[Probe, int]:
-        return {probe: n for n, probe in enumerate(self._providers.match(EVERYTHING), 1)}
+        return [
+            (declared.ids[position], probe)
+            for declared in sorted(declarations(), key=lambda each: each.ids.start)
+            for position, probe in enumerate(self._providers.listed(declared))
+        ]

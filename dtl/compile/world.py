@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from dtl.base.errors import DtlError
 from dtl.ir.world import Symbol, Unattached
@@ -29,6 +29,9 @@ class LiveWorld(Unattached):
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         return self._providers.of(probe).arguments(probe)
+
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        return self._providers.of(probe).values(probe)
 
     def refuse(self, probe: Probe, needs: Needs) -> str:
         return self._providers.of(probe).refuse(probe, needs)

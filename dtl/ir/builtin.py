@@ -40,6 +40,7 @@ class Checking(Protocol):
     probes: Sequence[Probe] | None  # of the clause; None in an inline or a translator
     calls: list[Call]  # the clause's actions and aggregating functions so far
     needs: Needs  # of the clause so far; a check may add to it
+    captures: dict[str, int]  # likewise, the named values that it reads
 
     def constant(self, expression: Expression) -> int | None:
         """The value of an integer constant expression, else None."""

@@ -53,6 +53,7 @@ class Namespace:
         self.clauses: dict[int, Clause] = {}
         self.spaces: dict[int, Space] = {}  # where each pointer variable has been made to point
         self.member_spaces: dict[tuple[str, ...], Space] = {}  # the same for variables' parts
+        self.value_slots: dict[str, int] = {}  # where a firing holds each `locals->name`
         self.from_library: dict[int, str] = {}  # the definitions that are loaded, by position
         self._counters: dict[str, int] = {}
 

@@ -6,6 +6,7 @@ arithmetic operator already have the type in which it works.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -233,4 +234,5 @@ class Clause(NamedTuple):
     body: tuple[Statement, ...]
     calls: tuple[Call, ...]  # its actions and aggregating functions in order, conditional or not
     needs: Needs
+    captures: Mapping[str, int] = {}  # the named values that it reads, each with its slot
     detail: Any = None  # from actions.finish_clause

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from dtl.lang.types import Type
@@ -26,6 +26,8 @@ class World(Protocol):
         """A hint on why nothing matched, or ""."""
 
     def arguments(self, probe: Probe) -> Sequence[Argument]: ...
+
+    def values(self, probe: Probe) -> Mapping[str, Argument]: ...
 
     def refuse(self, probe: Probe, needs: Needs) -> str:
         """Why a clause with these needs cannot run at this probe, or ""."""
@@ -56,6 +58,9 @@ class Unattached:
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         return ()
+
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        return {}
 
     def refuse(self, probe: Probe, needs: Needs) -> str:
         return ""

@@ -5,27 +5,34 @@ from __future__ import annotations
 import os
 import time
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
 from dtl.kernel.maps import Maps
 
-MOST_PROBES = 1 << 20
-NAME_BYTES = 256
+_C = header("fire_support.h")
+_CONTROL, _CLAIM = _C.struct("dtl_control"), _C.struct("dtl_claim")
 
-# These mirror firing.h and fire.h.
-_SLOTS = 1024
-_CLAIM_WORDS = 8
-_RUNNING, _GENERATION, _SUCCESSOR, _EXITED = range(4)
-_BUSY_DROPS = 2
-FIRING_HEADER_BYTES = 56 + 8 * (10 + 12 + 34 + 127) + 16384  # with aarch64's registers, the most
+MOST_PROBES = 1 << 20
+NAME_BYTES = _C["DTL_NAME_BYTES"]
+FIRING_HEADER_BYTES = _C.struct("dtl_firing").size
+HITS = _C.struct("hits").codec("count", "nanoseconds")
+PROBE_NAMES = _C.struct("dtl_probe_names").codec("fields")
+
+_SLOTS = _C["DTL_SLOTS"]
+_CLAIM_WORDS = _CLAIM.size // 8
+_RUNNING, _GENERATION, _SUCCESSOR, _EXITED = (
+    _CONTROL.offset(name) // 4 for name in ("running", "generation", "successor", "exited")
+)
+_BUSY_DROPS = _CONTROL.offset("busy_drops") // 8
 
 _FIRINGS_BUDGET = 16 << 20
-_FIRST_PID_NAMESPACE = 0xEFFFFFFC
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # its inode number, which the kernel fixes as PROC_PID_INIT_INO
 _PATIENCE = 2.0  # seconds; a firing can sleep on a page that never comes
 
 _SESSION_MAPS = (
-    data_map("control", 40),
-    data_map("claims", _SLOTS * _CLAIM_WORDS * 8),
-    MapSpec("handovers", MapKind.TASK_STORAGE, 4, 8),
+    data_map("control", _CONTROL.size),
+    data_map("claims", _SLOTS * _CLAIM.size),
+    MapSpec("handovers", MapKind.TASK_STORAGE, 4, _C.struct("handover").size),
 )
 
 
@@ -53,8 +60,8 @@ def firing_library(
     slots = min(1 << wanted.bit_length() - 1, _SLOTS)
     firings = MapSpec("firings", MapKind.ARRAY, 4, firing_bytes, slots, transient=True)
     by_probe = (
-        MapSpec("hits", MapKind.HASH, 4, 16, most_probes if counting else 1),
-        MapSpec("probe_names", MapKind.HASH, 4, 16, most_probes),
+        MapSpec("hits", MapKind.HASH, 4, HITS.size, most_probes if counting else 1),
+        MapSpec("probe_names", MapKind.HASH, 4, PROBE_NAMES.size, most_probes),
         MapSpec("name_texts", MapKind.HASH, 4, NAME_BYTES, min(4 * most_probes, MOST_PROBES)),
     )
     constants = {

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.linkage import Hook, Library, MapKind, MapSpec
+from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.compile.probe_ids import ProbeIds
 from dtl.ir.tree import Clause
-from dtl.kernel.control import MOST_PROBES
+from dtl.kernel.control import HITS, MOST_PROBES
 from dtl.kernel.maps import Maps
 from dtl.live.attachments import Attachments
 from dtl.live.probe_names import ProbeNames
-from dtl.providers.base import Enabled, Needs, Probe
+from dtl.providers.base import Description, Enabled, Needs, Probe
+from dtl.providers.declaration import Declaration
 from dtl.providers.lifecycle import BEGIN, END, ERROR
-from dtl.providers.registry import Listing, Providers, entries_for, is_per_process
+from dtl.providers.registry import Providers, route
 
 if TYPE_CHECKING:
     from dtl.codegen.generate import Generated
@@ -38,6 +40,12 @@ class Surroundings(NamedTuple):
     multi: bool  # uprobe_multi may be used
 
 
+class _Group(NamedTuple):
+    id: int
+    needs: Needs  # of its clauses
+    captures: Mapping[str, int]
+
+
 class Generation:
     """A probe's group is a bitmap with one bit for each description of each clause, in order."""
 
@@ -54,14 +62,15 @@ class Generation:
         self._generated = generated
         self._around = around
         self._enablings = [(clause, each) for clause in clauses for each in clause.enablings]
-        self._groups: dict[int, tuple[int, Needs]] = {0: (_NO_CLAUSES, Needs.NOTHING)}
+        self._groups: dict[int, _Group] = {0: _Group(_NO_CLAUSES, Needs.NOTHING, {})}
         groups = MapSpec(
             "groups", MapKind.ARRAY, 4, generated.group_bytes or 8, _MOST_GROUPS, transient=True
         )
         on_error = self._bitmaps([each.probes for _, each in self._enablings]).get(ERROR, 0)
+        end, error = (around.providers.match(Description(*each[:4]))[0] for each in (END, ERROR))
         constants = {
-            "end_probe": around.ids.id(END),
-            "error_probe": around.ids.id(ERROR),
+            "end_probe": around.ids.id(end),
+            "error_probe": around.ids.id(error),
             "error_group": _ERROR_GROUP if on_error else _NO_CLAUSES,
         }
         library = generated.library.join(support, Library((), (groups,), constants))
@@ -80,19 +89,20 @@ class Generation:
 
     def enable_new(self, pids: Sequence[int]) -> None:
         """Enable the probes that have come to exist since in these processes."""
-        rematch = self._around.providers.rematch
+        rematch, scopes = self._around.providers.rematch, tuple(map(Scope.of_process, pids))
         self._enable(
             [
-                rematch(each.description._replace(among=tuple(pids)), each.probes)
+                rematch(each.description._replace(within=scopes), each.probes)
                 for _, each in self._enablings
             ]
         )
 
     def forget(self, pid: int) -> None:
         self.attachments.forget(pid)
+        ended = Scope.of_process(pid)
         if self.needs & Needs.NAMES:
-            self._around.names.retract([(n, p) for p, n in self.live.items() if p.pid == pid])
-        self.live = {probe: number for probe, number in self.live.items() if probe.pid != pid}
+            self._around.names.retract([(n, p) for p, n in self.live.items() if p.scope == ended])
+        self.live = {probe: number for probe, number in self.live.items() if probe.scope != ended}
 
     def _bitmaps(self, matches: Sequence[Sequence[Probe]]) -> dict[Probe, int]:
         bitmaps: dict[Probe, int] = {}
@@ -107,7 +117,7 @@ class Generation:
         bitmaps = self._bitmaps(matches)
         if len(self.live) + len(bitmaps) > MOST_PROBES:
             raise DtlError(f"more than {MOST_PROBES} probes match; narrow the descriptions")
-        by_owner: dict[Listing, list[Enabled]] = {}
+        by_owner: dict[Declaration, list[Enabled]] = {}
         for probe, bitmap in bitmaps.items():
             enabled = Enabled(probe, ids.id(probe), *self._group(bitmap))
             by_owner.setdefault(providers.owner(probe), []).append(enabled)
@@ -117,7 +127,7 @@ class Generation:
             names.publish((number, probe) for probe, number in fresh.items())
         if counting:
             for number in fresh.values():
-                maps["hits"].update(struct.pack("I", number), bytes(16), only_new=True)
+                maps["hits"].update(struct.pack("I", number), bytes(HITS.size), only_new=True)
         hooks: list[Hook] = []
         omit: dict[str, frozenset[str]] = {}
         for owner, share in by_owner.items():
@@ -126,8 +136,7 @@ class Generation:
             omit |= dict.fromkeys((hook.entry for hook in planned), self._unreachable(owner))
         self.attachments.add(hooks, omit)
 
-    def _group(self, bitmap: int) -> tuple[int, Needs]:
-        """The group's id, and what its clauses need."""
+    def _group(self, bitmap: int) -> _Group:
         if bitmap not in self._groups:
             number = len(self._groups)
             if number == _MOST_GROUPS:
@@ -135,18 +144,21 @@ class Generation:
             table = self._around.maps["groups"]
             table.update(struct.pack("I", number), bitmap.to_bytes(table.spec.value_size, "little"))
             chosen = [clause for n, (clause, _) in enumerate(self._enablings) if bitmap >> n & 1]
-            self._groups[bitmap] = number, needs_of(chosen)
+            captures = {name: slot for each in chosen for name, slot in each.captures.items()}
+            self._groups[bitmap] = _Group(number, needs_of(chosen), captures)
         return self._groups[bitmap]
 
-    def _unreachable(self, owner: Listing) -> frozenset[str]:
+    def _unreachable(self, owner: Declaration) -> frozenset[str]:
         """The functions of clauses that this provider never runs, so need not be verified."""
+
+        def shares(other: Declaration) -> bool:
+            word = owner.shares_programs
+            return other == owner or bool(word and word == other.shares_programs)
+
         wanted = {
             clause.id
             for clause, enabling in self._enablings
-            if owner in entries_for(enabling.description)
-            # The pid and USDT providers share their programs.
-            or (owner.per_process and is_per_process(enabling.description))
-            or ERROR in enabling.probes
+            if ERROR in enabling.probes or any(map(shares, route(enabling.description)))
         }
         functions = self._generated.functions.items()
         return frozenset(name for name, served in functions if wanted.isdisjoint(served))

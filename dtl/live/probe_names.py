@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections.abc import Iterable, Sequence
 
-from dtl.kernel.control import NAME_BYTES
+from dtl.kernel.control import NAME_BYTES, PROBE_NAMES
 from dtl.kernel.maps import Maps
 from dtl.model.values import encode
 from dtl.providers.base import Probe
@@ -23,7 +23,7 @@ class ProbeNames:
     def publish(self, probes: Iterable[tuple[int, Probe]]) -> None:
         known = len(self._texts)
         rows = {
-            struct.pack("I", number): struct.pack("4I", *map(self._text_id, _fields(probe)))
+            struct.pack("I", number): PROBE_NAMES.pack(*map(self._text_id, _fields(probe)))
             for number, probe in probes
         }
         texts = {

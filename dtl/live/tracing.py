@@ -15,6 +15,7 @@ from dtl.compile.compilation import Compilation
 from dtl.ir.allocation import Allocation
 from dtl.ir.tree import Clause
 from dtl.kernel.control import (
+    HITS,
     MOST_PROBES,
     Control,
     base_library,
@@ -195,7 +196,7 @@ class Tracing:
         found = {}
         for key, value in table.items() if table else ():
             probe = self._around.ids.probe(*struct.unpack("I", key))
-            total, nanoseconds = struct.unpack("QQ", value)
+            total, nanoseconds = HITS.unpack(value)
             found[probe] = Hits(total, nanoseconds, providers.of(probe).trap(probe))
         live = len(self.generation.live) if self.generation else 0
         walks = self.stacks.ends() if self.stacks else {}

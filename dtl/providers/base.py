@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from enum import Enum, IntFlag, auto
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from enum import UNIQUE, Enum, IntFlag, auto, verify
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import Hook
+from dtl.abi.scope import MACHINE, Extent, Scope
 from dtl.base.errors import Warn
 from dtl.config.options import Options
 
@@ -25,10 +28,10 @@ class Description(NamedTuple):
     function: str
     name: str
     quoted: bool = False  # the function was written in double quotes
-    among: tuple[int, ...] = ()  # if any are given, other processes need not be searched
+    within: tuple[Scope, ...] = ()  # if any are given, other scopes need not be searched
 
     def narrow(self, pids: Sequence[int]) -> list[int]:
-        return [pid for pid in pids if not self.among or pid in self.among]
+        return [pid for pid in pids if not self.within or Scope.of_process(pid) in self.within]
 
     def __str__(self) -> str:
         function = f'"{self.function}"' if self.quoted else self.function
@@ -43,10 +46,19 @@ class Probe(NamedTuple):
     function: str
     name: str
     site: Hashable = None  # the provider's own
-    pid: int = 0  # the one process in which it fires, if there is just one
+    scope: Scope = MACHINE
+
+    @property
+    def pid(self) -> int:
+        """Of a probe whose scope is one process."""
+        assert self.scope.extent is Extent.PROCESS and isinstance(self.scope.key, int)
+        return self.scope.key
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.module}:{self.function}:{self.name}"
+
+
+EVERYTHING = Description("", "", "", "")
 
 
 def fits(field: str, pattern: str) -> bool:
@@ -65,7 +77,8 @@ def described(probes: Iterable[Probe], description: Description) -> list[Probe]:
 
 
 class Argument(NamedTuple):
-    """`args[n]`. The provider leaves a value of type `native` in the firing's `typed[n]`.
+    """`args[n]`, or a named value. The provider leaves a value of type `native` in the firing's
+    `typed[n]`, or in `named[slot]`.
 
     For a struct or union, that value is its address.
     """
@@ -75,17 +88,21 @@ class Argument(NamedTuple):
     unavailable: str = ""  # why it cannot be read at this probe
 
 
+_C = header("firing.h")
+
+
+@verify(UNIQUE)
 class Needs(IntFlag):
-    """What clauses read, so that a provider gathers no more. firing.h has the same numbers."""
+    """What clauses read, so that a provider gathers no more."""
 
     NOTHING = 0
     ARG0 = 1  # argN is ARG0 << N, up to arg9
     ARG1 = 2
-    ARGS = 0x3FF
-    TYPED = 1 << 10  # args[]
+    ARGS = (1 << _C["DTL_ARGS"]) - 1
+    TYPED = _C["DTL_NEEDS_TYPED"]  # args[]
     REGISTERS = 1 << 11  # uregs[]
     USER_STACK = 1 << 12  # ustack, ucaller, ustackdepth
-    KERNEL_STACK = 1 << 13  # stack, caller, stackdepth
+    KERNEL_STACK = _C["DTL_NEEDS_KERNEL_STACK"]  # stack, caller, stackdepth
     NAMES = 1 << 14  # probeprov, probemod, probefunc, probename
     VTIMESTAMP = 1 << 15
     ERRNO = 1 << 16
@@ -101,6 +118,7 @@ class Enabled(NamedTuple):
     id: int
     group: int  # stands for the clauses that run
     needs: Needs  # of those clauses
+    captures: Mapping[str, int] = {}  # the named values that they read, each with its slot
 
 
 class Trap(Enum):
@@ -145,6 +163,22 @@ class Provider(ABC):
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         """The probe's `args[]`."""
         return ()
+
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        """What the probe offers by name, as `locals->name`."""
+        return {}
+
+    def listed(self) -> Sequence[Probe]:
+        """The probes that exist with no target, in the order of their ids."""
+        return self.match(EVERYTHING)
+
+    def position(self, probe: Probe) -> int | None:
+        """Its index in `listed`, if it is there. A provider with a long list works it out."""
+        return self._positions.get(probe)
+
+    @cached_property
+    def _positions(self) -> dict[Probe, int]:
+        return {probe: n for n, probe in enumerate(self.listed())}
 
     def refuse(self, probe: Probe, needs: Needs) -> str:
         """Why a clause with these needs would get wrong values at this probe, or ""."""

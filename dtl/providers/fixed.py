@@ -6,14 +6,25 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
+from dtl.abi.headers import header
+from dtl.abi.linkage import (
+    Hook,
+    Library,
+    MapKind,
+    MapSpec,
+    ProgramKind,
+    Tracepoint,
+    Unit,
+    header_unit,
+)
 from dtl.base.errors import did_you_mean
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 
 KERNEL = "vmlinux"
 
 _ROW = struct.Struct("=I")
-_ENABLING = struct.Struct("=III")
+_C = header("events.h")
+_ENABLING = _C.struct("enabling").codec("probe", "group", "needs", "slots")
 
 TRACING_CODE = MapSpec("tracing_code", MapKind.HASH, 8, 1, 1 << 14)
 """The blocks of 16 bytes that hold the kernel's code between a tracepoint and its programs."""
@@ -23,23 +34,36 @@ def enabling_table(name: str, rows: int) -> MapSpec:
     return MapSpec(name, MapKind.ARRAY, _ROW.size, _ENABLING.size, rows, transient=True)
 
 
-def enabling_rows(table: MapSpec, enabled: Mapping[int, Enabled]) -> dict[str, dict[bytes, bytes]]:
-    """A hook's rows, for the probes in these rows of a table."""
-    rows = {
-        _ROW.pack(row): _ENABLING.pack(each.id, each.group, each.needs)
-        for row, each in enabled.items()
-    }
+def enabling_rows(
+    table: MapSpec,
+    enabled: Mapping[int, Enabled],
+    skipped: Sequence[str],
+    offered: Sequence[str] = (),
+) -> dict[str, dict[bytes, bytes]]:
+    """A hook's rows, for the probes in these rows of a table.
+
+    `skipped` is as in EventProvider. `offered` has the names of the values in the order that the C
+    numbers them.
+    """
+
+    def enabling(each: Enabled) -> bytes:
+        slots = [1 + each.captures.get(name, -1) for name in offered]
+        unused = [0] * (_C["MOST_OFFERED"] - len(slots))
+        return _ENABLING.pack(each.id, each.group, each.needs, *slots, *unused)
+
+    rows = {_ROW.pack(row): enabling(each) for row, each in enabled.items()}
     if any(each.needs & Needs.KERNEL_STACK for each in enabled.values()):
-        return {table.name: rows, TRACING_CODE.name: _tracing_code()}
+        return {table.name: rows, TRACING_CODE.name: _tracing_code(skipped)}
     return {table.name: rows}
 
 
-def _tracing_code() -> dict[bytes, bytes]:
+def _tracing_code(prefixes: Sequence[str]) -> dict[bytes, bytes]:
     from dtl.binary.kallsyms import kernel_symbols
 
+    pattern = rf"__(traceiter|bpf_trace)_({'|'.join(prefixes)})\w*"
     return {
         struct.pack("=Q", block): b"\1"
-        for function in kernel_symbols().matching(r"__(traceiter|bpf_trace)_(sched|signal|sys)_\w+")
+        for function in kernel_symbols().matching(pattern)
         for block in range(function.address // 16, (function.end + 15) // 16)
     }
 
@@ -67,6 +91,7 @@ class Event(NamedTuple):
     name: str
     sources: tuple[Source, ...]  # those whose tracepoint this kernel lacks are left out
     parameters: tuple[Parameter, ...] = ()
+    values: Mapping[str, Parameter] = {}  # by name; the C gives each with `offer`
 
 
 class EventProvider(Provider):
@@ -74,13 +99,24 @@ class EventProvider(Provider):
 
     events: Sequence[Event]
 
+    skipped: Sequence[str]
+    """How the names of its tracepoints, and of their event classes, begin. stack() leaves out the
+    kernel's functions that lead from those to a BPF program."""
+
+    def unit(self) -> Unit:
+        return header_unit(f"{self.name}.h", self.defines())
+
     def library(self) -> Library:
         """The maps and constants that the C needs, besides the table of enabled probes."""
         return Library()
 
     def defines(self) -> dict[str, int]:
         names = (event.name.upper().replace("-", "_") for event in self.events)
-        return {f"ROW_{name}": row for row, name in enumerate(names)}
+        rows = {f"ROW_{name}": row for row, name in enumerate(names)}
+        return rows | {f"VALUE_{name.upper()}": n for n, name in enumerate(self._offered())}
+
+    def _offered(self) -> list[str]:
+        return list(dict.fromkeys(name for event in self.events for name in event.values))
 
     def match(self, description: Description) -> Sequence[Probe]:
         probes = (Probe(self.name, KERNEL, "", e.name, row) for row, e in enumerate(self.events))
@@ -95,25 +131,30 @@ class EventProvider(Provider):
         return f"{listing}; {guess}" if guess else listing
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
-        from dtl.providers.kernel_types import parse_type
+        return [*map(_typed, self.events[_row(probe)].parameters)]
 
-        parameters = self.events[_row(probe)].parameters
-        return [Argument(parse_type(native), translated) for native, translated in parameters]
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        return {name: _typed(each) for name, each in self.events[_row(probe)].values.items()}
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         from dtl.binary.btf import tracepoint_arguments
 
         table = enabling_table(f"{self.name}_probes", len(self.events))
-        unit = header_unit(f"{self.name}.h", self.defines())
-        library = Library((unit,), (table, TRACING_CODE)).join(self.library())
+        library = Library((self.unit(),), (table, TRACING_CODE)).join(self.library())
         by_row = {_row(each.probe): each for each in enabled}
-        rows = enabling_rows(table, by_row)
+        rows = enabling_rows(table, by_row, self.skipped, self._offered())
         sources = dict.fromkeys(source for row in by_row for source in self.events[row].sources)
         return [
             Hook(entry, ProgramKind.TRACEPOINT, library, (Tracepoint(tracepoint),), rows)
             for entry, tracepoint in sources
             if tracepoint_arguments(tracepoint) is not None
         ]
+
+
+def _typed(parameter: Parameter) -> Argument:
+    from dtl.providers.kernel_types import parse_type
+
+    return Argument(parse_type(parameter.native), parameter.translated)
 
 
 def _row(probe: Probe) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import (
     Hook,
     Library,
@@ -17,14 +18,15 @@ from dtl.config.options import Options
 KERNEL_STACKS = "kernel_stacks"
 KERNEL_STACK_DROPS = "kernel_stack_drops"
 
-_KERNEL_FRAMES = 127  # as in firing.h
+_STACK = header("firing.h").struct("dtl_firing").member("kernel_stack")
+_CLOCKS = header("vtimestamp.h")
 _MOST_CPUS = 8192
 
 VTIMESTAMP = Library(
     (header_unit("vtimestamp.h"),),
     (
-        MapSpec("processors", MapKind.ARRAY, 4, 64, _MOST_CPUS),
-        MapSpec("thread_clocks", MapKind.TASK_STORAGE, 4, 40),
+        MapSpec("processors", MapKind.ARRAY, 4, _CLOCKS.struct("processor").size, _MOST_CPUS),
+        MapSpec("thread_clocks", MapKind.TASK_STORAGE, 4, _CLOCKS.struct("thread_clock").size),
     ),
 )
 """Has `dtl_vtimestamp(f)`, which is right only while VTIMESTAMP_HOOK is attached."""
@@ -36,5 +38,5 @@ VTIMESTAMP_HOOK = Hook(
 
 def kernel_stack_library(options: Options) -> Library:
     """Has `dtl_kstack(f, frames)`."""
-    stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, 8 * _KERNEL_FRAMES, options.maxstacks)
+    stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, _STACK.size, options.maxstacks)
     return Library((header_unit("kstack_store.h"),), (stacks, data_map(KERNEL_STACK_DROPS, 8)))

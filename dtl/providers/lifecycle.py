@@ -11,17 +11,15 @@ from collections.abc import Sequence
 from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, header_unit
 from dtl.config.options import parse_period
 from dtl.providers.base import Description, Enabled, Needs, Probe, Provider, described
+from dtl.providers.declaration import Claim, Declaration, fits_any
 
-BEGIN, END, ERROR = (Probe("dtrace", "", "", name) for name in ("BEGIN", "END", "ERROR"))
+_NAMES = ("BEGIN", "END", "ERROR")
+BEGIN, END, ERROR = (Probe("dtrace", "", "", name) for name in _NAMES)
 
 _SHORTEST_PERIOD = 200_000  # nanoseconds; DTrace's limit
 _TICK = "tick-"
 _LISTED_TICKS = [f"{_TICK}{rate}" for rate in (1, 10, 100, 500, 1000, 5000)]
 _LIBRARY = Library((header_unit("lifecycle.h"),))
-
-
-def is_lifecycle_name(name: str) -> bool:
-    return name in (BEGIN.name, END.name, ERROR.name) or name.startswith(_TICK)
 
 
 class LifecycleProvider(Provider):
@@ -37,13 +35,13 @@ class LifecycleProvider(Provider):
             return (
                 "a tick takes a rate or an interval, as in tick-10hz or tick-5s, of 200us or more"
             )
-        if description.name.upper() in (BEGIN.name, END.name, ERROR.name):
+        if description.name.upper() in _NAMES:
             return f"did you mean {description.name.upper()}?"
         return ""
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         points: list[Point] = []
-        for probe, number, group, wanted in enabled:
+        for probe, number, group, wanted, _ in enabled:
             if period := period_of(probe.name, _TICK):
                 points.append(Timer(period, (number, group, True, wanted)))
             elif probe != ERROR:  # the clause that faults fires it
@@ -60,3 +58,13 @@ def period_of(name: str, prefix: str) -> int:
     except ValueError:
         return 0
     return period if period >= _SHORTEST_PERIOD else 0
+
+
+def _route(description: Description) -> Claim:
+    name = description.name
+    if not description.provider and (name in _NAMES or name.startswith(_TICK)):
+        return Claim.SOLE
+    return Claim.SHARED if fits_any(DECLARATION.names, description) else Claim.NONE
+
+
+DECLARATION = Declaration(("dtrace", "profile"), LifecycleProvider, _route, range(1, 10))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec
 from dtl.binary.btf import tracepoint_arguments
+from dtl.providers.declaration import Declaration, by_name
 from dtl.providers.fixed import INT, PROCESS, THREAD, Event, EventProvider, Parameter, Source
 
 _FORK = Source("dtl_proc_fork", "sched_process_fork")
@@ -22,6 +23,7 @@ _SIGINFO = Parameter("struct kernel_siginfo *", "siginfo_t *")
 
 class ProcProvider(EventProvider):
     name = "proc"
+    skipped = ("sched_", "signal_", "sys_")
     events = (
         Event("create", (_FORK,), (PROCESS,)),
         Event("exec", (_EXEC_ENTRY, _EXEC_PREPARE, _EXEC_SUCCESS, _EXEC_FAILURE), (_PATH,)),
@@ -42,3 +44,6 @@ class ProcProvider(EventProvider):
         )
         tells_last = tracepoint_arguments(_EXIT.tracepoint) == 2
         return Library((), maps, {"exit_tells_last": tells_last})
+
+
+DECLARATION = Declaration(("proc",), ProcProvider, by_name("proc"), range(1100, 1200))

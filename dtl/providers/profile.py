@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dtl.abi.linkage import Hook, Library, ProgramKind, Sampling, header_unit
 from dtl.lang.types import UINTPTR
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
+from dtl.providers.declaration import Declaration, by_name
 from dtl.providers.lifecycle import period_of
 
 _PREFIX = "profile-"
@@ -43,3 +44,6 @@ def _period(name: str) -> int:
     """In nanoseconds; 0 if this is not the name of a profile probe."""
     period = period_of(name, _PREFIX)
     return period if period <= _LONGEST_PERIOD else 0
+
+
+DECLARATION = Declaration(("profile",), ProfileProvider, by_name("profile"), range(1300, 1400))

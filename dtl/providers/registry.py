@@ -2,77 +2,62 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError, did_you_mean
-from dtl.providers.base import Context, Description, Probe, Provider, fits
-from dtl.providers.lifecycle import is_lifecycle_name
+from dtl.providers.base import Context, Description, Probe, Provider
+from dtl.providers.declaration import Claim, Declaration
+
+MODULES = [
+    "dtl.providers.lifecycle",
+    "dtl.providers.pid",
+    "dtl.providers.usdt",
+    "dtl.providers.syscall",
+    "dtl.providers.proc",
+    "dtl.providers.sched",
+    "dtl.providers.profile",
+]
+"""In the order in which they are asked. Each is imported only when its turn comes."""
 
 
-class Listing(NamedTuple):
-    """Enough of a provider to tell whether it is wanted, without importing it."""
-
-    module: str
-    class_name: str
-    names: tuple[str, ...]
-    per_process: bool = False  # its name is followed by a pid or $target
+def declarations() -> Iterator[Declaration]:
+    return (import_module(name).DECLARATION for name in MODULES)
 
 
-_LIFECYCLE = Listing("lifecycle", "LifecycleProvider", ("dtrace", "profile"))
-_PID = Listing("pid.provider", "PidProvider", ("pid",), per_process=True)
-_USDT = Listing("usdt", "UsdtProvider", (), per_process=True)  # named by the target's own notes
-ENTRIES = (
-    _LIFECYCLE,
-    Listing("syscall", "SyscallProvider", ("syscall",)),
-    Listing("proc", "ProcProvider", ("proc",)),
-    Listing("sched", "SchedProvider", ("sched",)),
-    Listing("profile", "ProfileProvider", ("profile",)),
-    _PID,
-    _USDT,
-)
-NAMES = tuple(dict.fromkeys(name for entry in ENTRIES for name in entry.names))
-
-_PROCESS_SUFFIX = re.compile(r"(\$target|\d+)$")
+def provider_names() -> list[str]:
+    return list(dict.fromkeys(name for each in declarations() for name in each.names))
 
 
-def entries_for(description: Description) -> tuple[Listing, ...]:
+def route(description: Description) -> list[Declaration]:
     """The providers that could have probes of this description."""
-    field = description.provider
-    if suffix := _PROCESS_SUFFIX.search(field):
-        stem = field[: suffix.start()]
-        return (_PID,) if stem == "pid" else (_USDT,)
-    if not field and is_lifecycle_name(description.name):
-        return (_LIFECYCLE,)
-    fitting = [
-        entry
-        for entry in ENTRIES
-        if not entry.per_process and any(fits(name, field) for name in entry.names)
-    ]
-    # `python*:::` is how scripts for DTrace ask for a USDT provider in any process.
-    return (*fitting, _USDT) if field.endswith("*") else tuple(fitting)
+    found = []
+    for declaration in declarations():
+        claim = declaration.route(description)
+        if claim is Claim.SOLE:
+            return [declaration]
+        if claim is Claim.SHARED:
+            found.append(declaration)
+    return sorted(found, key=lambda each: each.follows_code)
 
 
-def is_per_process(description: Description) -> bool:
+def follows_code(description: Description) -> bool:
     """Whether what it matches depends on the processes and their libraries."""
-    return any(entry.per_process for entry in entries_for(description))
+    return any(each.follows_code for each in route(description))
 
 
 class Providers:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._made: dict[Listing, Provider] = {}
-        self._owners: dict[Probe, Listing] = {}
+        self._made: dict[Declaration, Provider] = {}
+        self._owners: dict[Probe, Declaration] = {}
 
-    def __getitem__(self, entry: Listing) -> Provider:
-        if entry not in self._made:
-            module = import_module(f"dtl.providers.{entry.module}")
-            self._made[entry] = getattr(module, entry.class_name)(self.context)
-        return self._made[entry]
+    def __getitem__(self, declared: Declaration) -> Provider:
+        if declared not in self._made:
+            self._made[declared] = declared.make(self.context)
+        return self._made[declared]
 
-    def owner(self, probe: Probe) -> Listing:
+    def owner(self, probe: Probe) -> Declaration:
         """Whose a probe from `match` is."""
         return self._owners[probe]
 
@@ -81,15 +66,20 @@ class Providers:
 
     def match(self, description: Description) -> Sequence[Probe]:
         found: list[Probe] = []
-        for entry in entries_for(description):
-            probes = self[entry].match(description)
-            self._owners.update(dict.fromkeys(probes, entry))
+        for declared in route(description):
+            probes = self[declared].match(description)
+            self._owners.update(dict.fromkeys(probes, declared))
             found += probes
         return found
 
+    def listed(self, declared: Declaration) -> Sequence[Probe]:
+        probes = self[declared].listed() if declared.ids else ()
+        self._owners.update(dict.fromkeys(probes, declared))
+        return probes
+
     def rematch(self, description: Description, before: Sequence[Probe]) -> Sequence[Probe]:
         """What a description that was checked matches now that the processes have changed."""
-        if not is_per_process(description):
+        if not follows_code(description):
             return before
         try:
             return self.match(description)
@@ -98,14 +88,17 @@ class Providers:
             return ()
 
     def explain(self, description: Description) -> str:
-        entries = entries_for(description)
-        hint = next(filter(None, (self[entry].explain(description) for entry in entries)), "")
-        if hint or entries:
+        routed = route(description)
+        hint = next(filter(None, (self[declared].explain(description) for declared in routed)), "")
+        if hint or routed:
             return hint
-        if description.provider == "pid":
-            return "name the process too, as in pid$target or pid1234"
-        guess = did_you_mean(description.provider, NAMES)
+        for each in declarations():
+            if description.provider in each.names and each.usage:
+                return each.usage
+        names = provider_names()
+        others = "".join(f", and {each.usage}" for each in declarations() if not each.names)
+        guess = did_you_mean(description.provider, names)
         return (
-            f"dtl has no provider '{description.provider}'; it has {', '.join(NAMES)}, and a "
-            f"target's own USDT providers, as in python$target{f'; {guess}' if guess else ''}"
+            f"dtl has no provider '{description.provider}'; it has {', '.join(names)}{others}"
+            f"{f'; {guess}' if guess else ''}"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dtl.abi.linkage import Library
 from dtl.binary.btf import tracepoint_arguments
 from dtl.providers.base import Needs, Probe
+from dtl.providers.declaration import Declaration, by_name
 from dtl.providers.fixed import PROCESS, THREAD, Event, EventProvider, Source
 
 _SWITCH = Source("dtl_sched_switch", "sched_switch")
@@ -25,6 +26,7 @@ def _runs_in_incoming_thread() -> bool:
 
 class SchedProvider(EventProvider):
     name = "sched"
+    skipped = ("sched_",)
     events = (
         Event("on-cpu", (_SWITCH, _SWITCHED)),
         Event("off-cpu", (_SWITCH,), (THREAD, PROCESS)),
@@ -42,3 +44,6 @@ class SchedProvider(EventProvider):
             f"before Linux 6.16, on-cpu cannot reach {wrong[0]} of the incoming thread;"
             " save what you need at off-cpu, in an array keyed by tid"
         )
+
+
+DECLARATION = Declaration(("sched",), SchedProvider, by_name("sched"), range(1200, 1300))

@@ -20,6 +20,7 @@ from dtl.providers.base import (
     described,
     fits,
 )
+from dtl.providers.declaration import Declaration, by_name
 from dtl.providers.fixed import KERNEL, TRACING_CODE, enabling_rows, enabling_table
 
 UNKNOWN = "unknown"
@@ -113,7 +114,7 @@ class SyscallProvider(Provider):
                 _kind(rows.values()),
                 _LIBRARY,
                 (Tracepoint("sys_enter" if side == "entry" else "sys_exit"),),
-                enabling_rows(_TABLES[side], rows),
+                enabling_rows(_TABLES[side], rows, skipped=("sys_",)),
             )
             for side, rows in wanted.items()
         ]
@@ -128,3 +129,6 @@ def _kind(enabled: Iterable[Enabled]) -> ProgramKind:
     """A program that sleeps misses its CPU's other calls, so it may only if it reads memory."""
     reads = any(each.needs & Needs.USER_MEMORY for each in enabled)
     return ProgramKind.SYSCALL if reads else ProgramKind.TRACEPOINT
+
+
+DECLARATION = Declaration(("syscall",), SyscallProvider, by_name("syscall"), range(10, 1100))

@@ -17,7 +17,7 @@ from dtl.lang.types import Array, Pointer, Struct, Type
 from dtl.providers.base import Probe
 from dtl.providers.pid.names import function_names, is_glob
 from dtl.providers.pid.process import Process, split_provider
-from dtl.providers.registry import NAMES
+from dtl.providers.registry import provider_names
 from dtl.repl.fuzzy import LIMIT, Names
 from dtl.repl.worksheet import Worksheet
 from dtl.session import Session
@@ -132,7 +132,7 @@ class Catalog:
         for module in self._modules("pid$target", ""):
             providers = dict.fromkeys(note.provider for note in read_notes(module))
             yield from (Choice(f"{name}$target", f"USDT, in {module.name}") for name in providers)
-        yield from (Choice(name, "provider") for name in NAMES if name != "pid")
+        yield from (Choice(name, "provider") for name in provider_names() if name != "pid")
         yield from _WHOLE_DESCRIPTIONS
 
     def _offsets(self, module: str, function: str) -> Iterator[Choice]:

@@ -95,7 +95,7 @@ def test_kernel_offsets_come_from_btf(bench):
 
 
 def test_python_allows_for_the_whole_firing(bench):
-    assert 0 <= FIRING_HEADER_BYTES - bench.load("firing_header").run() <= 8 * (34 - 21)
+    assert bench.load("firing_header").run() == FIRING_HEADER_BYTES
 
 
 def test_a_refused_program_gives_one_line_and_keeps_the_log(bench):

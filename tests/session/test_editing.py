@@ -38,7 +38,11 @@ def test_no_hit_is_lost_or_doubled_across_changes(worker):
         assert value(session, "@calls") == value(session, "@syscalls") == total
         assert 0 < value(session, "@extra") < total
         assert session.stats().drops == {}
-        hits = {p.name: each.total for p, each in session.stats().by_probe.items() if p.pid}
+        hits = {
+            p.name: each.total
+            for p, each in session.stats().by_probe.items()
+            if p.scope.is_user_code
+        }
         assert hits == {"entry": total, "return": value(session, "@extra")}
 
 

@@ -32,6 +32,11 @@ struct dtl_claim {
 
 #define DTL_NAME_BYTES 256
 
+/* A row of probe_names: for each field of the probe's name, a key of name_texts. */
+struct dtl_probe_names {
+	u32 fields[4];
+};
+
 /* In fire_support.h. */
 DTL_IMPORT(dtl_claim_any, u64 first);
 DTL_IMPORT(dtl_owns_hit, u64 hook);
@@ -86,7 +91,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 	}
 	f->slot = slot;
 	f->have_regs = f->kernel_depth = f->bad_args = f->error_number = 0;
-	f->timestamp = f->walked = f->task = 0;
+	f->timestamp = f->walked = f->task = f->captured = 0;
 	return f;
 }
 
@@ -152,9 +157,10 @@ DTL_INLINE int dtl_visible(u64 task)
 /* Field 0 to 3 of the firing probe's name: DTL_NAME_BYTES, padded with zeros. Or NULL. */
 DTL_INLINE const char *dtl_probe_name(struct dtl_firing *f, u32 field)
 {
-	u32 probe = f->probe, *names = bpf_map_lookup_elem(DTL_MAP(probe_names), &probe);
+	u32 probe = f->probe;
+	struct dtl_probe_names *names = bpf_map_lookup_elem(DTL_MAP(probe_names), &probe);
 
-	return names ? bpf_map_lookup_elem(DTL_MAP(name_texts), &names[field & 3]) : NULL;
+	return names ? bpf_map_lookup_elem(DTL_MAP(name_texts), &names->fields[field & 3]) : NULL;
 }
 
 #endif

@@ -8,7 +8,7 @@
 
 #include "dtl.h"
 
-/* The same numbers as Needs in dtl/providers/base.py. */
+/* The bits of Needs, in dtl/providers/base.py, that programs test. */
 #define DTL_NEEDS_ARG(n) (1u << (n))
 #define DTL_NEEDS_TYPED (1u << 10)
 #define DTL_NEEDS_KERNEL_STACK (1u << 13)
@@ -29,6 +29,8 @@
 
 #define DTL_ARGS 10
 #define DTL_TYPED_ARGS 12
+#define DTL_BAD_TYPED 16 /* the bit of bad_args for typed[0] */
+#define DTL_NAMED_VALUES 64
 #define DTL_KERNEL_FRAMES 127
 #define DTL_WALK_BYTES 16384
 
@@ -40,21 +42,23 @@ struct dtl_firing {
 	/* dtl_enter zeroes these. */
 	u32 have_regs;
 	u32 kernel_depth;
-	u32 bad_args; /* bit n: arg[n] could not be had; bit 16 + n: typed[n] */
+	u32 bad_args; /* bit n: arg[n] could not be had; bit DTL_BAD_TYPED + n: typed[n] */
 	s32 error_number;
 	u64 timestamp; /* 0 until a clause asks */
 	u64 walked; /* the unwinder's own; a provider that changes regs zeroes it */
 	u64 task; /* the thread that the probe is about, if that is not the running one */
+	u64 captured; /* bit n: named[n] holds its value */
 
 	u64 arg[DTL_ARGS];
 	u64 typed[DTL_TYPED_ARGS];
+	u64 named[DTL_NAMED_VALUES]; /* locals->name, by the slot that the checker gave the name */
 	u64 regs[DTL_REGS]; /* user registers as the script is to see them; see dtl_load_regs */
 	u64 kernel_stack[DTL_KERNEL_FRAMES];
 	u64 walk[DTL_WALK_BYTES / 8]; /* the unwinder's workspace */
 	u64 memory[]; /* the script's: DTL_CONST(memory_bytes) of them, in bytes */
 };
 
-/* What a program shares with the session; dtl/kernel/control.py has the same layout. */
+/* What a program shares with the session. */
 struct dtl_control {
 	u32 running; /* probes fire; exit() and the session clear it */
 	u32 generation; /* the set of clauses that is live */

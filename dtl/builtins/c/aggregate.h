@@ -13,6 +13,8 @@
 #define DTL_AGGREGATION_BITS 16
 #define DTL_SIGN (1ull << 63)
 #define DTL_EXTREME_TRIES 64
+#define DTL_AVG_WORDS 3 /* the count, and a sum of 128 bits */
+#define DTL_STDDEV_WORDS 5 /* and a sum of squares of 128 bits */
 
 /* The epoch that a firing has closed for one aggregation. */
 struct dtl_cut {

@@ -1,6 +1,6 @@
 /*
  * Records. A clause builds one in its firing and sends it when it ends, so a fault discards it.
- * One ring buffer keeps all CPUs' records in order. dtl/abi/layout.py has the same numbers.
+ * One ring buffer keeps all CPUs' records in order.
  */
 #ifndef DTL_RECORD_H
 #define DTL_RECORD_H
@@ -24,6 +24,13 @@ struct dtl_header {
 	u32 thread; /* only tells threads apart, for flow indentation */
 };
 
+struct dtl_fault_record {
+	struct dtl_header header;
+	u32 site;
+	u32 kind;
+	u64 value;
+};
+
 enum dtl_loss {
 	DTL_DROP_RECORD,
 	DTL_DROP_AGGREGATION,
@@ -32,7 +39,7 @@ enum dtl_loss {
 	DTL_DROP_SPECULATION,
 };
 
-/* dtl/abi/layout.py and dtl/collect/reader.py have the same offsets. */
+/* What clauses share with the reader, besides the ring buffer. */
 struct dtl_output {
 	u64 cuts; /* epochs that clauses have closed */
 	u64 snapshots; /* and that the session has */
@@ -107,12 +114,7 @@ DTL_INLINE u64 dtl_text_bytes(const u8 *text, u64 slot)
 
 DTL_INLINE void dtl_record_fault(struct dtl_firing *f, u32 site, u32 kind, u64 value)
 {
-	struct {
-		struct dtl_header header;
-		u32 site;
-		u32 kind;
-		u64 value;
-	} fault = {.site = site, .kind = kind, .value = value};
+	struct dtl_fault_record fault = {.site = site, .kind = kind, .value = value};
 
 	dtl_record_stamp(f, &fault, DTL_FAULT_RECORD);
 	dtl_record_send(&fault, sizeof(fault));

@@ -54,7 +54,7 @@ enum dtl_state {
 	DTL_UNSET, /* never assigned: it equals both NULL and "" */
 };
 
-/* The same numbers as FaultKind in dtl/abi/layout.py. */
+/* Why a clause was abandoned. Up to DTL_BAD_INDEX, the numbers are DTrace's. */
 enum dtl_fault {
 	DTL_BAD_ADDRESS = 1,
 	DTL_ILLEGAL_OPERATION = 3,
@@ -63,6 +63,7 @@ enum dtl_fault {
 	DTL_BAD_SIZE = 10,
 	DTL_BAD_INDEX = 11,
 	DTL_BAD_ARGUMENT = 12,
+	DTL_BAD_VALUE = 13,
 };
 
 /* A clause returns 0, what dtl_fault gives, or this if its next part is to run. */

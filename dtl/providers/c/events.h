@@ -4,11 +4,14 @@
 
 #include "task.h"
 
+#define MOST_OFFERED 12 /* named values of one provider */
+
 /* A row of a provider's table. `probe` is 0 unless the probe is enabled. */
 struct enabling {
 	u32 probe;
 	u32 group;
 	u32 needs;
+	u8 slots[MOST_OFFERED]; /* for each value: 1 + its place in f->named, or 0 if none reads it */
 };
 
 DTL_INLINE struct enabling *enabled(void *table, u32 row)
@@ -35,6 +38,15 @@ DTL_INLINE void set_argument(struct dtl_firing *f, int n, u64 value)
 {
 	f->arg[n] = f->typed[n] = value;
 }
+
+/* Gives a named value, such as VALUE_PID. It is worked out only if a clause reads it. */
+#define offer(f, probe, which, value) do { \
+	u64 slot_ = (probe)->slots[which] - 1ull; \
+	if (slot_ < DTL_NAMED_VALUES) { \
+		(f)->named[slot_] = (value); \
+		(f)->captured |= 1ull << slot_; \
+	} \
+} while (0)
 
 DTL_INLINE void take_kernel_stack(struct dtl_firing *f, void *context, u64 skipped)
 {

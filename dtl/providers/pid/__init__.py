@@ -1,0 +1,26 @@
+"""The pid provider: `pid$target:MODULE:FUNCTION:NAME`."""
+
+from __future__ import annotations
+
+from dtl.providers.base import Context, Description, Provider
+from dtl.providers.declaration import Claim, Declaration, stem_before_process
+
+
+def _make(context: Context) -> Provider:
+    from dtl.providers.pid.provider import PidProvider
+
+    return PidProvider(context)
+
+
+def _route(description: Description) -> Claim:
+    return Claim.SOLE if stem_before_process(description) == "pid" else Claim.NONE
+
+
+DECLARATION = Declaration(
+    ("pid",),
+    _make,
+    _route,
+    follows_code=True,
+    shares_programs="uprobe",
+    usage="name the process too, as in pid$target or pid1234",
+)

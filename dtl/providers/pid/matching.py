@@ -7,6 +7,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.binary.symtab import Symbol, is_part
@@ -67,7 +68,7 @@ class Matcher:
 
     def _probe(self, place: Place, function: str, name: str) -> Probe:
         pid = self._process.pid
-        return Probe(f"pid{pid}", place.module.name, function, name, place, pid)
+        return Probe(f"pid{pid}", place.module.name, function, name, place, Scope.of_process(pid))
 
     # Functions
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtl.abi.linkage import Hook
+from dtl.abi.scope import Scope
 from dtl.arch.base import Operand, Probing
 from dtl.arch.machines import for_name, host
 from dtl.base.errors import did_you_mean
@@ -63,7 +64,14 @@ class UsdtProvider(Provider):
                 for sites in self._read(module):
                     provider, name = map(_dashed, sites.notes[0][:2])
                     function = shown(sites.symbol, self.context.options.nodemangle)
-                    probe = Probe(f"{provider}{pid}", module.name, function, name, sites, pid)
+                    probe = Probe(
+                        f"{provider}{pid}",
+                        module.name,
+                        function,
+                        name,
+                        sites,
+                        Scope.of_process(pid),
+                    )
                     yield probe, bool(fits(probe.provider))
 
     def _read(self, module: Module) -> list[_Sites]:

@@ -1,0 +1,66 @@
+"""`locals->name`: a value that a probe offers by name.
+
+Each name that a session's scripts read has a slot in the firing. A clause lists the slots that it
+reads, and the provider captures only those.
+"""
+
+from __future__ import annotations
+
+from dtl.abi.headers import header
+from dtl.abi.layout import FaultKind
+from dtl.base.errors import did_you_mean
+from dtl.base.source import Span
+from dtl.ir import conversions
+from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
+from dtl.ir.tree import Call, Dereference, Expression
+from dtl.lang.diagnostics import error
+from dtl.lang.types import Array, Pointer, Space, Struct
+from dtl.providers.base import Argument, Needs, Probe
+
+NAME = "locals"
+
+
+def _emit(gen: Emitter, call: Call) -> str:
+    slot = call.detail
+    gen.fault(f"!(f->captured >> {slot} & 1)", FaultKind.BAD_VALUE)
+    return gen.local(gen.wrapped(f"f->named[{slot}]", call.type), "named")
+
+
+_VALUE = Builtin(Kind.VARIABLE, f"any {NAME}", "A value that the probe offers by name.", _emit)
+
+
+def select(checker: Checking, name: str, span: Span) -> Expression:
+    if not checker.probes:
+        raise error("D_ARGS_NONE", span, f"{NAME}->{name} has no type without a probe")
+    first, *others = (_offered(checker, probe, name, span) for probe in checker.probes)
+    for probe, other in zip(checker.probes[1:], others, strict=True):
+        if first.translated != other.translated or not conversions.same(first.native, other.native):
+            message = (
+                f'{NAME}->{name} is "{first.native.name}" at {checker.probes[0]}, '
+                f'but "{other.native.name}" at {probe}'
+            )
+            raise error("D_ARGS_MULTI", span, message)
+    slot = checker.captures[name] = _slot(checker, name, span)
+    value: Expression = Call(_VALUE, (), first.native, span)._replace(detail=slot)
+    if isinstance(first.native, Struct | Array):
+        space = Space.USER if checker.probes[0].scope.is_user_code else Space.KERNEL
+        value = Dereference(value._replace(type=Pointer(first.native, space)), first.native, span)
+        checker.needs |= Needs.USER_MEMORY
+    return checker.present(value, first.translated) if first.translated else value
+
+
+def _offered(checker: Checking, probe: Probe, name: str, span: Span) -> Argument:
+    values = checker.world.values(probe)
+    if name not in values:
+        hint = did_you_mean(name, values) or f"it has {', '.join(values) or 'none'}"
+        raise error("D_ARGS_IDX", span, f"{probe} has no value named {name}", hint)
+    if reason := values[name].unavailable:
+        raise error("D_ARGS_TYPE", span, f"{NAME}->{name} cannot be read at {probe}: {reason}")
+    return values[name]
+
+
+def _slot(checker: Checking, name: str, span: Span) -> int:
+    slots, most = checker.namespace.value_slots, header("firing.h")["DTL_NAMED_VALUES"]
+    if name not in slots and len(slots) == most:
+        raise error("D_LIMIT", span, f"a session can read only {most} different {NAME}")
+    return slots.setdefault(name, len(slots))
