@@ -16,6 +16,7 @@ busybox ip link set lo up
 cd /checkout || exit
 find . -type f ! -name '*.pyc' -delete
 tar -xf /share/checkout.tar
+tar -Pxf /share/copies.tar
 uname -srm
 bash /share/command </dev/null
 status=$?

@@ -25,10 +25,36 @@ is_current() {
 	return 1
 }
 
-# The disk lasts from boot to boot, and with it dtl's cache and Python's bytecode.
+# Runs a function whose first argument is a folder, while no other run works on that folder.
+alone() {
+	exec 8>"$2.lock"
+	flock 8
+	"$@"
+	exec 8>&-
+}
+
+# It is part of the folder's name, so that checkouts with other dependencies keep their own disks.
+disk_contents() {
+	{ echo "$guest_packages" && python_requirements; } | cksum | cut -d ' ' -f 1
+}
+
+# Sets $disk to the first copy of the disk that no guest is using, and holds it until the next call.
+# A copy lasts from boot to boot, and with it dtl's cache and Python's bytecode.
+take_disk() {
+	local folder=$1 number=1
+	until exec 9>"$folder/disk-$number.lock" && flock --nonblock 9; do
+		((number++))
+	done
+	disk=$folder/disk-$number
+	if [[ ! -f $disk ]]; then
+		cp --sparse=always "$folder/disk" "$disk.partial"
+		mv "$disk.partial" "$disk"
+	fi
+}
+
 need_disk() {
 	local folder=$1 suite=$2 machine=$3 tree=$1/tree state
-	state=$({ echo "$guest_packages" && python_requirements; } | cksum)
+	state=$(disk_contents)
 	is_current "$folder" "$state" && return 0
 	unpack "$guest_packages" "$suite" "$machine" "$tree"
 	add_python_packages "$tree" "$machine"
