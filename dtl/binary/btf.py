@@ -138,18 +138,24 @@ class Btf:
             number = entry.value
         return number
 
-    def members(self, number: int) -> Iterator[Member]:
-        """The members of a struct or union, with those of anonymous ones in their place."""
-        entry = self.entry(self.resolve(number))
-        if entry.kind not in (Kind.STRUCT, Kind.UNION):
+    def members(self, number: int, seen: set[int] | None = None) -> Iterator[Member]:
+        """The members of a struct or union, with those of anonymous ones in their place.
+
+        An anonymous type that comes up again has no new names, and is passed over.
+        """
+        number, seen = self.resolve(number), set() if seen is None else seen
+        entry = self.entry(number)
+        if entry.kind not in (Kind.STRUCT, Kind.UNION) or number in seen:
             return
+        seen.add(number)
         words = entry.words
         for name, type_, place in zip(words[::3], words[1::3], words[2::3], strict=True):
+            # With the flag, the top byte of a member's place is the width of a bit-field.
             offset, bits = (place & 0xFFFFFF, place >> 24) if entry.flag else (place, 0)
             if name:
                 yield Member(self._name(name), type_, offset, bits)
             else:
-                for inner in self.members(type_):
+                for inner in self.members(type_, seen):
                     yield inner._replace(bit_offset=offset + inner.bit_offset)
 
     def enumerators(self, number: int) -> dict[str, int]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dtl.abi import formats
 from dtl.abi.formats import Conversion, Format
 from dtl.base.source import Span
+from dtl.builtins.wide_text import is_wide_character
 from dtl.ir.tree import Call, Expression, Text
 from dtl.lang import types
 from dtl.lang.diagnostics import error
@@ -29,7 +30,7 @@ def _is_integer(type: Type) -> bool:
 
 
 def _is_wide_text(type: Type) -> bool:
-    return isinstance(type, types.Array) and _is_integer(type.element) and type.element.size == 4
+    return isinstance(type, types.Array) and is_wide_character(type.element)
 
 
 def _is_stack(type: Type) -> bool:
@@ -56,7 +57,7 @@ _WANTED = {
     )
     for letter in letters
 }
-_WIDE_TEXT = _Wanted("an array of wchar_t", _is_wide_text)
+_WIDE_TEXT = _Wanted("a string of 32-bit wchar_t", _is_wide_text)
 
 
 def format_text(call: Call, *, may_be_empty: bool = False) -> bytes:
@@ -118,6 +119,8 @@ def _hint(conversion: Conversion, type: Type) -> str:
         return "printa() prints an aggregation"
     if _is_stack(type):
         return "%k prints a stack"
+    if conversion.wide and conversion.letter == "s" and not types.is_text(type):
+        return "(userland wchar_t *)address is a wide string in the traced process"
     if conversion.letter == "s" and types.is_scalar(type):
         return "copyinstr(address) reads a string from the traced process"
     if isinstance(type, types.Pointer):

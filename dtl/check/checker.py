@@ -112,7 +112,7 @@ class Checker:
                 return t.TYPEDEFS[name]
             self.consult_library(name)
             if name not in known:
-                return self.world.kernel_type(name)
+                return t.WIDE_CHARACTERS.get(name) or self.world.kernel_type(name)
         return known.get(name)
 
     def undefined(self, tag: str, name: str, span: Span, message: str, hint: str) -> CompileError:

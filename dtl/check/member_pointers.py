@@ -5,7 +5,10 @@ from __future__ import annotations
 from dtl.ir import conversions as c
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Element, Expression, Field, Stored
+from dtl.lang.diagnostics import error
 from dtl.lang.types import Pointer, Space, Struct
+
+_MOST_PATHS = 10_000  # each assignment of a whole struct can double their number
 
 
 def note(namespace: Namespace, target: Expression, value: Expression) -> None:
@@ -19,9 +22,15 @@ def note(namespace: Namespace, target: Expression, value: Expression) -> None:
         source = _path(value)
         if Space.USER in (c.space_of(value), _space(namespace, source)):
             known[path] = Space.USER
-        for other, space in list(known.items()):
-            if source and other[: len(source)] == source:
-                known[path + other[len(source) :]] = space
+        copied = {
+            path + other[len(source) :]: space
+            for other, space in known.items()
+            if source and other[: len(source)] == source
+        }
+        if len(known) + len(copied) > _MOST_PATHS:
+            message = f"the script's structs hold too many pointers: the limit is {_MOST_PATHS}"
+            raise error("D_LIMIT", target.span, message)
+        known.update(copied)
 
 
 def directed(namespace: Namespace, place: Expression) -> Expression:

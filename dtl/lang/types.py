@@ -6,9 +6,12 @@ it stands for under another name. Qualifiers such as `const` are not kept.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
+
+_MOST_REPEATS = 4096  # members of an anonymous type that a struct holds for the second time
 
 
 class Space(Enum):
@@ -103,6 +106,9 @@ class Struct:
     """A struct or a union. Members are worked out when first asked for, so types can be cyclic.
 
     Two are the same type if they are one object; make one object for each definition.
+
+    A union of two members of one type, forty times over, is eight bytes with 2**40 paths through
+    them. So whatever follows members must visit each Struct once, or set itself a limit.
     """
 
     def __init__(
@@ -119,6 +125,8 @@ class Struct:
         self.union = union
         self._load = members
         self._members: tuple[Member, ...] | None = None
+        self._fields: tuple[Member, ...] | None = None
+        self._alignment = 0
 
     def __repr__(self) -> str:
         return f"Struct({self.name!r})"
@@ -135,21 +143,36 @@ class Struct:
 
     def define(self, size: int, members: Sequence[Member] | None) -> None:
         """Completes a forward declaration; None makes it one again."""
-        self.size, self._members = size, None
+        self.size, self._members, self._fields, self._alignment = size, None, None, 0
         self._load = None if members is None else lambda: members
 
-    def fields(self, depth: int = 16) -> list[Member]:
-        """The named members, with those of anonymous members in their place."""
-        found = []
-        for member in self.members:
+    @property
+    def alignment(self) -> int:
+        if not self._alignment:
+            self._alignment = max((alignment(member.type) for member in self.members), default=1)
+        return self._alignment
+
+    def fields(self) -> Sequence[Member]:
+        """The named members, with those of anonymous members and base classes in their place."""
+        if self._fields is None:
+            self._fields = tuple(self._flatten())
+        return self._fields
+
+    def _flatten(self) -> Iterator[Member]:
+        """A repeated base class brings no new name, so the limit on repeats hides none."""
+        pending, seen, repeats = list(reversed(self.members)), {self}, 0
+        while pending:
+            member = pending.pop()
             if member.name:
-                found.append(member)
-            elif isinstance(member.type, Struct) and depth:
-                found += [
-                    inner._replace(bit_offset=member.bit_offset + inner.bit_offset)
-                    for inner in member.type.fields(depth - 1)
-                ]
-        return found
+                yield member
+            elif isinstance(inner := member.type, Struct):
+                repeats += len(inner.members) if inner in seen else 0
+                if inner not in seen or repeats <= _MOST_REPEATS:
+                    seen.add(inner)
+                    pending += (
+                        each._replace(bit_offset=member.bit_offset + each.bit_offset)
+                        for each in reversed(inner.members)
+                    )
 
     def member(self, name: str) -> Member | None:
         return next((member for member in self.fields() if member.name == name), None)
@@ -217,6 +240,14 @@ TYPEDEFS: dict[str, Type] = {
 }
 """The type names that need no declaration."""
 
+WIDE_CHARACTERS: dict[str, Type] = {
+    "wchar_t": Integer("wchar_t", 4, signed=os.uname().machine == "x86_64"),
+    "wint_t": Integer("wint_t", 4, False),
+    "char16_t": Integer("char16_t", 2, False),
+    "char32_t": Integer("char32_t", 4, False),
+}
+"""As the C library has them. They hide the kernel's types, where wchar_t has 16 bits."""
+
 
 def is_scalar(type: Type) -> bool:
     return isinstance(type, Integer | Pointer)
@@ -239,7 +270,7 @@ def alignment(type: Type) -> int:
     if isinstance(type, Array):
         return alignment(type.element)
     if isinstance(type, Struct):
-        return max((alignment(member.type) for member in type.members), default=1)
+        return type.alignment
     return 1 if isinstance(type, String) else max(type.size, 1)
 
 

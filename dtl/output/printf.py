@@ -97,6 +97,8 @@ def conversion_printer(conversion: Conversion, field: Field, first: int, termina
         text = _text(settled, value)
         if settled.letter != "c":
             text = text[: settled.precision]
+        if settled.wide:  # as in C, the precision never splits a character
+            text = text.decode(errors="ignore").encode()
         return _padded(settled, safe(text) if escape else text)
 
     return convert

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import struct
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from dtl.lang import types
@@ -12,9 +13,10 @@ from dtl.lang.types import Member, Type
 from dtl.model.values import Value, decode
 from dtl.output.text_values import c_escaped
 
-# A target's debug information can describe a type that contains itself.
-_DEEPEST = 32
-_MOST_PARTS = 200_000
+_DEEPEST = 100  # levels of structs and arrays; as many as a script can declare
+_MOST_PARTS = 200_000  # of a value that is shown whole, besides those that its size accounts for
+_MOST_PARTS_IF_CUT = 1000
+_PARTS_A_BYTE = 8  # as in a struct of bit-fields; unions can have any number
 
 
 class Typed(NamedTuple):
@@ -23,11 +25,39 @@ class Typed(NamedTuple):
 
 
 def read_typed(type: Type, data: bytes) -> Typed:
-    value, text = _Reading(data).part(type, 0, 0)
+    value, text = _Reading(data).part(type, 0, 0, _levels_shown(type))
     return Typed(value, f"({type.name}){text}\n")
 
 
+@lru_cache(maxsize=256)
+def _levels_shown(whole: Type) -> int:
+    """All of them, unless nested unions make the value too long. Deeper parts show as "..."."""
+
+    @cache
+    def parts(type: Type, levels: int) -> int:
+        if levels and isinstance(type, types.Struct):
+            return 1 + sum([parts(member.type, levels - 1) for member in type.fields()])
+        if levels and isinstance(type, types.Array):
+            if types.is_text(type):
+                return 1 + type.size // 64  # a line's worth
+            return 1 + _length(type) * parts(type.element, levels - 1)
+        return 1
+
+    earned = _PARTS_A_BYTE * whole.size
+    if parts(whole, _DEEPEST) <= earned + _MOST_PARTS:
+        return _DEEPEST
+    levels = 1
+    while parts(whole, levels + 1) <= earned + _MOST_PARTS_IF_CUT:
+        levels += 1
+    return levels
+
+
+def _length(array: types.Array) -> int:
+    return array.length if array.element.size else 0
+
+
 def read_float(data: bytes) -> float:
+    """A float, a double, or this machine's long double: x87's 80 bits or IEEE's 128."""
     if len(data) < 16:
         return float(struct.unpack_from("f" if len(data) < 8 else "d", data.ljust(4, b"\0"))[0])
     bits = int.from_bytes(data, "little")
@@ -43,16 +73,18 @@ def read_float(data: bytes) -> float:
 
 
 class _Reading:
+    """`indent` is that of a value's lines, and `levels` are those left to show."""
+
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._budget = _MOST_PARTS
 
-    def part(self, type: Type, offset: int, depth: int) -> Typed:
-        self._budget -= 1
-        if depth > _DEEPEST or self._budget < 0:
+    def part(self, type: Type, offset: int, indent: int, levels: int) -> Typed:
+        if not levels and isinstance(type, types.Struct | types.Array):
             return Typed("...", "...")
         if isinstance(type, types.Struct):
-            return self._struct(type, offset, depth)
+            return self._struct(type, offset, indent, levels - 1)
+        if isinstance(type, types.Array) and not types.is_text(type):
+            return self._array(type, offset, indent, levels - 1)
         data = self._data[offset : offset + type.size]
         if isinstance(type, types.Integer):
             return _integer(type, int.from_bytes(data, "little", signed=type.signed))
@@ -62,33 +94,33 @@ class _Reading:
         if isinstance(type, types.Pointer | types.Opaque):
             address = int.from_bytes(data, "little")
             return Typed(address, hex(address))
-        if isinstance(type, types.Array) and not types.is_text(type):
-            return self._array(type, offset, depth)
         # Unsigned bytes are more often data than text, so a NUL does not end them.
         text = data.partition(b"\0")[0]
         shown = data.rstrip(b"\0") if _is_unsigned_bytes(type) else text
         return Typed(decode(shown), f'"{c_escaped(shown).decode()}"')
 
-    def _struct(self, type: types.Struct, offset: int, depth: int) -> Typed:
+    def _struct(self, type: types.Struct, offset: int, indent: int, levels: int) -> Typed:
         value, lines = {}, ["{"]
         for member in type.fields():
-            value[member.name], text = self._member(member, offset, depth + 1)
-            lines.append(f"{' ' * (depth + 1)}.{member.name} = ({member.type.name}){text},")
-        return Typed(value, " " + "\n".join([*lines, " " * depth + "}"]))
+            value[member.name], text = self._member(member, offset, indent + 1, levels)
+            lines.append(f"{' ' * (indent + 1)}.{member.name} = ({member.type.name}){text},")
+        return Typed(value, " " + "\n".join([*lines, " " * indent + "}"]))
 
-    def _member(self, member: Member, offset: int, depth: int) -> Typed:
+    def _member(self, member: Member, offset: int, indent: int, levels: int) -> Typed:
         start = offset + member.offset
         if not member.bits or not isinstance(member.type, types.Integer):
-            return self.part(member.type, start, depth)
-        width = min(member.bits, 64)
+            return self.part(member.type, start, indent, levels)
+        width = min(member.bits, 64)  # which can straddle nine bytes
         bits = int.from_bytes(self._data[start : start + 9], "little") >> member.bit_offset % 8
         bits &= (1 << width) - 1
         return _integer(member.type, bits - ((member.type.signed and bits >> width - 1) << width))
 
-    def _array(self, type: types.Array, offset: int, depth: int) -> Typed:
-        size = type.element.size
-        count = min(type.length, len(self._data) // size, max(self._budget, 0)) if size else 0
-        parts = [self.part(type.element, offset + n * size, depth) for n in range(count)]
+    def _array(self, type: types.Array, offset: int, indent: int, levels: int) -> Typed:
+        element = type.element
+        parts = [
+            self.part(element, offset + n * element.size, indent, levels)
+            for n in range(_length(type))
+        ]
         text = ", ".join(part.text.lstrip() for part in parts)
         return Typed([part.value for part in parts], f"[{text}]")
 
