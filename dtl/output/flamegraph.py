@@ -38,7 +38,7 @@ def _boxes(paths: Paths) -> list[int]:
 def _graph(profile: Profile, paths: Paths) -> dict[str, object]:
     return {
         "name": profile.name,
-        "measure": "values" if profile.function.endswith("quantize") else profile.function,
+        "measure": "values" if profile.is_histogram else profile.function,
         "labels": [label._asdict() for label in (Label("all"), *paths.labels)],
         "boxes": _boxes(paths),
     }

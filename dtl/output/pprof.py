@@ -1,6 +1,7 @@
 """pprof's format: a gzipped `perftools.profiles.Profile` message.
 
 Only varints and length-delimited fields occur in it, so it is encoded here without a library.
+The fields' numbers are those of pprof's profile.proto.
 """
 
 from __future__ import annotations
@@ -22,6 +23,9 @@ from dtl.output.profile import (
 
 _WORD = (1 << 64) - 1
 _LARGEST = (1 << 63) - 1
+_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)  # of a Profile
+_COMMENT, _DEFAULT_SAMPLE_TYPE = 13, 14
+_SAMPLE_LABEL, _LOCATION_LINE = 3, 4
 _T = TypeVar("_T", bound=Hashable)
 
 
@@ -98,7 +102,7 @@ class _Encoder:
         labels = (_message(self.string(f"key{n}"), self.string(t)) for n, t in others.items())
         clamped = (min(value, _LARGEST) for value in values)
         return _message(_packed(locations), _packed(clamped)) + b"".join(
-            _field(3, label) for label in labels
+            _field(_SAMPLE_LABEL, label) for label in labels
         )
 
     def _location(self, place: tuple[Frame, ...], number: int) -> bytes:
@@ -107,7 +111,7 @@ class _Encoder:
         lines = b""
         for frame in place:
             function = _id(self._functions, (_function_name(frame), one_line(frame.file or "")))
-            lines += _field(4, _message(function, frame.line or 0))
+            lines += _field(_LOCATION_LINE, _message(function, frame.line or 0))
         return _message(number, mapping, holder.address) + lines
 
     def _mapping(self, image: Image, number: int) -> bytes:
@@ -119,15 +123,15 @@ class _Encoder:
     def tables(self) -> Iterator[bytes]:
         """To be called last, as each table adds entries to those after it."""
         for place, number in self._locations.items():
-            yield _field(4, self._location(place, number))
+            yield _field(_LOCATION, self._location(place, number))
         # pprof takes the first mapping for the program itself.
         for image in sorted(self._mappings, key=_is_library):
-            yield _field(3, self._mapping(image, self._mappings[image]))
+            yield _field(_MAPPING, self._mapping(image, self._mappings[image]))
         for (name, file), number in self._functions.items():
             # With no system name, pprof leaves the name as it is and does not demangle it again.
-            yield _field(5, _message(number, self.string(name), 0, self.string(file)))
+            yield _field(_FUNCTION, _message(number, self.string(name), 0, self.string(file)))
         for text in self._strings:
-            yield _field(6, text.encode())
+            yield _field(_STRING, text.encode())
 
 
 def _encode(profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes]:
@@ -136,14 +140,12 @@ def _encode(profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes
         encoder.string(profile.name.removeprefix("@") or profile.function) for profile in profiles
     ]
     for column, profile in enumerate(profiles):
-        unit = "bytes" if profile.name.endswith("bytes") else "count"
-        unit = "nanoseconds" if profile.name.endswith("_ns") else unit
-        yield _field(1, _message(types[column], encoder.string(unit)))
+        yield _field(_SAMPLE_TYPE, _message(types[column], encoder.string(profile.unit)))
         for keys, weight in profile.weights.items():
             values = [weight if other == column else 0 for other in range(len(profiles))]
-            yield _field(2, encoder.sample(keys, values, profile.name))
-    yield from (_field(13, encoder.string(note)) for note in notes)
-    yield _field(14, types[0])
+            yield _field(_SAMPLE, encoder.sample(keys, values, profile.name))
+    yield from (_field(_COMMENT, encoder.string(note)) for note in notes)
+    yield _field(_DEFAULT_SAMPLE_TYPE, types[0])
     yield from encoder.tables()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,15 @@ from dtl.model.values import Aggregation, Drop, Event, Histogram, Key, Record, p
 
 Weights = Mapping[tuple[Key, ...], int]
 
+_UNITS = (  # by how an aggregation's name ends
+    ("[@_](k|kilo)bytes", "kilobytes"),
+    ("[@_](m|mega)bytes", "megabytes"),
+    ("bytes", "bytes"),
+    ("[@_]ns", "nanoseconds"),
+    ("[@_]us", "microseconds"),
+    ("[@_]ms", "milliseconds"),
+)
+
 
 class Profile(NamedTuple):
     name: str
@@ -23,6 +33,17 @@ class Profile(NamedTuple):
     @property
     def has_stacks(self) -> bool:
         return any(isinstance(key, Stack) for key in next(iter(self.weights), ()))
+
+    @property
+    def is_histogram(self) -> bool:
+        return self.function.endswith("quantize")
+
+    @property
+    def unit(self) -> str:
+        """Of the weights. A name such as @bytes says what was measured, not what was counted."""
+        if self.function == "count" or self.is_histogram:
+            return "count"
+        return next((unit for end, unit in _UNITS if re.search(f"{end}$", self.name)), "count")
 
 
 def profile_of(aggregation: Aggregation) -> Profile:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dtl.model.values import Drop
+from dtl.model.values import Bucket, Drop, Histogram
 from tests.output.samples import ALLOCATIONS, AWKWARD, DIRECT, LIBC, PROG, counts, written
 from tests.support.tools import run
 
@@ -46,6 +46,25 @@ def test_each_aggregation_is_a_sample_type_and_other_keys_are_tags(pprof):
     assert re.search(r"0 +4096: .*\n +key0:\[redis\]", raw)
     assert re.search(r"0 +-1: .*\n +key0:\[cli\]", raw)
     assert "stack drops: 2" in raw
+
+
+def test_a_name_gives_the_unit_only_of_what_was_measured(pprof):
+    three = Histogram((Bucket("4096", 4096, 8191, 3),))
+    cases = {
+        **{(f"@{f}_bytes", f, 7): "bytes" for f in ("sum", "min", "max", "avg", "stddev")},
+        **{(f"@{f}_bytes", f, three): "count" for f in ("quantize", "lquantize", "llquantize")},
+        ("@bytes", "count", 7): "count",
+        ("@wait_ns", "quantize", three): "count",
+        ("@ns", "sum", 7): "nanoseconds",
+        ("@wait_us", "max", 7): "microseconds",
+        ("@cpu_ms", "avg", 7): "milliseconds",
+        ("@kbytes", "sum", 7): "kilobytes",
+        ("@diskbytes", "sum", 7): "bytes",
+        ("@items", "sum", 7): "count",
+    }
+    raw = pprof("-raw", *(counts({DIRECT: value}, name, f) for name, f, value in cases))
+    units = dict(re.findall(r"(\w+)/(\w+)", raw.split("Samples:\n")[1].splitlines()[0]))
+    assert units == {name[1:]: unit for (name, _, _), unit in cases.items()}
 
 
 def test_keys_stand_in_for_a_missing_stack(pprof):
