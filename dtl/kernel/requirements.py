@@ -13,12 +13,19 @@ from dtl.kernel.syscalls import MACHINE
 OLDEST_KERNEL = (6, 1)
 KERNEL_BTF = "/sys/kernel/btf/vmlinux"
 UPROBE_SOURCE = "/sys/bus/event_source/devices/uprobe"
+LOCKDOWN = "/sys/kernel/security/lockdown"
+LOCKED_DOWN = (
+    "kernel lockdown is in confidentiality mode, which forbids the reads of kernel memory that "
+    "tracing needs; boot with lockdown=integrity"
+)
 NO_BCC = (
     "BCC is not installed (no libbcc.so.0); install the distribution's package, "
     "as in 'apt install libbpfcc' or 'dnf install bcc'"
 )
 
 _CAPABILITIES = {"CAP_SYS_PTRACE": 19, "CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
+# The verifier's words, old and new, for a helper that lockdown has taken away.
+_NO_KERNEL_READS = r"(unknown func|cannot use helper) bpf_probe_read_kernel"
 
 
 def has_capability(name: str) -> bool:
@@ -69,6 +76,20 @@ def uprobe_problem() -> str:
     return "this kernel has no uprobes; boot one with CONFIG_UPROBE_EVENTS"
 
 
+def lockdown_problem() -> str:
+    """Integrity mode, which Secure Boot selects, forbids nothing that dtl does."""
+    try:
+        with open(LOCKDOWN) as modes:
+            return LOCKED_DOWN if "[confidentiality]" in modes.read() else ""
+    except OSError:  # securityfs is not mounted, as in most containers
+        return ""
+
+
+def refused_for_lockdown(log: str) -> bool:
+    """Whether the verifier's log blames lockdown, which it does without naming it."""
+    return bool(re.search(_NO_KERNEL_READS, log))
+
+
 def require_tracing() -> None:
     """Raise the first reason why no program can be loaded here."""
     if problem := next(filter(None, _problems()), ""):
@@ -84,7 +105,7 @@ def explain_failure(action: str, error: OSError) -> DtlError:
             if error.errno == errno.EACCES and _paranoia() > 2:
                 remedy += ", or 'sysctl kernel.perf_event_paranoid=2'"
         else:
-            remedy = "a container, seccomp, lockdown or a security module forbids it"
+            remedy = lockdown_problem() or "a container, seccomp or a security module forbids it"
     elif error.errno in (errno.ENOMEM, errno.E2BIG):
         remedy = "lower the sizes given with -x"
     elif error.errno == errno.EMFILE:

@@ -28,6 +28,17 @@ def _runs(script: str, command: str | None = None) -> str:
         return "" if session.wait(timeout=30) == 7 else "the probe was attached, and never fired"
 
 
+def _lockdown_problem() -> str:
+    """Without securityfs, only the verifier can tell; its refusal then names lockdown."""
+    if problem := requirements.lockdown_problem():
+        return problem
+    try:
+        _runs("BEGIN { trace(curthread->pid); exit(7); }")
+    except DtlError as error:
+        return str(error) if str(error) == requirements.LOCKED_DOWN else ""
+    return ""
+
+
 def _multi_problem() -> str:
     if links.has_uprobe_multi():
         return ""
@@ -60,6 +71,7 @@ def _checks() -> Iterator[Check]:
     yield Check("the kernel's BTF", requirements.btf_problem, essential=True)
     yield Check("BCC", bcc_problem, essential=True)
     yield Check("CAP_BPF and CAP_PERFMON", requirements.privilege_problem, essential=True)
+    yield Check("kernel lockdown", _lockdown_problem, essential=True, needs_kernel=True)
     yield Check("a BEGIN probe", lambda: _runs("BEGIN { exit(7); }"), True, needs_kernel=True)
     yield Check(
         "CAP_SYS_PTRACE",
