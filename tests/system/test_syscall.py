@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+from dtl.binary import btf
 from dtl.providers.syscall import system_calls
+from tests.support.running import OWN_PID_NAMESPACE, dtl
 
 SCRIPT = r"""
 syscall:::entry /pid == $target/ { @entries[probefunc] = count(); }
@@ -113,6 +115,23 @@ def test_numbers_equal_those_of_the_kernel_headers(machine, compiler):
     assert len(known) > 300
     assert {name: calls[name].number for name, _ in known} == {name: int(n) for name, n in known}
     assert len({call.number for call in calls.values()}) == len(calls)
+
+
+@pytest.mark.kernel
+def test_parameters_cover_those_of_the_running_kernel():
+    """Where the compiler did not inline a call's __se_sys_ wrapper, BTF has its prototype."""
+    types, calls = btf.kernel(), system_calls(platform.machine())
+    for name, call in calls.items():
+        if number := types.find(f"__se_sys_{name}", btf.Kind.FUNCTION):
+            parameters = len(types.entry(types.entry(number).value).words) // 2
+            assert len(call.parameters) >= parameters, name  # a call can gain some, never lose any
+
+
+@pytest.mark.kernel
+def test_the_newest_call_has_its_name(build):
+    program = build("#include <unistd.h>\nint main(void) { syscall(472, -1, 7); }")
+    script = 'syscall::fchroot:entry /pid == $target/ { printf("%d %d\\n", args[0], args[1]); }'
+    assert dtl("-qn", script, "-c", program, prefix=OWN_PID_NAMESPACE).lines == ["-1 7"]
 
 
 @pytest.mark.kernel
