@@ -42,6 +42,8 @@ _NOWHERE = (ENUM_ST_SHNDX["SHN_UNDEF"], ENUM_ST_SHNDX["SHN_ABS"])
 _HIDDEN_VERSION = 0x8000
 _MAX_SYMBOLS = 8 << 20
 _MAX_VERSIONS = 1 << 18  # bytes
+# mold's names for PLT stubs and GOT slots, which dtl names itself.
+_LINKER_MADE = ("$plt", "$pltgot", "$got")
 _COLD = re.compile(r"(.+)\.(?:cold(?:\.\d+)?|__part\.\d+)")
 
 
@@ -116,7 +118,7 @@ def _read(
             name, _, version = name.partition("@")
             flags |= 0 if version.startswith("@") else OLD_VERSION
             version = version.lstrip("@")
-        if not name:
+        if not name or name.endswith(_LINKER_MADE):
             continue
         symbol = Symbol(address, size, name, version, flags)
         if kind in (_OBJECT, _TLS):
