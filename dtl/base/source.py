@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_right
 from functools import lru_cache
@@ -11,12 +12,7 @@ from dtl.base.errors import DtlError
 
 MAX_SCRIPT_BYTES = 1 << 20
 
-_MARKS = (
-    (b"\xff\xfe\0\0", "utf-32"),
-    (b"\0\0\xfe\xff", "utf-32"),
-    (b"\xff\xfe", "utf-16"),
-    (b"\xfe\xff", "utf-16"),
-)
+# `#line 12 "file"`, or the preprocessor's `# 12 "file" flags`
 _LINE_MARKER = r'(?m)^[ \t]*#[ \t]*(?:line[ \t]+)?([0-9]{1,9})(?:[ \t]+"([^"\n]*)".*)?[ \t]*$'
 
 
@@ -84,9 +80,9 @@ def read_script(path: str) -> Source:
         raise DtlError(f"failed to open {path}: {error.strerror}") from None
     if len(data) > 4 * MAX_SCRIPT_BYTES:
         raise DtlError(f"{path} is too large: a script may have {MAX_SCRIPT_BYTES} characters")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)  # like JSON, a script starts with an ASCII character
     try:
-        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        text = data.decode(encoding, "surrogateescape")
     except UnicodeDecodeError:
         raise DtlError(f"{path} looks like {encoding.upper()}, but is not valid as that") from None
     if "\0" in text:
@@ -98,15 +94,3 @@ def tidy(source: Source) -> Source:
     """Without a byte order mark or DOS's end-of-file mark, and with Unix line ends."""
     text = source.text.lstrip("\ufeff").rstrip("\x1a")
     return source._replace(text=re.sub("\r+\n|\r", "\n", text) if "\r" in text else text)
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero half of each ASCII character.
-    head = data[:64]
-    for half, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if head[half::2].count(0) > len(head) // 4 and 0 not in head[1 - half :: 2]:
-            return encoding
-    return "utf-8"

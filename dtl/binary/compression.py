@@ -35,16 +35,13 @@ def _zlib(packed: bytes, size: int) -> bytes:
 
 
 def _zstd(packed: bytes, size: int) -> bytes:
-    import ctypes
+    import zstandard
 
-    try:
-        decompress = ctypes.CDLL("libzstd.so.1").ZSTD_decompress
-    except OSError:
-        raise CorruptFile("its sections need libzstd, which is not installed") from None
-    decompress.restype = ctypes.c_size_t
-    decompress.argtypes = [ctypes.c_char_p, ctypes.c_size_t] * 2
-    buffer = ctypes.create_string_buffer(size)
-    return buffer.raw if decompress(buffer, size, packed, len(packed)) == size else b""
+    try:  # lld and mold write a section as many frames
+        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+        return reader.read(size + 1)
+    except zstandard.ZstdError:
+        return b""
 
 
 def unxz(packed: bytes) -> bytes:

@@ -70,9 +70,7 @@ def for_character(character: str) -> tuple[str, str]:
     import unicodedata
 
     if "\udc80" <= character <= "\udcff":
-        byte = ord(character) - 0xDC00
-        name, hint = for_character(bytes([byte]).decode("cp1252", "replace"))
-        return f"byte {byte:#x}, which is not UTF-8 (in Windows-1252 it is {name})", hint
+        return f"byte {ord(character) - 0xDC00:#x}, which is not UTF-8", "save the script as UTF-8"
     name = unicodedata.name(character, "")
     if "QUOTATION MARK" in name or "PRIME" in name:
         plain = '"' if "DOUBLE" in name else "'"

@@ -2,6 +2,9 @@
 
 Lark works them out once. They are then read from the cache, which spares every later run both
 the analysis and the import of Lark.
+
+Lark has no public way to get at its tables. So pyproject.toml pins it to one minor version, and
+tests/lang/test_tables.py holds what is read here to Lark's public parser.
 """
 
 from __future__ import annotations
@@ -12,6 +15,8 @@ import os
 from typing import Any, NamedTuple
 
 from dtl.base import cache
+
+_FORMAT = 1  # of the cached tables
 
 END = "$END"
 ABSENT = -1  # among a rule's children: an optional part that was left out
@@ -38,7 +43,7 @@ class Tables(NamedTuple):
 @functools.cache
 def tables() -> Tables:
     grammar = _read_grammar()
-    key = "1:" + cache.digest(grammar)
+    key = f"{_FORMAT}:{cache.digest(grammar)}"
     if (stored := cache.load("grammar", key)) is None:
         stored = json.dumps(_analyse(grammar.decode()), separators=(",", ":")).encode()
         cache.store("grammar", key, stored)
