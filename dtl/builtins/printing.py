@@ -7,6 +7,7 @@ from dtl.abi.layout import Action, Field
 from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.builtins.records import Detail, at, begin_entry, emit_entry, entry
 from dtl.builtins.stack_actions import user_address
+from dtl.builtins.wide_text import as_wide_array
 from dtl.config.options import Options
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.conversions import decay
@@ -29,6 +30,8 @@ def check_formatted(checker: Checking, call: Call, *, may_be_empty: bool = False
             values[conversion.argument] = (
                 decay(value) if isinstance(value.type, types.Array) else value
             )
+        elif conversion.wide and conversion.letter == "s" and conversion.argument < len(values):
+            values[conversion.argument] = as_wide_array(checker, values[conversion.argument])
     check_conversions(call, format, [Operand(v.type, v.span) for v in values], "argument")
     if len(values) > format.arguments:
         message = f"{name}() has {len(values)} values, but its format takes {format.arguments}"

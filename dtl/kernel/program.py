@@ -13,7 +13,7 @@ from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.bytecode import INSTRUCTION
 from dtl.kernel.linker import Linked, Linker
-from dtl.kernel.requirements import explain_failure
+from dtl.kernel.requirements import LOCKED_DOWN, explain_failure, refused_for_lockdown
 from dtl.kernel.syscalls import Command, address, bpf
 
 ATTACH_UPROBE_MULTI = 48
@@ -48,6 +48,8 @@ class VerifierError(DtlError):
             "the kernel refused the program made from this script; "
             "this is a bug in dtl, and DTL_DEBUG=1 shows the details to report"
         )
+        if refused_for_lockdown(ending):
+            fallback = LOCKED_DOWN
         super().__init__(next((v for k, v in _TOO_BIG.items() if k in ending), fallback))
         self.log = log
 
