@@ -362,7 +362,7 @@ class Session:
         for target in self._targets.processes.collect():
             if self._live:
                 self._live.tracing.forget(target.pid)
-            if message := self._targets.obituary(target, self.options.quiet):
+            if message := self._targets.exit_notice(target, self.options.quiet):
                 self._notices.append(Notice(message))
 
     def _is_over(self, live: Readout) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.abi.linkage import Library
 from dtl.builtins.subroutines import process_arguments
@@ -16,8 +17,8 @@ from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Floating, Pointer, Space, Struct
 from dtl.providers.base import Argument, Needs
 
-_NAME_BYTES = 256  # DTL_NAME_BYTES
-_TYPED_BIT = 16  # of args[0] in the firing's bad_args
+_NAME_BYTES = header("fire.h")["DTL_NAME_BYTES"]
+_TYPED_BIT = header("firing.h")["DTL_BAD_TYPED"]
 
 _Emit = Callable[[Emitter, Call], str]
 

@@ -69,7 +69,8 @@ def scratch_bytes(gen: Emitter) -> int:
 
 
 def scratch(gen: Emitter) -> str:
-    """It has one share to spare, as the verifier bounds an offset and a size apart."""
+    """The area is one share longer than is used: the verifier checks the greatest offset plus the
+    greatest size, not knowing that they cannot occur together."""
     return f"DTL_AT({gen.area('scratch', scratch_bytes(gen) + scratch_share(gen))})"
 
 

@@ -47,7 +47,7 @@ class Checker:
         self.wide = wide  # the variables that an earlier pass found to have outgrown an int
         self.ints_by_default: set[str] = set()  # declared by no more than `x = 0`
         self.outgrown: set[str] = set()  # those of them that are given 64-bit values
-        self.own_tags: frozenset[str] = frozenset()  # these hide the kernel's, even ahead of time
+        self.own_tags: frozenset[str] = frozenset()  # hide the kernel's in all the script
         self.consult_library: Callable[[str], object] = str  # defines a name, if it has it
         self.parameters: dict[str, Parameter] = {}
         self.probes: Sequence[Probe] | None = None

@@ -164,7 +164,8 @@ class ClauseEmitter(Writer):
         raise AssertionError(f"the checker let through {expression}")
 
     def _short(self, value: str) -> str:
-        """Text that is used twice at each level would otherwise double with it."""
+        """Puts a long C expression in a variable, or nested operators that each repeat an operand
+        would double its length at every level."""
         return self.local(value) if len(value) > 80 else value
 
     def _address(self, operand: Expression) -> str:
@@ -315,7 +316,7 @@ class ClauseEmitter(Writer):
         raise AssertionError(f"the checker let through {expression}")
 
     def _memory_into(self, expression: Expression, result: int) -> None:
-        """So that a long chain of ?: needs just one temporary."""
+        """Evaluates into a given temporary, so that all the arms of a chain of ?: share one."""
         size = self._size(expression.type)
         with self.temporaries():
             if isinstance(expression, Text):

@@ -33,7 +33,7 @@ _SHARED = data_map("shared", header("script.h").struct("dtl_shared").size)
 _NOTHING = Allocation()
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
-_SHORT_LINES = 24  # up to which a function cannot outgrow its stack
+_SHORT_LINES = 24  # a function this short cannot need more stack than BPF has
 _FEW_FUNCTIONS = 64
 _MOST_FUNCTIONS = 160  # of the 256 that a program may have, with all that they call
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.builtins import support
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
@@ -30,8 +31,8 @@ from dtl.ir.tree import (
 from dtl.lang.types import Array, Member, Space, String, Type, slot_size
 
 _DROP = "dtl_drop(DTL_DROP_DYNAMIC);"
-_ZERO_SHARE = 64  # one element in so many may be a counter that is back at 0
-_LAST_WORD = 0  # the offset of `word` in struct dtl_script
+_ZERO_SHARE = 64  # counters that are back at 0 may fill 1/64 of a table before any is freed
+_LAST_WORD = header("script.h").struct("dtl_script").offset("word")
 
 
 class Place(NamedTuple):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind, FaultSite
 from dtl.abi.linkage import Library
 from dtl.base.ctext import CText
@@ -17,7 +18,7 @@ from dtl.ir.allocation import Allocator
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 
-SCRIPT_HEADER_BYTES = 264  # struct dtl_script
+SCRIPT_HEADER_BYTES = header("script.h").struct("dtl_script").size
 
 _MOST_HELD = 2  # values that wait in registers; the rest wait in the firing
 

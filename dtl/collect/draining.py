@@ -21,14 +21,16 @@ from dtl.results.events import Change, Delta
 
 _HEAD = struct.Struct("<Q")
 _SIGN = 1 << 63
-_FENCE = Lock()  # releasing and retaking it keeps aarch64 from freeing a slot before it is blank
+# Python has no memory barrier, but a lock has one. Without it, aarch64 could let a program see a
+# slot as free before it sees the zeros that were written there.
+_FENCE = Lock()
 
 
 def _wide(low: int, high: int) -> int:
     return high << 64 | low & (1 << 64) - 1
 
 
-# The words that aggregate.h keeps, each read as signed, to the numbers of a Change.
+# From a row's words, as aggregate.h keeps them and read as signed, to the numbers of a Change.
 _STATES: dict[str, Callable[..., tuple[int, ...]]] = {
     "max": lambda rank: (rank % (1 << 64) - _SIGN,),
     "min": lambda rank: (~(rank % (1 << 64) - _SIGN),),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from array import array
 
+from dtl.abi.headers import header
 from dtl.base.errors import Warn
 from dtl.binary.kallsyms import kernel_image, kernel_symbols
 from dtl.binary.modules import Modules
@@ -12,7 +13,7 @@ from dtl.kernel.maps import Maps
 from dtl.model.frames import Location, RawStack
 from dtl.providers.kernel_builtins import KERNEL_STACK_DROPS, KERNEL_STACKS
 
-_DEPTH = 0xFF  # the bits of an id that count its frames
+_DEPTH = (1 << header("kstack_store.h")["DEPTH_BITS"]) - 1  # the part of an id that counts frames
 
 
 class KernelStacks:

@@ -47,7 +47,7 @@ _FAULT = (
 )
 _FAULT_TAG = FAULT_RECORD.to_bytes(4, "little")
 _COMMIT_TAG = COMMIT_RECORD.to_bytes(4, "little")
-_BITE = 256 * 1024  # bytes of records at a time, so that they stay in the processor's cache
+_BATCH_BYTES = 256 * 1024  # bytes of records at a time, so that they stay in the processor's cache
 _KEPT_BYTES = 4 * MIB  # under bufpolicy ring or fill, if bufsize is not set
 _DROP_INTERVAL = 1.0
 
@@ -102,8 +102,8 @@ class Reader:
     def read(self) -> list[RawEvent]:
         """Some of what is waiting."""
         self._wakeups.poll(0)
-        records = self._ring.take(_BITE)
-        self.pending = sum(map(len, records)) >= _BITE // 2
+        records = self._ring.take(_BATCH_BYTES)
+        self.pending = sum(map(len, records)) >= _BATCH_BYTES // 2
         events = list(self._admit(records))
         if time.monotonic() >= self._drops_due:
             self._drops_due = time.monotonic() + _DROP_INTERVAL
@@ -147,7 +147,7 @@ class Reader:
     def _waiting(self) -> Iterator[RawEvent]:
         """What the ring holds now, however fast more arrives."""
         left = self._ring.waiting()
-        while left > 0 and (records := self._ring.take(_BITE)):
+        while left > 0 and (records := self._ring.take(_BATCH_BYTES)):
             left -= sum(map(len, records)) + WORD * len(records)
             yield from self._admit(records)
 

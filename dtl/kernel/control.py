@@ -55,7 +55,7 @@ def firing_library(
 ) -> Library:
     """What fire.h refers to, for one set of clauses. A table's room costs time to set up."""
     firing_bytes = FIRING_HEADER_BYTES + -(-memory_bytes // 8) * 8
-    # Every thread that is preempted in a clause keeps its claim, so there are many.
+    # A thread that is preempted in a clause keeps its slot, so one for each CPU is not enough.
     wanted = max(_FIRINGS_BUDGET // firing_bytes, 8 * (os.cpu_count() or 1), 64)
     slots = min(1 << wanted.bit_length() - 1, _SLOTS)
     firings = MapSpec("firings", MapKind.ARRAY, 4, firing_bytes, slots, transient=True)

@@ -16,7 +16,8 @@ from dtl.kernel.maps import Maps
 from dtl.process import procfs
 from dtl.process.target import Target
 
-# An exec gives the calling thread the main thread's id and start time, but not its storage.
+# A thread that calls exec takes over the main thread's id and start time, so those cannot show the
+# change. Task storage is not taken over, so a tag that is put there goes missing.
 _TAGS = MapSpec("main_threads", MapKind.TASK_STORAGE, 4, 8)
 _LEAST_INTERVAL = 0.05  # seconds
 _INTERVAL_PER_PROCESS = 0.002

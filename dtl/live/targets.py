@@ -57,7 +57,7 @@ class Targets:
     def all_gone(self) -> bool:
         return bool(self._named) and not self.processes.pids()
 
-    def obituary(self, target: Target, quiet: bool) -> str:
+    def exit_notice(self, target: Target, quiet: bool) -> str:
         """What to say of an exit. Death by a signal is worth a line even under -q."""
         if target in self._named and (not quiet or (target.status or 0) < 0):
             return f"pid {target.pid} {target.describe_end()}"

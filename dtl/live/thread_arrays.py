@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dtl.codegen.storage import THREAD_ARRAYS
 from dtl.kernel.maps import Map
 
-_THREAD_ID = slice(8, 12)  # in a key; see dtl_thread_number
+_THREAD_ID = slice(8, 12)  # the low half of a key's second word, from dtl_thread_number
 _PERIOD = 1.0  # seconds
 _IDLE_RATIO = 50  # a sweep of large arrays waits this many times as long as it took
 

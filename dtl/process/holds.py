@@ -83,7 +83,7 @@ class Holds:
         if tid not in self._process_of and not self._welcome(tid):
             return ptrace.detach(tid, report.signal)
         if report.event == Event.EXEC:
-            ptrace.discard_report(tid)  # until then the kernel disowns a thread whose id changed
+            ptrace.discard_report(tid)  # ptrace refuses a thread whose id changed until then
             if (former := ptrace.event_tid(tid)) != tid:
                 self.forget(former)
             self._on_change(tid, Change.EXEC if former == tid else Change.THREAD_EXEC)
@@ -111,7 +111,8 @@ class Holds:
         return True
 
     def _unblock_sigcont(self, tid: int) -> None:
-        """A SIGCONT stops a seized thread even if blocked. To withhold it, it must be delivered."""
+        """A blocked SIGCONT would stay pending, and reach the program later. ptrace can discard a
+        signal only as it is delivered, so it is unblocked for that moment."""
         sent = (signal.SIGCONT, ptrace.SI_KERNEL) in ptrace.pending_signals(tid)
         if sent and tid not in self._masks:
             self._masks[tid] = mask = ptrace.signal_mask(tid)

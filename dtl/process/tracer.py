@@ -19,6 +19,7 @@ from dtl.base.libc import LIBC, tgkill
 from dtl.process import ptrace
 from dtl.process.ptrace import Report
 
+# Sent to the tracer's thread to end its wait for tracees, when there is a job for it.
 _KNOCK = signal.SIGRTMAX - 3
 _KNOCK_SECONDS = 0.002
 
@@ -91,7 +92,7 @@ class Tracer:
             time.sleep(_KNOCK_SECONDS / 10)
 
     def _knock(self) -> None:
-        """A knock that comes just before the wait is missed, so callers knock until answered."""
+        """A signal that comes just before the wait is lost, so callers repeat it."""
         if self._waiting:
             with suppress(ProcessLookupError):  # the thread has just ended
                 tgkill(os.getpid(), self.tid, _KNOCK)

@@ -11,7 +11,7 @@ from dtl.lang import types
 from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Struct, Type
 
 _TAGS = {"struct": (Kind.STRUCT,), "union": (Kind.UNION,), "enum": (Kind.ENUM, Kind.ENUM64)}
-_SIGNED = 1 << 24
+_SIGNED = 1 << 24  # BTF_INT_SIGNED, where an integer type's word has it
 
 # BTF has the compiler's spelling of these, as in "long unsigned int".
 _INTEGERS = {

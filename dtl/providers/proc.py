@@ -38,9 +38,10 @@ class ProcProvider(EventProvider):
 
     def library(self) -> Library:
         attempt = header("proc.h").struct("exec_attempt")
+        process = header("proc.h").struct("process_key")
         maps = (
             MapSpec("exec_attempts", MapKind.TASK_STORAGE, 4, attempt.size),
-            MapSpec("exited_processes", MapKind.LRU_HASH, 16, 1, 4096),
+            MapSpec("exited_processes", MapKind.LRU_HASH, process.size, 1, 4096),
         )
         tells_last = tracepoint_arguments(_EXIT.tracepoint) == 2
         return Library((), maps, {"exit_tells_last": tells_last})

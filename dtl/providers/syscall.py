@@ -126,7 +126,8 @@ class SyscallProvider(Provider):
 
 
 def _kind(enabled: Iterable[Enabled]) -> ProgramKind:
-    """A program that sleeps misses its CPU's other calls, so it may only if it reads memory."""
+    """While a program sleeps, the kernel skips it for other calls on that CPU. So it is allowed to
+    sleep only if a clause reads the process's memory, which can take a page fault."""
     reads = any(each.needs & Needs.USER_MEMORY for each in enabled)
     return ProgramKind.SYSCALL if reads else ProgramKind.TRACEPOINT
 

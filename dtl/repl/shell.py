@@ -32,7 +32,7 @@ from dtl.session import Change, Session
 MANY_PROBES = 10_000
 _MENU_ROWS = 8
 _HALTED = "exit() has stopped the probes, until a clause changes"
-# Reading a flood would starve the very command that is meant to end it, so that goes first.
+# In a flood of events, reading pauses while a command runs; it may be the one to end the flood.
 _FLOOD = 500  # events from one poll
 _COMMAND_SLICE = 1.0  # seconds
 

@@ -19,7 +19,7 @@ enum dtl_hook {
 	DTL_HOOK_UPROBE,
 	DTL_HOOK_TRACEPOINT,
 	DTL_HOOK_SAMPLE,
-	DTL_HOOK_TIMER, /* from here on, dtl runs the program itself, and only the live one */
+	DTL_HOOK_TIMER, /* dtl runs this kind and the next itself, so no two generations overlap */
 	DTL_HOOK_ONCE, /* BEGIN and END, which run while no other probe does */
 };
 
@@ -84,7 +84,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 			return NULL;
 	}
 	f = bpf_map_lookup_elem(DTL_MAP(firings), &slot);
-	/* Read after the claim, so that whoever clears it and then waits has seen every firing. */
+	/* Claim first, then read `running`: a session that clears it then sees every live claim. */
 	if (!f || (hook != DTL_HOOK_ONCE && !DTL_SHARED(DTL_CONTROL->running))) {
 		dtl_release(slot);
 		return NULL;

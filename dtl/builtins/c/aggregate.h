@@ -38,8 +38,9 @@ DTL_INLINE u64 dtl_close_epoch(void)
 }
 
 /*
- * The epoch up to which an action sees an aggregation. A firing keeps to its first, unless it
- * aggregates in between: clear() must not take what came after the printa() before it.
+ * The epoch up to which an action sees an aggregation. In `printa(@); clear(@);` both get the same
+ * one, or clear() would discard counts that printa() never showed. A firing takes a new epoch only
+ * if it has itself added to the aggregation since.
  */
 DTL_INLINE u64 dtl_cut(struct dtl_firing *f, struct dtl_cut *cut, u64 closed)
 {
@@ -114,7 +115,10 @@ DTL_INLINE void dtl_raise_to(u64 *row, u64 rank)
 	dtl_drop(DTL_DROP_AGGREGATION);
 }
 
-/* Both keep a rank, in which 0 is the value that any other beats. */
+/*
+ * A new row is all zeros. So max and min map each value to an unsigned number that is greater the
+ * better the value is, and 0 for the worst; dtl/collect/draining.py maps it back.
+ */
 DTL_INLINE void dtl_max(u64 *row, u64 value)
 {
 	dtl_raise_to(row, value ^ DTL_SIGN);

@@ -10,7 +10,22 @@
 
 #include "firing.h"
 
-/* The start of the firing's memory. dtl/codegen/writer.py leaves room for it. */
+/*
+ * The state of a loop over characters. It lies in the firing and not on the stack, where the
+ * verifier would follow each value through every turn of the loop.
+ */
+struct dtl_scan {
+	u64 text;
+	u64 other;
+	u64 at;
+	u64 other_at;
+	u64 step;
+	u64 mark;
+	u64 floor;
+	u64 found;
+};
+
+/* The start of the firing's memory. */
 struct dtl_script {
 	u64 word; /* whatever was last read through a pointer */
 	u64 scratch_used;
@@ -19,16 +34,7 @@ struct dtl_script {
 	u64 fault_value;
 	u64 fault_action;
 	u64 interrupted_args[DTL_ARGS]; /* while ERROR runs */
-	struct dtl_scan { /* kept here, where the verifier does not try to follow it */
-		u64 text;
-		u64 other;
-		u64 at;
-		u64 other_at;
-		u64 step;
-		u64 mark;
-		u64 floor;
-		u64 found;
-	} scan;
+	struct dtl_scan scan;
 	u8 digits[72];
 };
 
@@ -128,7 +134,7 @@ DTL_INLINE void dtl_copy(void *to, const void *from, u64 size)
 	}
 }
 
-/* The helper zeroes what it fails to read, which serves for what is too large to copy. */
+/* Beyond the size of DTL_BLANK it reads from NULL: a read that fails zeroes its destination. */
 DTL_INLINE void dtl_zero(void *to, u64 size)
 {
 	dtl_copy(to, size <= DTL_BLANK_BYTES ? DTL_BLANK : NULL, size);
@@ -206,7 +212,7 @@ DTL_INLINE void dtl_begin_clause(struct dtl_firing *f)
 	DTL_SCRIPT->scratch_inherited = DTL_SCRIPT->scratch_used;
 }
 
-/* It stands still while a clause runs. */
+/* The clock is read once, so `timestamp` has one value throughout a clause. */
 DTL_INLINE u64 dtl_timestamp(struct dtl_firing *f)
 {
 	if (!f->timestamp)

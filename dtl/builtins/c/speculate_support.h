@@ -1,6 +1,7 @@
 /*
  * The life of a speculation. Any thread may write to it while another closes it, and none can
- * wait. So `state` counts the visitors, and the last to leave a closed speculation ends it.
+ * wait. So `state` has a reference count of the threads that are inside it, the visitors, and the
+ * last to leave a closed speculation commits or discards it.
  */
 #include "speculate.h"
 
@@ -72,7 +73,7 @@ DTL_FUNCTION(dtl_speculation_leave, u64 id)
 		dtl_ring_send(buffer, sizeof(*buffer) + filled, it->records);
 	}
 	it->asked = it->filled = it->records = 0;
-	/* Late visitors may be counted by now, so only the flags are taken away. */
+	/* Other threads may have raised the count meanwhile, so subtract the flags; do not store 0. */
 	return __sync_fetch_and_add(&it->state, -(state | ENDING));
 }
 

@@ -58,7 +58,7 @@ DTL_INLINE void take_kernel_stack(struct dtl_firing *f, void *context, u64 skipp
 /* The program itself, and the kernel's bpf_trace_run that called it. */
 #define TRACING_FRAMES 2
 
-/* Up to two more frames lead there from the tracepoint, by who else is tracing it. */
+/* Up to two more frames lie between those and the tracepoint, depending on who else uses it. */
 DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context)
 {
 #pragma unroll
@@ -98,8 +98,8 @@ DTL_INLINE int current_is_visible(void)
 }
 
 /*
- * Whether an event between the running thread and another may be shown. A timer or a device
- * mostly interrupts an idle CPU, and that is no process of anyone's.
+ * Whether an event between the running thread and another may be shown. A wakeup by a timer or a
+ * device often runs in the idle task, which is in no pid namespace, and so counts as visible.
  */
 DTL_INLINE int both_are_visible(u64 other)
 {

@@ -7,7 +7,7 @@
 #define DEPTH_BITS 8
 #define DROPPED 0xff
 #define ATTEMPTS 3 /* ids that a stack may try, if others have taken the first */
-#define MIXER 0x9e3779b97f4a7c15
+#define MIXER 0x9e3779b97f4a7c15 /* 2**64 over the golden ratio, as in Fibonacci hashing */
 
 struct comparison {
 	u64 *frames;

@@ -119,20 +119,27 @@ DTL_INLINE u32 exit_status(u64 task)
 	return DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, exit_code));
 }
 
-/* Before Linux 6.16 the tracepoint does not say, and several threads can find none left alive. */
+struct process_key {
+	u64 leader;
+	u64 start_time;
+};
+
+/*
+ * Before Linux 6.16 the tracepoint does not say which thread is the last. Several can see a count
+ * of 0 live threads, so the first of them to put the process in a map is taken for it.
+ */
 DTL_INLINE int is_last_thread(u64 *context, u64 task)
 {
-	u64 leader, process[2];
+	struct process_key process;
 	u8 seen = 1;
 
 	if (DTL_CONST(exit_tells_last))
 		return (u8)context[1];
 	if (DTL_KERNEL(u32, signals_of(task) + DTL_OFFSET(signal_struct, live)))
 		return 0;
-	leader = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, group_leader));
-	process[0] = leader;
-	process[1] = DTL_KERNEL(u64, leader + DTL_OFFSET(task_struct, start_time));
-	return !bpf_map_update_elem(DTL_MAP(exited_processes), process, &seen, BPF_NOEXIST);
+	process.leader = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, group_leader));
+	process.start_time = DTL_KERNEL(u64, process.leader + DTL_OFFSET(task_struct, start_time));
+	return !bpf_map_update_elem(DTL_MAP(exited_processes), &process, &seen, BPF_NOEXIST);
 }
 
 DTL_PROGRAM(dtl_proc_exit, u64 *context)
