@@ -58,7 +58,7 @@ def _member(archive: File, start: int, offset: int, size: int) -> Member | None:
         elf = ElfFile(rest)
     except MALFORMED:
         return None
-    if not any(s.offset < offset + size and offset < s.offset + s.file_size for s in elf.loads):
+    if not any(segment.overlaps(offset, size) for segment in elf.loads):
         return None
     table, entry_size, count = _SECTION_TABLE.unpack(rest.read(0, _SECTION_TABLE.size))
     ends = [table + entry_size * max(count, len(elf.sections))]

@@ -52,6 +52,10 @@ class Segment(NamedTuple):
     def writable(self) -> bool:
         return bool(self.flags & 2)
 
+    def overlaps(self, offset: int, size: int) -> bool:
+        """Whether it has any byte in this part of the file."""
+        return self.offset < offset + size and offset < self.offset + self.file_size
+
 
 class Section(NamedTuple):
     name: str

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from dtl.binary.elf import DT_DEBUG, PT_DYNAMIC, ElfFile
 from dtl.binary.files import MALFORMED, File, Root, open_regular
-from dtl.binary.mappings import Mapping, proc_directory, read_memory, read_word
+from dtl.binary.mappings import Mapping, proc_directory, read_memory, read_word, start_of_code
 from dtl.binary.module import Module
-from dtl.binary.moved_code import mismatch
+from dtl.binary.moved_code import Home, home_of_program, mismatch
 
 _MAX_MODULES = 1 << 14
 _COMPARED_BYTES = 4096
@@ -78,14 +78,6 @@ def inner_path(pid: int, mapping: Mapping) -> str:
     return path.removeprefix(top) if path.startswith(f"{top}/") else path
 
 
-def read_identity(pid: int) -> tuple[int, tuple[int, ...]]:
-    """A process's pid in its own namespace, and its user ids. Raises OSError."""
-    with open(f"/proc/{pid}/status", "rb") as file:
-        lines = os.fsdecode(file.read()).split("\n")
-    status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
-    return int(status.get("NSpid", [str(pid)])[-1]), tuple(map(int, status.get("Uid", ())))
-
-
 def without_copies(found: list[Loaded], mappings: list[Mapping]) -> list[Loaded]:
     """V8 maps part of its code a second time. Only the loader's copy has the file's start."""
     starts = {(mapping.start, mapping.offset) for mapping in mappings if mapping.inode}
@@ -98,9 +90,9 @@ def without_copies(found: list[Loaded], mappings: list[Mapping]) -> list[Loaded]
     return [loaded for loaded in found if loaded.module not in complete or whole(loaded)]
 
 
-def in_load_order(directory: str, found: list[Loaded], executable: Module | None) -> list[Loaded]:
-    """`found` is in order of address, and `executable` is the file that exec was given."""
-    program = _find_program(found, executable)
+def in_load_order(directory: str, found: list[Loaded]) -> list[Loaded]:
+    """`found` is in order of address."""
+    program = _find_program(found, start_of_code(directory))
     if program is None:
         return found[::-1]
     module = program.module
@@ -114,8 +106,10 @@ def in_load_order(directory: str, found: list[Loaded], executable: Module | None
     return [program._replace(is_program=True), *others]
 
 
-def _find_program(found: list[Loaded], executable: Module | None) -> Loaded | None:
-    loaded = next((each for each in found if each.module is executable), None)
+def _find_program(found: list[Loaded], start: int) -> Loaded | None:
+    """The file that exec was given is the one whose code begins where exec put it."""
+    placed = (x for x in found if Home(x.module, x.bias) in home_of_program(x.module, start))
+    loaded = next(placed, None)
     if loaded and loaded.module.soname and not loaded.module.interpreter:  # as in `ld.so ./program`
         return next((x for x in found if x.module.interpreter and not x.module.soname), loaded)
     return loaded

@@ -35,9 +35,9 @@ class Mapping(NamedTuple):
         return self.path == "[vdso]"
 
     @property
-    def has_name(self) -> bool:
-        """False for anonymous memory, a memfd, and a file that has been deleted."""
-        return bool(self.inode) and not self.path.endswith(_DELETED)
+    def is_kernels(self) -> bool:
+        """Whether the kernel supplied its code."""
+        return self.path in ("[vdso]", "[vsyscall]", "[uprobes]", "[uprobes-trampoline]")
 
     @property
     def file_path(self) -> str:

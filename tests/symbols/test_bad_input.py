@@ -224,6 +224,24 @@ def test_a_perf_map_that_appears_late_grows_and_holds_junk(tmp_path):
     assert {warning.split()[0] for warning in warnings} == {"/tmp/perf-7.map"}
 
 
+@pytest.mark.parametrize("how", ["in place", "renamed over"])
+@pytest.mark.parametrize(
+    "lines", ["2000 10 new\n", "2000 10 new\n3000 10 two\n", "2000 10 new\n" + "3000 1 x\n" * 9]
+)
+def test_a_perf_map_that_is_written_anew_shorter_as_long_or_longer(tmp_path, how, lines):
+    (tmp_path / "tmp").mkdir()
+    warnings, file = [], tmp_path / "tmp" / "perf-7.map"
+    file.write_text("1000 10 one\n2000 10 old\n")
+    names = LivePerfMap(Root(str(tmp_path)), 7, [os.getuid()], warnings.append)
+    assert names.covering(0x2000).name == "old"
+    time.sleep(0.02)  # past the tick of the file system's clock
+    written = file if how == "in place" else tmp_path / "next"
+    written.write_text(lines)
+    written.rename(file)
+    assert [names.covering(at).name for at in (0x1000, 0x2000)] == ["one", "new"]
+    assert warnings == []
+
+
 @given(st.sampled_from(ImageKind), st.binary(min_size=1, max_size=64))
 def test_junk_in_a_recording_gives_an_error_or_no_names(kind, data):
     image = Image(kind, "recorded", "/nowhere")
