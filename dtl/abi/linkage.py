@@ -11,6 +11,8 @@ from enum import Enum, IntEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
+from dtl.abi.scope import MACHINE, Scope
+
 EMPTY: Mapping[str, int] = MappingProxyType({})
 
 
@@ -122,11 +124,15 @@ class Once(NamedTuple):
 Point = Uprobes | Tracepoint | Sampling | Timer | Once
 
 
+def scope_of(point: Point) -> Scope:
+    return Scope.of_process(point.pid) if isinstance(point, Uprobes) else MACHINE
+
+
 class Hook(NamedTuple):
     """One BPF program, the places where it runs, and the table rows that it needs there.
 
     A second hook with the same entry reuses the loaded program, and adds rows and points. A hook's
-    uprobes are all in one process, and its rows are deleted when that process is let go.
+    points all have one scope, and its rows are deleted when that scope ends.
     """
 
     entry: str  # a DTL_PROGRAM of the library

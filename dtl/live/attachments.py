@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from types import MappingProxyType
 
-from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, Uprobes
+from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, Uprobes, scope_of
+from dtl.abi.scope import MACHINE, Scope
 from dtl.base.errors import Warn
 from dtl.kernel import links
 from dtl.kernel.compiler import Function, compile_units
@@ -30,10 +31,10 @@ class Attachments:
         self._compiled = Library()
         self._programs: dict[str, Program] = {}
         self._once: list[tuple[Once, Program]] = []
-        self._links: dict[int, list[int]] = {}  # by pid, or 0
+        self._links: dict[Scope, list[int]] = {}
         self._closing: list[threading.Thread] = []
-        self._placed: dict[int, list[tuple[Program, Uprobes]]] = {}  # by pid
-        self._rows: dict[int, list[tuple[str, list[bytes]]]] = {}  # by pid: a table and its keys
+        self._placed: dict[Scope, list[tuple[Program, Uprobes]]] = {}
+        self._rows: dict[Scope, list[tuple[str, list[bytes]]]] = {}  # a table and its keys
 
     def __contains__(self, entry: str) -> bool:
         return entry in self._programs
@@ -41,7 +42,8 @@ class Attachments:
     @property
     def uprobes(self) -> dict[int, list[Uprobes]]:
         """Those that are attached, by pid."""
-        return {pid: [point for _, point in each] for pid, each in list(self._placed.items())}
+        placed = ([point for _, point in each] for each in list(self._placed.values()))
+        return {points[0].pid: points for points in placed if points}
 
     def add(
         self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]] = MappingProxyType({})
@@ -49,11 +51,11 @@ class Attachments:
         """`omit` gives, by entry, the functions that a program can do without."""
         self._load([hook for hook in hooks if hook.entry not in self], omit)
         for hook in hooks:
-            pid = next((point.pid for point in hook.points if isinstance(point, Uprobes)), 0)
+            scope = next(map(scope_of, hook.points), MACHINE)
             for name, rows in hook.rows.items():
                 self._maps[name].update_many(rows)
-                if pid:
-                    self._rows.setdefault(pid, []).append((name, list(rows)))
+                if scope != MACHINE:
+                    self._rows.setdefault(scope, []).append((name, list(rows)))
         semaphores = _semaphores(point for hook in hooks for point in hook.points)
         for hook in hooks:
             for point in hook.points:
@@ -61,16 +63,17 @@ class Attachments:
 
     def reattach(self, pid: int) -> None:
         """Make a process's links anew. The old ones go first, or each hit would fire twice."""
-        placed = self._placed.get(pid, [])
-        self.detach(pid)
+        scope = Scope.of_process(pid)
+        placed = self._placed.get(scope, [])
+        self.detach(scope)
         self.await_detached()
         for program, point in placed:
             self._attach(program, point)
 
-    def forget(self, pid: int) -> None:
-        """Start to take down a process's links, and free its rows."""
-        self.detach(pid)
-        for name, keys in self._rows.pop(pid, ()):
+    def forget(self, scope: Scope) -> None:
+        """Start to take down a scope's links, and free its rows."""
+        self.detach(scope)
+        for name, keys in self._rows.pop(scope, ()):
             self._maps[name].delete_many(keys)
 
     def run_once(self, *, at_end: bool) -> None:
@@ -83,10 +86,10 @@ class Attachments:
         """Events that came while their program was busy with another on the same CPU."""
         return sum(program.missed() for program in self._programs.values())
 
-    def detach(self, pid: int | None = None) -> None:
-        """Start to take down one process's links, or all."""
+    def detach(self, scope: Scope | None = None) -> None:
+        """Start to take down one scope's links, or all."""
         doomed = []
-        for owner in list(self._links) if pid is None else [pid]:
+        for owner in list(self._links) if scope is None else [scope]:
             doomed += self._links.pop(owner, [])
             self._placed.pop(owner, None)
         if doomed:
@@ -125,11 +128,11 @@ class Attachments:
         elif isinstance(point, Once):
             self._once.append((point, program))
         else:
-            pid = point.pid if isinstance(point, Uprobes) else 0
+            scope = scope_of(point)
             made = links.attach(program, point, self._warn)
-            self._links.setdefault(pid, []).extend(made)
+            self._links.setdefault(scope, []).extend(made)
             if isinstance(point, Uprobes):
-                self._placed.setdefault(pid, []).append((program, point))
+                self._placed.setdefault(scope, []).append((program, point))
 
 
 def _semaphores(points: Iterable[Point]) -> dict[str, dict[int, int]]:

@@ -98,8 +98,8 @@ class Generation:
         )
 
     def forget(self, pid: int) -> None:
-        self.attachments.forget(pid)
         ended = Scope.of_process(pid)
+        self.attachments.forget(ended)
         if self.needs & Needs.NAMES:
             self._around.names.retract([(n, p) for p, n in self.live.items() if p.scope == ended])
         self.live = {probe: number for probe, number in self.live.items() if probe.scope != ended}
