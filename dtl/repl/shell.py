@@ -95,7 +95,8 @@ class Shell:
         if isinstance(event, Record) and event.probe.name in ("BEGIN", "END"):
             self.console.post(event.line)
         elif isinstance(event, Record):
-            is_report = any(item.action == "printa" for item in event.items)
+            values = (value for item in event.items for value in item.values)
+            is_report = any(isinstance(value, Aggregation) for value in values)
             self.console.offer("report" if is_report else "record", event.line)
         elif isinstance(event, Aggregation):
             self.console.post(self.aggregation_text(event))
