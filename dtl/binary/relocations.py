@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -16,8 +17,20 @@ from dtl.binary.symtab import Symbol, SymbolTable, pack_symbols
 _GOT_SECTIONS = (".got", ".got.plt")
 _RELOCATION = struct.Struct("<QIIQ")
 _TYPES = ENUM_RELOC_TYPE_x64 | ENUM_RELOC_TYPE_AARCH64
-_IRELATIVE = {"x86_64": 37, "aarch64": 1032}
+_IRELATIVE = {"x86_64": 37, "aarch64": 1032}  # the type of a relocation that calls a resolver
 _MAX_TABLE = 16 << 20  # of a GOT or a PLT
+# aarch64 instructions. A mask leaves out the immediate.
+_ADRP_MASK, _ADRP_X16, _LDR_MASK, _LDR_X17_X16 = 0x9F00001F, 0x90000010, 0xFFC003FF, 0xF9400211
+_BR_X17, _BTI_C = 0xD61F0220, 0xD503245F
+_X86_ALIGNMENT = 8
+_X86_STUB = re.compile(
+    rb"""(?:\xf3\x0f\x1e\xfa)?          # endbr64
+    (?:\x41\xbb....)?                   # mov $index, %r11d, as mold has it
+    (?:\xf2?\xff\x25                    # [bnd] jmp *slot(%rip)
+      |(?P<retpoline>\x4c\x8b\x1d))     # mov slot(%rip), %r11
+    (?P<distance>....)""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def pack_imports(elf: ElfFile | None, functions: SymbolTable) -> bytes:
@@ -27,7 +40,9 @@ def pack_imports(elf: ElfFile | None, functions: SymbolTable) -> bytes:
     for start, size, place in _read_stubs(elf, slots) if elf else ():
         slot = slots[place]
         local = None if slot.name else functions.at(slot.address)
-        name = slot.name or (local.name if local else f"sub_{slot.address:x}")
+        # An IFUNC shares its address with its resolver, and calls are to the former.
+        names = sorted(local.symbols, key=lambda symbol: not symbol.ifunc) if local else ()
+        name = slot.name or (names[0].name if names else f"sub_{slot.address:x}")
         stubs.append(Symbol(start, size, f"{name}@plt"))
         links.append((start, place))
     rows = [(place, *slot) for place, slot in slots.items()]
@@ -71,15 +86,16 @@ def _read_stubs(elf: ElfFile, slots: dict[int, Slot]) -> Iterator[tuple[int, int
 
 
 def _x86_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int, int]]:
-    """A stub is `jmp *slot(%rip)`, perhaps after `endbr64` and with a `bnd` prefix."""
-    size = 8 if code[6:8] == b"\x66\x90" or code[:3] == b"\xf2\xff\x25" else 16
-    for start in range(0, len(code) - size + 1, size):
-        entry = code[start : start + size]
-        jump = entry.removeprefix(b"\xf3\x0f\x1e\xfa").removeprefix(b"\xf2")
-        if jump.startswith(b"\xff\x25"):
-            after = section.address + start + size - len(jump) + 6
-            distance = int.from_bytes(jump[2:6], "little", signed=True)
-            yield section.address + start, size, after + distance
+    """Linkers make stubs of 8, 16 or 32 bytes, so each is taken to reach up to the next."""
+    found: list[re.Match[bytes]] = []
+    for start in range(0, len(code), _X86_ALIGNMENT):
+        if (not found or found[-1].end() <= start) and (stub := _X86_STUB.match(code, start)):
+            found.append(stub)
+    ends = [*(stub.start() for stub in found[1:]), len(code)]
+    for stub, end in zip(found, ends, strict=False):
+        size = min(end - stub.start(), 32 if stub["retpoline"] else 16)
+        distance = int.from_bytes(stub["distance"], "little", signed=True)
+        yield section.address + stub.start(), size, section.address + stub.end() + distance
 
 
 def _arm_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int, int]]:
@@ -87,12 +103,12 @@ def _arm_stubs(section: Section, code: bytes) -> Iterator[tuple[int, int, int]]:
     words = [word for (word,) in records(struct.Struct("<I"), code)]
     for index, page in enumerate(words[:-3]):
         load, rest = words[index + 1], words[index + 2 : index + 5]
-        if page & 0x9F00001F != 0x90000010 or load & 0xFFC003FF != 0xF9400211:
+        if page & _ADRP_MASK != _ADRP_X16 or load & _LDR_MASK != _LDR_X17_X16:
             continue
-        if 0xD61F0220 in rest:
+        if _BR_X17 in rest:
             pages = (page >> 3 & 0x1FFFFC) | (page >> 29 & 3)
             pages -= (pages & 0x100000) << 1
             here = section.address + 4 * index
-            start = here - 4 if index and words[index - 1] == 0xD503245F else here
-            end = here + 4 * (3 + rest.index(0xD61F0220))
+            start = here - 4 if index and words[index - 1] == _BTI_C else here
+            end = here + 4 * (3 + rest.index(_BR_X17))
             yield start, end - start, (here & ~0xFFF) + (pages << 12) + (load >> 10 & 0xFFF) * 8

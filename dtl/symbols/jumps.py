@@ -9,6 +9,7 @@ from dtl.arch.base import Architecture, Flow, Instruction
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
 from dtl.symbols.functions import function_at
+from dtl.symbols.thunks import thunk_at, without_thunks
 from dtl.unwind.rules import Kind
 from dtl.unwind.tables import Table, unwind_table
 
@@ -31,7 +32,7 @@ class JumpReader:
             for index, jump in enumerate(code):
                 if jump.flow not in _JUMPS:
                     continue
-                if jump.target is None:
+                if jump.target is None or self._is_indirect_within(jump):
                     run = code[max(0, index - _LOOK_BACK) : index + 1]
                     if not self.has_frame(jump.address) and not self._is_switch(run, parts):
                         yield jump, False
@@ -42,6 +43,10 @@ class JumpReader:
                     yield jump, part is not None
             if size > _MAX_CODE:  # what was not read could jump anywhere
                 yield Instruction(0, b"", "", "", Flow.JUMP), False
+
+    def _is_indirect_within(self, jump: Instruction) -> bool:
+        """Whether it is a computed goto by way of a thunk."""
+        return bool(thunk_at(self._module, jump.target or 0) and self.has_frame(jump.address))
 
     def has_frame(self, address: int) -> bool:
         """Whether the stack is known to be deeper than at a function's entry."""
@@ -61,7 +66,9 @@ class JumpReader:
 
     def _decode(self, start: int, size: int) -> list[Instruction]:
         code = self._module.read(start, min(size, _MAX_CODE))
-        return list(self._architecture.decode(code, start))
+        # Jumps to a thunk outside the function are kept: a sample can land in the thunk.
+        run = self._architecture.decode(code, start)
+        return list(without_thunks(self._module, run, lambda _: True))
 
     def _is_switch(self, run: Sequence[Instruction], parts: Sequence[tuple[int, int]]) -> bool:
         if run[-1].slot is not None:
@@ -79,7 +86,7 @@ class JumpReader:
         """The `.cold` part that a jump leads to, in a file that has lost its name."""
         assert jump.target is not None
         target = function_at(self._module, jump.target)
-        if target is None or target.symbols:
+        if target is None or target.symbols or thunk_at(self._module, jump.target):
             return None
         if self.has_frame(jump.address):
             return target

@@ -15,6 +15,7 @@ from dtl.binary.symtab import LOCAL, Function, Symbol
 from dtl.model.frames import ImageKind, Location
 from dtl.symbols.functions import function_at
 from dtl.symbols.routes import GAP, Edge, Node, Step, is_on_cycle, shared_steps
+from dtl.symbols.thunks import thunk_at
 from dtl.symbols.transfers import Transfer, Transfers, Way
 
 _MAX_FUNCTIONS = 200  # in one search; any beyond count as jumping anywhere
@@ -141,6 +142,8 @@ class _Search:
         if function is None:
             return [None]
         node = Node(module.image, function.address)
+        if node != self._goal and (thunk := thunk_at(module, address)):
+            return [None] if thunk.register else []
         if node != self._goal and function.name.endswith("@plt"):
             return self._through(module, module.imports.of_stub(function.address))
         return [node]

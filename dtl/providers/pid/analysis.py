@@ -15,7 +15,7 @@ from dtl.providers.pid.outline import Outline, Prologue
 if TYPE_CHECKING:
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 5
+_FORMAT = 7
 
 
 class FunctionCache:

@@ -17,6 +17,7 @@ from dtl.arch.base import Flow, Instruction, Operand
 from dtl.binary.symtab import Function, is_part
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Transfer
+from dtl.symbols.thunks import without_thunks
 
 _NEVER_RETURN = frozenset(
     """abort exit _exit _Exit quick_exit pthread_exit longjmp siglongjmp __longjmp_chk
@@ -114,8 +115,16 @@ class Body:
         self._ranges.append((start, end))
         self._pads += self._code.landing_pads.of(start)
         # One sweep is cheaper than a call to the decoder for each block. It proves nothing.
-        sweep = self._code.decode(start, min((end, *(at for at in self._data if at >= start))))
+        sweep = self._decode(start, min((end, *(at for at in self._data if at >= start))))
         self._decoded |= {each.address: each for each in sweep}
+
+    def _decode(self, start: int, end: int) -> Iterator[Instruction]:
+        module = self._code.module
+        run = without_thunks(module, self._code.decode(start, end), self._holds)
+        if slot := module.imports.stub_slots.get(self._entry):
+            # A retpoline PLT's stub loads its slot into a register, and jumps by that.
+            return (each._replace(slot=slot) if each.indirect else each for each in run)
+        return run
 
     def _holds(self, address: int) -> bool:
         return any(start <= address < end for start, end in self._ranges)
@@ -125,7 +134,7 @@ class Body:
         if address not in self._decoded:
             end = next((end for start, end in self._ranges if start <= address < end), address)
             end = min((end, *(each for each in self._data if each >= address)))
-            for each in self._code.decode(address, end):
+            for each in self._decode(address, end):
                 if each.address in self._decoded:
                     break
                 self._decoded[each.address] = each
@@ -162,7 +171,7 @@ class Body:
             self._work += [(pad, stack) for lo, hi, pad in self._pads if lo < each.end <= hi]
             if target is None or target in (self._entry, self._ranges[0][0]):
                 return self._call_returns(each)
-            if self._holds(target):  # as in a retpoline, or to learn the address of data
+            if self._holds(target):  # as assembly does to learn the address of data
                 self._calls_itself_inside = True
                 pushed = None if stack.sp is None else stack.sp - self._arch.stack_arguments
                 self._work.append((target, stack._replace(sp=pushed)))
@@ -261,7 +270,7 @@ class Body:
         for start, end in self._ranges:  # which grow meanwhile
             for low, high in self._gaps(start, end):
                 data = min((each for each in self._data if low <= each < high), default=high)
-                run = list(self._code.decode(low, data))
+                run = list(self._decode(low, data))
                 sound = self._is_sound(run)
                 self._complete &= sound and (data == high or bool(tables[data]))
                 for each in run if sound else ():

@@ -17,6 +17,7 @@ from dtl.providers.pid.outline import Outline, Transfer
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import Knowledge
 from dtl.providers.steps import Step, StepTable
+from dtl.symbols.thunks import thunk_at
 
 
 class Return(NamedTuple):
@@ -71,6 +72,12 @@ class Router:
             spots.append(current)
         return tuple(s for s in spots if s.module in self._process.loaded and self._can_watch(s))
 
+    def is_passed_through(self, spot: Spot) -> bool:
+        """Whether it is a stub or a thunk. Routes leave those out, but waiting returns pass them."""
+        module, address = spot
+        between = address in module.imports.stub_slots or thunk_at(module, address)
+        return bool(between) and self._can_watch(spot)
+
     def _can_watch(self, spot: Spot) -> bool:
         if not spot.module.open_path:
             return False
@@ -109,6 +116,8 @@ class ExitPlan:
                     exit = self._exit(each.function, transfer)
                     exit.returns.append(each)
                     unexplored += exit.route.spots
+            if router.is_passed_through(each.function):
+                unexplored.append(each.function)
         while unexplored:
             if (spot := unexplored.pop()) not in self.callees:
                 self.callees.add(spot)
