@@ -256,13 +256,13 @@ class StepTable:
     ) -> None:
         sites = []
         for address, steps, semaphore in traps:
-            offset = module.offset_of(address)
+            offset = module.probe_offset(address)
             if offset is None or not steps:
                 continue
             cookie = _whole_cookie(steps)
             if cookie is None:
                 cookie = _HAS_STEPS | self._write(self._allocate(len(steps)), steps)
-            sites.append(Site(offset, cookie, semaphore and (module.offset_of(semaphore) or 0)))
+            sites.append(Site(offset, cookie, semaphore and (module.probe_offset(semaphore) or 0)))
         if sites:
             simple = all(site.cookie < _HAS_STEPS for site in sites)
             point = Uprobes(module.open_path, module.name, pid, tuple(sites), on_return)

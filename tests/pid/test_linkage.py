@@ -74,7 +74,9 @@ def test_returns_and_stacks_see_through_stubs_and_thunks(build, how):
     assert all("`jumps_by_pointer can leave" in line for line in result.err.splitlines())
     stacks = {}
     for frames, count in result.stacks.items():
-        frames = [re.sub(r".*`|\+0x\w+", "", frame) for frame in frames if "`" in frame or "[" in frame]
+        frames = [
+            re.sub(r".*`|\+0x\w+", "", frame) for frame in frames if "`" in frame or "[" in frame
+        ]
         key = " < ".join(" ".join(frame.split()) for frame in frames[: frames.index("main")])
         stacks[key] = stacks.get(key, 0) + count
     assert stacks == {

@@ -19,7 +19,7 @@ def _joined(*parts: str) -> str:
 
 def explain(knowledge: Knowledge, process: Process, description: Description) -> str:
     if not process.loaded:
-        return f"there is no process {process.pid}, or it has no code of its own"
+        return process.why_empty()
     modules, name = process.modules(description.module), description.name
     if not modules:
         known = [module.name for module in process.loaded]
