@@ -13,7 +13,7 @@ _NAMES = re.compile(r"__(?:x86_\w+_thunk|llvm_\w*(?:retpoline|thunk)|call_indire
 
 
 def thunk_at(module: Module, address: int) -> thunks.Thunk | None:
-    """The thunk that a call or a jump to this address enters. A stripped file has no name for it."""
+    """The thunk that a call or a jump to this address enters. It need not have a name."""
     function = module.functions.at(address) or module.labels.at(address)
     if function and not any(_NAMES.match(symbol.name) for symbol in function.symbols):
         return None

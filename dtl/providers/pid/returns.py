@@ -73,7 +73,7 @@ class Router:
         return tuple(s for s in spots if s.module in self._process.loaded and self._can_watch(s))
 
     def is_passed_through(self, spot: Spot) -> bool:
-        """Whether it is a stub or a thunk. Routes leave those out, but waiting returns pass them."""
+        """Whether it is a stub or a thunk. Routes skip those, but waiting returns pass them."""
         module, address = spot
         between = address in module.imports.stub_slots or thunk_at(module, address)
         return bool(between) and self._can_watch(spot)
