@@ -164,7 +164,9 @@ class Bindings:
         key = (self._process.pid, resolver)
         if key not in self._chosen:
             self._chosen[key] = ()  # a resolver can mention its own slot
-            bound = next(filter(None, map(self._process.code_at, self._slots(resolver))), None)
+            held = filter(None, map(self._process.code_at, self._slots(resolver)))
+            # Until it is relocated, a slot that mold wrote holds the resolver's own address.
+            bound = next((each for each in held if each != resolver), None)
             self._chosen[key] = (bound,) if bound else self._choices(resolver)
         return self._chosen[key]
 
