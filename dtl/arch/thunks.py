@@ -14,8 +14,10 @@ from dtl.arch.base import Flow, Instruction
 
 Read = Callable[[int, int], bytes]  # an address and a size
 
-_X86_REGISTERS = ("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi")
-_X86_REGISTERS += tuple(f"r{n}" for n in range(8, 16))
+_X86_REGISTERS = (  # by their numbers in an instruction
+    *("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi"),
+    *(f"r{n}" for n in range(8, 16)),
+)
 _X86_SCRATCH = frozenset(("rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11"))
 _ENDBR = b"\xf3\x0f\x1e\xfa"
 _CALL, _CALL_SIZE = b"\xe8", 5

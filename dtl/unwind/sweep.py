@@ -98,4 +98,5 @@ def stub_entries(steps: Sequence[Step], architecture: Architecture) -> Iterator[
     """Every stub of a PLT, but for x86-64's first, which the others reach with a word pushed."""
     if architecture.link or not steps[0].effect.sp:
         yield steps[0].start
-    yield from (step.end for step in steps if step.flow is Flow.JUMP)
+    # A stub follows the jump that ends the one before, or the traps that pad it.
+    yield from (step.end for step in steps[:-1] if step.flow in (Flow.JUMP, Flow.STOP))
