@@ -79,10 +79,25 @@ def find_debug_file(elf: ElfFile, path: str, around: Surroundings) -> DebugFile 
             matches = elf.build_id == found.elf.build_id
         else:
             matches = bool(name) and _checksum(found.elf.blob) == link[-4:]
-        if matches:
+        if matches and same_layout(elf, found.elf):
             return found
         around.warn(f"ignoring {place}: it is the debug file of another build of {path}")
-    return download(elf.build_id, "debuginfo", path, around)
+    found = download(elf.build_id, "debuginfo", path, around)
+    if found and not same_layout(elf, found.elf):
+        around.warn(f"ignoring {found.path}: it is the debug file of another build of {path}")
+        return None
+    return found
+
+
+def same_layout(elf: ElfFile, debug: ElfFile) -> bool:
+    """Whether both have their code in the same places.
+
+    A build-id does not prove that: it can be set by hand, and outlives tools that rewrite code.
+    """
+    theirs = [each for each in debug.sections if each.executable]
+    names = {each.name for each in theirs}
+    ours = {(s.name, s.address, s.size) for s in elf.sections if s.executable and s.name in names}
+    return ours <= {(each.name, each.address, each.size) for each in theirs}
 
 
 def _debug_places(

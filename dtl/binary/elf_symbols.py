@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import NamedTuple
 
@@ -19,10 +19,12 @@ from elftools.elf.enums import ENUM_ST_INFO_BIND, ENUM_ST_INFO_TYPE, ENUM_ST_SHN
 from elftools.elf.structs import ELFStructs
 
 from dtl.binary.compression import unxz
+from dtl.binary.debugfiles import same_layout
 from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.files import Blob, CorruptFile
 from dtl.binary.pclntab import find_pclntab
 from dtl.binary.symtab import (
+    DERIVED,
     EXPORTED,
     IFUNC,
     LOCAL,
@@ -32,6 +34,7 @@ from dtl.binary.symtab import (
     Symbol,
     is_part,
 )
+from dtl.binary.witness import require_agreement
 
 _NOTYPE, _OBJECT, _FUNC, _FILE, _TLS, _GNU_IFUNC = (
     ENUM_ST_INFO_TYPE[f"STT_{name}"] for name in ("NOTYPE", "OBJECT", "FUNC", "FILE", "TLS", "LOOS")
@@ -164,10 +167,32 @@ def merge(tables: Iterable[list[Symbol]]) -> list[Symbol]:
     return merged
 
 
+def witnessed(elf: ElfFile, table: Found) -> Found:
+    """A table from another file. Raises CorruptFile if it does not fit this one's code."""
+    require_agreement(elf, ((each.address, each.address + each.size) for each in table.functions))
+    return table
+
+
+def as_derived(tables: Iterable[Found], own: Iterable[Found]) -> Iterator[Found]:
+    """Marks the code of these tables that the file's own tables do not vouch for."""
+    known = {each.address for table in own for each in (*table.functions, *table.labels)}
+
+    def marked(symbols: list[Symbol]) -> list[Symbol]:
+        return [s if s.address in known else s._replace(flags=s.flags | DERIVED) for s in symbols]
+
+    for table in tables:
+        yield table._replace(functions=marked(table.functions), labels=marked(table.labels))
+
+
 def read_minidebug(elf: ElfFile) -> Found:
     """The symbols that Fedora and others keep, compressed, in an otherwise stripped file."""
     packed = elf.data(".gnu_debugdata")
-    return read_symtab(ElfFile(Blob(unxz(packed)))) if packed else Found([], [], [])
+    if not packed:
+        return Found([], [], [])
+    inner = ElfFile(Blob(unxz(packed)))
+    if not same_layout(elf, inner):
+        raise CorruptFile("it describes code that lies elsewhere")
+    return witnessed(elf, read_symtab(inner))
 
 
 def read_go(elf: ElfFile) -> Found:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from dtl.binary.elf import PT_NOTE, ElfFile, notes
 from dtl.binary.files import CorruptFile
 from dtl.binary.pointers import WORD, Pointers
+from dtl.binary.witness import INSTRUCTION_STEP
 
 GO_1_18, GO_1_20 = b"\xf0\xff\xff\xff\0\0", b"\xf1\xff\xff\xff\0\0"
 """How the table starts. Each format is named for the release that brought it."""
@@ -23,7 +24,6 @@ _BEFORE_1_18 = (b"\xfa\xff\xff\xff\0\0", b"\xfb\xff\xff\xff\0\0")
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
 _HEADER = struct.Struct("<6sBxQ16xQQQQQ")
 _OFFSET = struct.Struct("<I4x")  # a row of the table: a function's offset, and then its record's
-_INSTRUCTION_STEP = {"x86_64": 1, "aarch64": 4}
 
 # The words of `moduledata` that every release from 1.18 has in the same place.
 _NAMES, _ROWS, _ROW_COUNT, _FIRST_PC, _LAST_PC, _TEXT, _TEXT_END = 1, 16, 17, 20, 21, 22, 23
@@ -87,7 +87,7 @@ def find_go_module(pointers: Pointers) -> GoModule | None:
 
 
 def _start(elf: ElfFile, magic: bytes) -> bytes:
-    return magic + bytes([_INSTRUCTION_STEP[elf.machine], WORD.size])
+    return magic + bytes([INSTRUCTION_STEP[elf.machine], WORD.size])
 
 
 def _search_tables(pointers: Pointers) -> Iterator[int]:

@@ -25,7 +25,7 @@ from dtl.model.frames import Image, ImageKind
 T = TypeVar("T")
 
 _ADDRESS_MASK = (1 << 64) - 1
-_FORMAT = 5  # of what is cached; raise it when a reader's output changes
+_FORMAT = 6  # of what is cached; raise it when a reader's output changes
 
 
 class Module:
@@ -216,26 +216,30 @@ class Module:
     def _index_symbols(self) -> bytes:
         from dtl.binary.elf_symbols import (
             Found,
+            as_derived,
             merge,
             read_dynsym,
             read_go,
             read_minidebug,
             read_symtab,
+            witnessed,
         )
 
-        nothing = Found([], [], [])
+        elf, nothing = self.elf, Found([], [], [])
         tables = [nothing]
         if self.intact():
-            tables.append(self.attempt("dynamic symbols", lambda: read_dynsym(self.elf), nothing))
-            static = self.attempt("symbols", lambda: read_symtab(self.elf), nothing)
+            dynamic = self.attempt("dynamic symbols", lambda: read_dynsym(elf), nothing)
+            static = self.attempt("symbols", lambda: read_symtab(elf), nothing)
+            separate, go = nothing, nothing
             if debug := self.debug_file:
-                tables.append(
-                    self.attempt("symbols", lambda: read_symtab(debug.elf), nothing, debug.path)
+                separate = self.attempt(
+                    "symbols", lambda: witnessed(elf, read_symtab(debug.elf)), nothing, debug.path
                 )
-            tables.append(static)
-            tables.append(self.attempt("MiniDebugInfo", lambda: read_minidebug(self.elf), nothing))
-            if not any(table.functions for table in tables[2:]):
-                tables.append(self.attempt("Go functions", lambda: read_go(self.elf), nothing))
+            mini = self.attempt("MiniDebugInfo", lambda: read_minidebug(elf), nothing)
+            if not (separate.functions or static.functions or mini.functions):
+                go = self.attempt("Go functions", lambda: read_go(elf), nothing)
+            separate, mini, go = as_derived((separate, mini, go), own=(dynamic, static))
+            tables = [dynamic, separate, static, mini, go]
         return columns.pack([pack_symbols(merge(kind)) for kind in zip(*tables, strict=True)])
 
     @cached_property

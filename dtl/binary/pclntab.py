@@ -13,6 +13,7 @@ from dtl.binary.go_module import GO_1_18, GO_1_20, GoModule, find_go_module
 from dtl.binary.leb128 import uleb
 from dtl.binary.pointers import Pointers
 from dtl.binary.symtab import Symbol
+from dtl.binary.witness import require_agreement
 
 _ROW = struct.Struct("<II")  # the offsets of a function's code and of its record
 _FUNCTION = struct.Struct("<4xI8xIII4xI")  # name; tables of frame sizes, files and lines; unit
@@ -23,9 +24,13 @@ _MAX_NAME = 1024
 
 
 def find_pclntab(elf: ElfFile) -> GoTable | None:
-    """The table of a program built by Go 1.18 or later."""
+    """The table of a program built by Go 1.18 or later. Raises CorruptFile unless it fits."""
     module = find_go_module(Pointers(elf))
-    return GoTable(elf, module) if module else None
+    if module is None:
+        return None
+    table = GoTable(elf, module)
+    require_agreement(elf, table.ranges())
+    return table
 
 
 class GoTable:
@@ -41,6 +46,10 @@ class GoTable:
         rows = list(records(_ROW, data[first : first + _ROW.size * (count + 1)]))
         self._starts = [module.address(offset) for offset, _ in rows]
         self._records = [first + record for _, record in rows[:-1]]
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        """Of each function, with the padding after it."""
+        return pairwise(self._starts)
 
     def starts_of(self, name: str) -> Iterator[int]:
         """Where the functions of that name start. One in assembly can have a wrapper too."""

@@ -11,6 +11,7 @@ from dtl.binary import columns
 from dtl.binary.ranges import Ranges, pack_ranges
 
 WEAK, LOCAL, IFUNC, EXPORTED, OLD_VERSION, THREAD_LOCAL = (1 << bit for bit in range(6))
+DERIVED = 1 << 6  # no symbol table of the file's own has that address; see witness.py
 _LAST_ADDRESS = (1 << 64) - 1
 
 

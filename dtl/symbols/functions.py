@@ -91,12 +91,24 @@ def function_at(module: Module, address: int) -> Function | None:
     return function
 
 
+def frame_ranges(module: Module) -> Iterator[tuple[int, int]]:
+    """The start and end of each function, as the call-frame information has them."""
+    extents = _extents_of(module)
+    return zip(extents.starts, extents.ends, strict=True)
+
+
+def starts_frame(module: Module, address: int) -> bool:
+    """Whether the call-frame information has a function that starts there."""
+    extents = _extents_of(module)
+    index = extents.holding(address)
+    return index is not None and extents.starts[index] == address
+
+
 def unnamed_functions(module: Module) -> Sequence[Function]:
     """The `sub_` functions, in order of address."""
-    extents = _extents_of(module)
     return [
         function
-        for start, end in zip(extents.starts, extents.ends, strict=True)
+        for start, end in frame_ranges(module)
         for function in _divide(module, start, end)
         if not function.symbols and function.address == start and not _is_lead_in(function)
     ]

@@ -12,6 +12,7 @@ from dtl.arch.machines import for_name
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function, is_part
+from dtl.providers.pid.confirmation import Confirmation
 
 if TYPE_CHECKING:
     from dtl.providers.pid.landing_pads import LandingPads
@@ -27,9 +28,24 @@ class Code:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.arch = for_name(module.machine)
+        self.confirmation = Confirmation(module, lambda at: bool(self.far_targets(at, at + 1)))
 
     def function(self, address: int) -> Function | None:
-        """The function that holds an address. One whose symbol has no size runs up to the next."""
+        """The function that holds an address, if it is certain enough to carry breakpoints."""
+        found = self._listed(address)
+        if found is None or not self.confirmation.holds(found):
+            return None
+        if found.cold:
+            return found._replace(cold=tuple(p for p in found.cold if not self.is_doubtful(p[0])))
+        return found
+
+    def is_doubtful(self, address: int) -> bool:
+        """Whether a table has a function there, and no witness confirms it."""
+        found = self._listed(address)
+        return found is not None and not self.confirmation.holds(found)
+
+    def _listed(self, address: int) -> Function | None:
+        """One whose symbol has no size runs up to the next."""
         module = self.module
         found = module.functions.covering(address)
         if found is None or not found.size:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
-from dtl.binary.symtab import Symbol, is_part
+from dtl.binary.symtab import DERIVED, Symbol, is_part
 from dtl.providers.base import Description, Probe
 from dtl.providers.pid.names import find_symbols, is_glob, matcher, shown
 from dtl.providers.pid.process import Process, Spot
@@ -48,6 +48,7 @@ class Matcher:
         self._bindings = knowledge.bindings(process)
         self._modules = process.modules(description.module)
         self._skipped: list[str] = []
+        self._doubtful: list[str] = []
 
     def probes(self) -> list[Probe]:
         description = self._description
@@ -63,6 +64,11 @@ class Matcher:
             self._context.warn(
                 f"skipped {len(self._skipped)} instruction(s) that the kernel cannot probe safely: "
                 + some(self._skipped)
+            )
+        if self._doubtful:
+            self._context.warn(
+                f"skipped {some(self._doubtful)}: nothing in the code confirms that a function "
+                "starts where the table says, and a breakpoint there could harm the target"
             )
         return found
 
@@ -91,10 +97,12 @@ class Matcher:
         """The code that a symbol stands for, less what another name has been given."""
         spot = Spot(module, symbol.address)
         if not symbol.ifunc:
+            code = self._knowledge.of(module).code
+            if symbol.flags & DERIVED and code.is_doubtful(spot.address):
+                self._doubtful.append(f"{module.name}`{symbol.name}")
+                return []
             fresh = spot not in claimed and (
-                module.is_code(spot.address)
-                if symbol.size
-                else self._knowledge.of(module).code.is_entry(spot.address)
+                module.is_code(spot.address) if symbol.size else code.is_entry(spot.address)
             )
             claimed.add(spot)
             return [Place(module, (spot.address,))] if fresh else []

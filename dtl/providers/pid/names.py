@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
 
 from dtl.binary.module import Module
-from dtl.binary.symtab import Symbol, is_part
+from dtl.binary.symtab import DERIVED, Symbol, is_part
 from dtl.providers.pid.code import Code
 
 _MANGLED = ("_Z", "_R")
@@ -99,7 +99,7 @@ def _unnamed(module: Module, pattern: str) -> Iterator[Symbol]:
         fits = matcher(pattern)
         for function in unnamed_functions(module):
             if fits(function.name):
-                yield Symbol(function.address, function.size, function.name)
+                yield Symbol(function.address, function.size, function.name, flags=DERIVED)
 
 
 def function_names(module: Module, nodemangle: bool = False) -> list[str]:

@@ -20,6 +20,8 @@ from dtl.providers.pid.names import matcher, shown, spellings
 from dtl.providers.pid.process import Process, split_provider
 from dtl.providers.steps import Breakpoint, Step, StepTable
 
+_SEMAPHORE_BYTES = 2
+
 
 class _Sites(NamedTuple):
     """The `site` of a probe: all the places in one function that have its name."""
@@ -79,9 +81,8 @@ class UsdtProvider(Provider):
             groups: dict[tuple[str, str, str], list[Note]] = {}
             code = Code(module)
             for note in dict.fromkeys(read_notes(module)) if module.open_path else ():
-                there = next(code.decode(note.address, note.address + 16), None)
-                if there is None or there.mnemonic != "nop":
-                    module.warn(f"a USDT note of {module.path} points at no nop, and is ignored")
+                if doubt := _doubt(code, note):
+                    module.warn(f"a USDT note of {module.path} {doubt}, and is ignored")
                     continue
                 function = code.function(note.address)
                 if function and function.parent:
@@ -172,6 +173,25 @@ class UsdtProvider(Provider):
             return []
         notes = (each for sites in self._read(module) for each in sites.notes)
         return [each for each in notes if (each.provider, each.name) == ("python", "line")]
+
+
+def _doubt(code: Code, note: Note) -> str:
+    """What is wrong with a note. The kernel writes to both of the addresses that it gives."""
+    there = next(code.decode(note.address, note.address + 16), None)
+    if there is None or there.mnemonic != "nop":
+        return "points at no nop"
+    if not code.confirmation.holds_instruction(note.address, code.function(note.address)):
+        return "points inside an instruction"
+    if note.semaphore and not _is_semaphore(code.module, note.semaphore):
+        return "has a semaphore that is neither in .probes nor a two-byte variable"
+    return ""
+
+
+def _is_semaphore(module: Module, address: int) -> bool:
+    if variable := module.variables.covering(address):
+        return variable.address == address and variable.size in (0, _SEMAPHORE_BYTES)
+    section = module.section(".probes")
+    return section is not None and section.holds(address) and address % _SEMAPHORE_BYTES == 0
 
 
 def _type(argument: NoteArgument) -> Type:
