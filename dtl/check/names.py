@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
+from dtl.builtins.library_variables import in_own_copy
 from dtl.builtins.registry import BUILTINS
 from dtl.builtins.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
 from dtl.check import calls, translations
@@ -173,4 +174,5 @@ def symbol_address(checker: Checker, name: str, span: Span) -> Expression:
     if found is None:
         raise error("D_IDENT_UNDEF", span, f"{module or 'the kernel'} has no symbol {symbol}")
     space = Space.USER if module else Space.KERNEL
-    return Late(found.constant, None, Pointer(found.type or t.VOID, space), span)
+    address = Late(found.constant, None, Pointer(found.type or t.VOID, space), span)
+    return in_own_copy(checker, found, address, name, span) if found.library else address

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from dtl.base.errors import DtlError
 from dtl.ir.world import Symbol, Unattached
-from dtl.lang.types import Type
 from dtl.providers.base import Argument, Description, Needs, Probe
 from dtl.providers.registry import Providers
+from dtl.providers.variable import Variable
 
 
 class LiveWorld(Unattached):
@@ -44,22 +44,26 @@ class LiveWorld(Unattached):
         if found is None:
             return None
         constant = self._symbols.setdefault((module, name), f"symbol_{len(self._symbols)}")
-        return Symbol(found[0], constant)
+        return Symbol(found.type, constant, found.library, found.copies)
 
     def constants(self) -> dict[str, int]:
         """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
         values = {"target": self.target() or 0}
         for (module, name), constant in self._symbols.items():
-            values[constant] = 0
+            found = None
             with contextlib.suppress(DtlError):
-                _, values[constant] = self._find(module, name) or (None, 0)
+                found = self._find(module, name)
+            found = found or Variable(None, 0)
+            values[constant] = found.address
+            values |= {f"{constant}_{key}": value for key, value in found.place._asdict().items()}
         return values
 
-    def _find(self, module: str, name: str) -> tuple[Type | None, int] | None:
+    def _find(self, module: str, name: str) -> Variable | None:
         if module in ("", "vmlinux"):
             from dtl.providers.kernel_types import kernel_variable
 
-            return kernel_variable(name)
+            found = kernel_variable(name)
+            return found and Variable(*found)
         from dtl.providers.pid.variables import target_variable
 
         return target_variable(self._providers.context, module, name)

@@ -12,6 +12,8 @@ from dtl.providers.base import Argument, Description, Needs, Probe
 class Symbol(NamedTuple):
     type: Type | None  # None without debug information: then only its address can be taken
     constant: str  # the DTL_CONST that holds its address
+    library: str = ""  # the shared library that it is in, which can be loaded more than once
+    copies: int = 1  # of that library, at present
 
 
 class World(Protocol):

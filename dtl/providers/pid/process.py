@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -41,7 +42,9 @@ class Process:
     def __init__(self, pid: int, context: Context) -> None:
         self.pid = pid
         self.loaded: dict[Module, Loaded] = {}
+        self.copies: Counter[Module] = Counter()  # dlmopen can load a library again
         for each in context.modules.loaded(pid):
+            self.copies[each.module] += 1
             self.loaded.setdefault(each.module, each)
         # Where a description may match nothing, or matches elsewhere, no error would say so.
         tolerated = context.options.zdefs or context.options.follow or len(context.targets()) > 1

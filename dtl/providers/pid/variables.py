@@ -11,29 +11,43 @@ from dtl.providers.base import Context
 from dtl.providers.pid.debug_info import debug_info
 from dtl.providers.pid.names import spellings
 from dtl.providers.pid.process import Process, Spot
+from dtl.providers.variable import LibraryPlace, Variable
 
 _BY_SIZE = {1: types.CHAR, 2: types.SHORT, 4: types.INT, 8: types.LONG}
 
 
-def target_variable(context: Context, module: str, name: str) -> tuple[Type, int] | None:
-    """A variable's type, and its address in the target. None if there is no such module."""
+def target_variable(context: Context, module: str, name: str) -> Variable | None:
+    """None if there is no such module."""
     processes = (Process(pid, context) for pid in context.targets())
     found = [each for process in processes if (each := _in_process(process, module, name))]
-    if any(address != found[0][1] for _, address in found):
+    if any(each.address != found[0].address for each in found):
         raise DtlError(f"{module}`{name} is at a different address in each target; trace just one")
     return found[0] if found else None
 
 
-def _in_process(process: Process, pattern: str, name: str) -> tuple[Type, int] | None:
+def _in_process(process: Process, pattern: str, name: str) -> Variable | None:
     modules = process.modules(pattern)
     for module in modules:
         if symbols := _named(module, name):
             symbol = _only(symbols, f"{module.name}`{name}")
-            return _type_of(module, symbol), process.address(_in_use(process, module, symbol))
+            address = process.address(_in_use(process, module, symbol))
+            return _in_library(process, module, symbol, Variable(_type_of(module, symbol), address))
     if not modules:
         return None
     hint = did_you_mean(name, (each for module in modules for each in module.variables.names))
     raise DtlError(f"no variable '{name}' in {pattern or 'the target'}" + (hint and f"; {hint}"))
+
+
+def _in_library(process: Process, module: Module, symbol: Symbol, found: Variable) -> Variable:
+    code = next((each for each in module.segments if each.executable), None)
+    if process.loaded[module].is_program or code is None:
+        return found
+    own, start, header = (
+        process.address(Spot(module, address))
+        for address in (symbol.address, code.address, module.segments[0].address)
+    )
+    place = LibraryPlace(own, start, code.file_size, header)
+    return found._replace(library=module.name, copies=process.copies[module], place=place)
 
 
 def _named(module: Module, name: str) -> list[Symbol]:
