@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.abi.linkage import Library
+from dtl.builtins.stack_actions import use_unwinder
 from dtl.builtins.subroutines import process_arguments
 from dtl.builtins.support import empty_text
 from dtl.ir import conversions as c
@@ -157,10 +158,7 @@ def _vtimestamp(gen: Emitter, call: Call) -> str:
 
 
 def _unwound(gen: Emitter, call: Call) -> str:
-    from dtl.unwind.library import library
-
-    gen.include("ustack.h")
-    gen.require(library(gen.options))
+    use_unwinder(gen)
     return gen.local(f"dtl_{call.builtin.name}(f)", call.builtin.name)
 
 

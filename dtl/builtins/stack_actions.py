@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from dtl.abi.headers import header
 from dtl.builtins.records import at, begin_entry, entry
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.playback import ONE_VALUE
@@ -12,7 +13,7 @@ from dtl.lang.diagnostics import error
 from dtl.lang.types import INT64, USER_ADDRESS
 from dtl.providers.base import Needs
 
-MOST_FRAMES = 1024
+MOST_FRAMES = header("ustack.h")["DTL_MOST_FRAMES"]
 
 _Word = Callable[[Emitter, Call], str]
 
@@ -57,16 +58,18 @@ def _check_stack(checker: Checking, call: Call) -> Call:
     return _with_frames(checker, call, "D_STACK_SIZE", checker.options.stackframes)
 
 
-def _use_unwinder(gen: Emitter) -> None:
+def use_unwinder(gen: Emitter, *, interpreted: bool = False) -> None:
+    from dtl.runtimes.registry import RUNTIMES
     from dtl.unwind.library import library
 
     gen.include("ustack.h")
-    gen.require(library(gen.options))
+    gen.require(library(gen.options, RUNTIMES, interpreted=interpreted))
 
 
 def _user_stack(gen: Emitter, call: Call) -> str:
-    _use_unwinder(gen)
-    return gen.local(f"dtl_ustack(f, {gen.value(call.arguments[0])})", "stack")
+    name = call.builtin.name
+    use_unwinder(gen, interpreted=name == "jstack")
+    return gen.local(f"dtl_{name}(f, {gen.value(call.arguments[0])})", "stack")
 
 
 def _kernel_stack(gen: Emitter, call: Call) -> str:
@@ -79,7 +82,7 @@ def _kernel_stack(gen: Emitter, call: Call) -> str:
 
 def locate(gen: Emitter, address: str) -> str:
     """The word for a user address: its module and offset, or itself if it is in no code."""
-    _use_unwinder(gen)
+    use_unwinder(gen)
     return gen.local(f"dtl_locate(f, {address}) ?: {address} & ~DTL_LOCATED", "place")
 
 
@@ -117,7 +120,10 @@ BUILTINS = (
         "ustack ustack([int64_t], [int64_t])",
         "The thread's user stack, of at most that many frames. The second argument has no effect.",
     ),
-    _stack("ustack jstack([int64_t], [int64_t])", "The same as ustack()."),
+    _stack(
+        "ustack jstack([int64_t], [int64_t])",
+        "Like ustack(), with the frames that a runtime is running in place of its interpreter's.",
+    ),
     Builtin(
         Kind.ACTION,
         "stack stack([int64_t])",

@@ -3,54 +3,77 @@
 from __future__ import annotations
 
 import os
+import select
 import struct
+from collections.abc import Sequence
 
+from dtl.abi.headers import header
 from dtl.base.errors import Warn
 from dtl.binary.modules import Modules
+from dtl.collect.runtime_frames import RuntimeFrames
 from dtl.collect.stack_modules import ModuleIds
 from dtl.config.options import Options
 from dtl.kernel.maps import Maps
-from dtl.model.frames import Location, RawStack
+from dtl.model.frames import Location, RawStack, RuntimeFrame
+from dtl.runtimes.registry import RUNTIMES
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
 from dtl.unwind.library import library
 from dtl.unwind.rules import Rule
 
+_C = header("walk_state.h")
 _ID = struct.Struct("Q")
-_CHUNK = struct.Struct("Q4H22Q")
-_TOTALS = struct.Struct("24xQ16Q")  # the drops, and then how walks ended
+_CHUNK = _C.struct("chunk").codec("previous", "count", "end", "depth", "limit", "words")
+_TOTALS = _C.struct("walk_totals")
+_DROPS, _PASSED, _ENDS = map(_TOTALS.codec, ("drops", "runtimes_passed", "ends"))
 
 
 class StackStore:
     """One session's user stacks. Any thread may call it."""
 
     def __init__(self, maps: Maps, modules: Modules, options: Options, warn: Warn) -> None:
-        maps.declare(library(options).maps)
-        self._maps, self._modules = maps, modules
-        self._ids = ModuleIds(maps, modules, warn)
+        maps.declare(library(options, RUNTIMES).maps)
+        self._maps, self._modules, self._warn = maps, modules, warn
+        self._may_hint = not options.quiet
+        self._runtimes = RuntimeFrames(
+            RUNTIMES, maps, modules, warn, lambda module: self._ids.prepare(module)
+        )
+        self._ids: ModuleIds = ModuleIds(maps, modules, warn, self._runtimes.table)
         self._locations: dict[int, Location] = {}
+        self._work = select.epoll()
+        for source in (self._ids, self._runtimes):
+            self._work.register(source.fileno(), select.EPOLLIN)
 
     def prepare(self, pid: int) -> None:
         """Loads the tables of all that a process has mapped, so that no walk has to wait."""
         for loaded in self._modules.loaded(pid):
             self._ids.prepare(loaded.module)
+        self._runtimes.attach(pid)
 
     def fileno(self) -> int:
         """Readable when `poll` has work."""
-        return self._ids.fileno()
+        return self._work.fileno()
 
     def poll(self) -> None:
-        """Takes up the modules that walks have met. It does not wait for their tables."""
+        """Takes up the modules and functions that walks have met. It waits for no table."""
         self._ids.poll()
+        self._runtimes.poll()
+        self._hint_of_jstack()
 
     def stack(self, number: int) -> RawStack:
         """The stack with an id. 0, as in a variable that was never set, is an empty one."""
         if not number:
             return RawStack(())
+        self._hint_of_jstack()
         frames, end = self._read(number)
         known = self._locations
-        locations = tuple([known.get(word) or self._locate(word) for word in frames])
-        return RawStack(locations, "" if end is End.COMPLETE else end.text)
+        found: list[Location | RuntimeFrame] = []
+        for frame in frames:
+            if isinstance(frame, int):
+                found.append(known.get(frame) or self._locate(frame))
+            else:
+                found += self._runtimes.frames(frame)
+        return RawStack(tuple(found), "" if end is End.COMPLETE else end.text)
 
     def location(self, word: int) -> Location | None:
         """What dtl_locate found."""
@@ -58,20 +81,28 @@ class StackStore:
 
     def drops(self) -> int:
         """Firings whose stack was not kept, for lack of room."""
-        return self._totals()[0]
+        return self._total(_DROPS)[0]
 
     def ends(self) -> dict[str, int]:
         """How many walks ended for each reason. They are counted only under -x stats."""
-        counts = self._totals()[1:]
+        counts = self._total(_ENDS)
         return {end.text: counts[end] for end in End if counts[end]}
 
     def close(self) -> None:
+        self._work.close()
+        self._runtimes.close()
         self._ids.close()
 
-    def _totals(self) -> tuple[int, ...]:
-        return _TOTALS.unpack_from(self._maps["walk_totals"].memory)
+    def _total(self, codec: struct.Struct) -> tuple[int, ...]:
+        return codec.unpack_from(self._maps["walk_totals"].memory)
 
-    def _read(self, number: int) -> tuple[list[int], End]:
+    def _hint_of_jstack(self) -> None:
+        if self._may_hint and (passed := self._total(_PASSED)[0]):
+            self._may_hint = False
+            name = next(each.name for n, each in enumerate(RUNTIMES, 1) if passed >> n & 1)
+            self._warn(f"ustack() shows machine frames; jstack() adds those of the {name} runtime")
+
+    def _read(self, number: int) -> tuple[Sequence[words.Stored], End]:
         chunks = self._maps["stack_chunks"]
         found: list[int] = []
         last = None
@@ -85,11 +116,11 @@ class StackStore:
         assert last is not None
         end, depth, limit = last
         if end != End.DEFERRED:
-            return found, End(end or End.DROPPED)
+            return words.all_frames(found), End(end or End.DROPPED)
         from dtl.unwind.walker import finish
 
         registers = rules.BY_MACHINE[os.uname().machine]
-        return finish(found[:depth], found[depth:], limit, registers, self._rule)
+        return finish(found, depth, limit, registers, self._rule)
 
     def _rule(self, word: int) -> Rule:
         return self._ids.table(words.module_of(word)).rule_at(words.offset_of(word))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import re
@@ -11,6 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dtl.abi.headers import INCLUDE, header_text, include_folders
 from dtl.abi.linkage import Unit
 from dtl.base import cache
 from dtl.base.errors import DtlError
@@ -26,8 +26,6 @@ LONGEST_FUNCTION = 32_767  # a jump's offset has 16 bits, and LLVM lets it wrap 
 
 _FORMAT = b"2"
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_PACKAGES_WITH_C = ("abi", "unwind", "providers", "builtins", "codegen")
-_INCLUDE_FOLDERS = [os.path.join(_HERE, "..", package, "c") for package in _PACKAGES_WITH_C]
 _FLAGS = [
     "-g0",
     "-fbracket-depth=2048",
@@ -45,7 +43,6 @@ _FLAGS = [
 _FIRST_ID = 1 << 20  # above every helper's number, since an import is called as a helper is
 _PREFIX = "dtl_fn_"
 
-_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 _COMMENT = r'"(?:\\.|[^"\\\n])*"|/\*.*?\*/|//[^\n]*'
 _REFERENCE = r"\bDTL_(MAP|DATA|CALLBACK|CONST|SIZEOF|OFFSET|IMPORT)\(\s*(\w+)(?:\s*,\s*(\w+))?"
 _DEFINITION = r"\bDTL_(FUNCTION|STATIC|PROGRAM)\(\s*(\w+)\s*((?:,[^,()]+)*)\)"
@@ -127,23 +124,14 @@ def _meaning(function: Function) -> Function:
     return function._replace(code=bytes(code))
 
 
-@functools.cache
-def _header(name: str) -> str:
-    for folder in _INCLUDE_FOLDERS:
-        if os.path.exists(path := os.path.join(folder, name)):
-            with open(path, encoding="utf-8") as file:
-                return file.read()
-    raise DtlError(f"dtl's own file {name} is missing; install dtl again")
-
-
 def _with_headers(text: str) -> str:
     """The text followed by every header that it reaches, for hashing and searching."""
     parts, seen = [text], set()
     for part in parts:
-        for name in _INCLUDE.findall(part):
+        for name in INCLUDE.findall(part):
             if name not in seen:
                 seen.add(name)
-                parts.append(_header(name))
+                parts.append(header_text(name))
     return "\n".join(parts)
 
 
@@ -206,7 +194,7 @@ def _run_bcc(texts: Sequence[str]) -> list[dict[str, str]]:
 
     from dtl.kernel import bcc_child
 
-    flags = [*_FLAGS, *(f"-I{folder}" for folder in _INCLUDE_FOLDERS)]
+    flags = [*_FLAGS, *(f"-I{folder}" for folder in include_folders())]
     environment = {**os.environ, "BCC_KERNEL_SOURCE": os.path.join(_HERE, "no_headers")}
     count = min(len(texts), len(os.sched_getaffinity(0)), 4)
     results: dict[str, dict[str, str]] = {}

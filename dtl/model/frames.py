@@ -33,10 +33,20 @@ class Location(NamedTuple):
     guessed: bool = False  # found by a method that can be wrong
 
 
-class RawStack(NamedTuple):
-    """The real frames of one walk, innermost first, with no names."""
+class RuntimeFrame(NamedTuple):
+    """A frame of Python, Java or the like. It is named at once, since no file holds its name."""
 
-    locations: tuple[Location, ...]
+    runtime: str
+    function: str | None = None  # None for one or more frames that could not be had or named
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = False  # into the next frame
+
+
+class RawStack(NamedTuple):
+    """The real frames of one walk, innermost first. The native ones have no names yet."""
+
+    locations: tuple[Location | RuntimeFrame, ...]
     end: str = ""  # why the walk stopped early; "" when it reached the outermost frame
 
 
@@ -60,6 +70,7 @@ class FrameKind(StrEnum):
     INLINED = "inlined"
     TAIL_CALL = "tail-call"
     UNKNOWN_TAIL_CALLS = "unknown-tail-calls"
+    UNKNOWN = "unknown"  # frames of a runtime
     END = "end"
 
 
@@ -82,6 +93,7 @@ class Frame(NamedTuple):
     line: int | None = None
     image: Image | None = None
     reason: str = ""  # of an END frame
+    runtime: str | None = None  # None for a native frame. A runtime's has no address or offset.
 
     @property
     def name(self) -> str:
@@ -93,6 +105,11 @@ class Frame(NamedTuple):
             return f"[stack ends: {self.reason}]"
         if self.kind is FrameKind.UNKNOWN_TAIL_CALLS:
             return "[tail calls: unknown]"
+        if self.kind is FrameKind.UNKNOWN:
+            return f"[{self.runtime}: unknown]"
+        if self.runtime:
+            line = "" if self.line is None else f":{self.line}"
+            return f"{self.name}{line} [{self.runtime}]{_MARKS.get(self.kind, '')}"
         offset = f"+{self.offset:#x}" if self.function and self.offset else ""
         place = f" {self.file}:{self.line}" if self.file else ""
         return f"{self.name}{offset}{_MARKS.get(self.kind, '')}{place}"

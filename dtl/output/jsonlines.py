@@ -31,16 +31,18 @@ def _text(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _frame(frame: Frame) -> Object:
-    is_marker = frame.kind in (FrameKind.END, FrameKind.UNKNOWN_TAIL_CALLS)
+    is_marker = frame.kind in (FrameKind.END, FrameKind.UNKNOWN_TAIL_CALLS, FrameKind.UNKNOWN)
     fields: Object = {
         "module": None if is_marker else _text(frame.module),
-        "address": None if is_marker else frame.address,
+        "address": None if is_marker or frame.runtime else frame.address,
         "function": frame.function and _text(frame.function),
         "offset": frame.offset,
         "kind": frame.kind.value,
         "file": frame.file and _text(frame.file),
         "line": frame.line,
     }
+    if frame.runtime:
+        fields["runtime"] = _text(frame.runtime)
     return {**fields, "reason": _text(frame.reason)} if frame.kind is FrameKind.END else fields
 
 

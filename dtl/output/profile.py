@@ -69,7 +69,7 @@ def key_label(key: Key) -> str:
 
 def frame_label(frame: Frame) -> str:
     """The frame as printed, without the offset and line that would split one function in two."""
-    return one_line(str(frame._replace(offset=None, file=None)))
+    return one_line(str(frame._replace(offset=None, file=None, line=None)))
 
 
 def in_kernel(frame: Frame) -> bool:
@@ -87,13 +87,15 @@ class Label(NamedTuple):
     """One level of a flame graph."""
 
     text: str
-    kind: str = "key"  # or "kernel", or a FrameKind
+    kind: str = "key"  # or "kernel", "runtime", or a FrameKind
     module: str = ""
     file: str = ""
 
 
 def _label(frame: Frame) -> Label:
     kind = "kernel" if frame.kind is FrameKind.REAL and in_kernel(frame) else frame.kind.value
+    if frame.kind is FrameKind.REAL and frame.runtime:
+        kind = "runtime"
     return Label(frame_label(frame), kind, one_line(frame.module), one_line(frame.file or ""))
 
 

@@ -13,7 +13,7 @@ from dtl.abi.scales import MOST_STEPS, Linear, LogLinear, Powers, Scale
 from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
-from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol
+from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol, RuntimeFrame
 from dtl.model.values import Drop, Fault, Notice, ProbeName, encode
 from dtl.output.text_values import safe
 from dtl.output.typed import Typed
@@ -25,7 +25,7 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 
 _LONGEST_LINE = 64 << 20
 _BATCH_ROWS = 4096
-_MOST_FRAMES = 2048
+_MOST_FRAMES = 1 << 16  # a runtime gives several frames for one that has calls inlined
 _NUMBERS = {"count": 1, "sum": 1, "min": 1, "max": 1, "avg": 2, "stddev": 3}
 _T = TypeVar("_T")
 
@@ -89,8 +89,10 @@ class Recording:
             known = False
         if not known:
             raise DtlError(f"{self.path} is not a dtl recording, or was cut short in its header")
-        if version != VERSION:
-            raise DtlError(f"{self.path} has format version {version}; this dtl reads {VERSION}")
+        if not 1 <= version <= VERSION:
+            raise DtlError(
+                f"{self.path} has format version {version}; this dtl reads 1 to {VERSION}"
+            )
         options = Options()
         try:
             for name in header["options"].keys() & set(RECORDED_OPTIONS):
@@ -156,7 +158,7 @@ class _Parser:
         self.probes: dict[int, ProbeName] = {}
         self.ended = False
         self._images: dict[int, Image] = {}
-        self._places: dict[int, Location] = {}
+        self._places: dict[int, Location | RuntimeFrame] = {}
         self._stacks: dict[int, RawStack] = {}
         self._shapes: dict[int, Shape] = {}
         self._readers: dict[int, list[Callable[[Any], Any]]] = {}
@@ -184,6 +186,12 @@ class _Parser:
     def _on_place(self, id: int, image: int, address: int, exact: bool, guessed: bool) -> None:
         address = _within(address, 0, (1 << 64) - 1)
         _new(self._places, id, Location(self._images[image], address, bool(exact), bool(guessed)))
+
+    def _on_frame(self, id: int, runtime: str, *parts: Any) -> None:
+        function, file, line, inlined = parts
+        function, file = (None if text is None else _text(text) for text in (function, file))
+        line = None if line is None else _word(line)
+        _new(self._places, id, RuntimeFrame(_text(runtime), function, file, line, bool(inlined)))
 
     def _on_stack(self, id: int, places: list[int], end: str) -> None:
         _within(len(places), 0, _MOST_FRAMES)
@@ -255,9 +263,8 @@ class _Parser:
 
     def _symbol(self, kind: Kind, parts: Any) -> RawSymbol:
         place, address = parts
-        return RawSymbol(
-            STYLES[kind], None if place is None else self._places[place], _word(address)
-        )
+        location = None if place is None else _of(Location, self._places[place])
+        return RawSymbol(STYLES[kind], location, _word(address))
 
     def _reader(self, field: Field) -> Callable[[Any], Any]:
         kind = field.kind

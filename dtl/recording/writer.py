@@ -18,7 +18,7 @@ from dtl.base.errors import DtlError
 from dtl.binary.modules import Modules
 from dtl.builtins.registry import playback_of
 from dtl.config.options import OUTPUT_OPTIONS, Options
-from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol
+from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol, RuntimeFrame
 from dtl.model.values import Drop, Event, Fault, Notice, decode
 from dtl.recording.images import export_image
 from dtl.results import shell
@@ -26,7 +26,7 @@ from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, Ra
 from dtl.results.naming import Namer, Names
 
 FORMAT = "dtl recording"
-VERSION = 1
+VERSION = 2
 RECORDED_OPTIONS = (*OUTPUT_OPTIONS, "lines", "nodemangle", "rawstacks")
 
 _ROWS_AT_ONCE = 16  # rows stay near their stacks, so a file that is cut short has both
@@ -89,7 +89,7 @@ class Recorder:
         self._lines.append(_json(parts))
 
     def _number(self, tag: str, thing: Any, describe: Callable[[Any], Sequence[object]]) -> int:
-        numbers = self._numbers[tag]
+        numbers = self._numbers["place" if tag == "frame" else tag]  # a stack lists both kinds
         number = numbers.get(thing)
         if number is None:
             description = describe(thing)
@@ -100,7 +100,9 @@ class Recorder:
     def _image(self, image: Image) -> int:
         return self._number("image", image, tuple)
 
-    def _place(self, location: Location) -> int:
+    def _place(self, location: Location | RuntimeFrame) -> int:
+        if isinstance(location, RuntimeFrame):
+            return self._number("frame", location, tuple)
         return self._number("place", location, self._describe_place)
 
     def _describe_place(self, location: Location) -> Sequence[object]:

@@ -14,6 +14,7 @@ from dtl.model.frames import (
     Location,
     RawStack,
     RawSymbol,
+    RuntimeFrame,
     Stack,
     SymbolStyle,
 )
@@ -50,6 +51,11 @@ class Symbolizer:
         frames: list[Frame] = []
         callee = None
         for location in raw.locations:
+            if isinstance(location, RuntimeFrame):
+                # It stands for a native frame that is not known, so no tail call can be worked out.
+                frames.append(_runtime_frame(location))
+                callee = None
+                continue
             frames += self._by_call.get((location, callee)) or self._call(location, callee)
             callee = location
         if raw.end:
@@ -127,6 +133,15 @@ class Symbolizer:
         if module not in self._namers:
             self._namers[module] = Namer(module)
         return self._namers[module]
+
+
+def _runtime_frame(frame: RuntimeFrame) -> Frame:
+    runtime, function, file, line, inlined = frame
+    if not function:
+        return Frame(FrameKind.UNKNOWN, runtime=runtime)
+    kind = FrameKind.INLINED if inlined else FrameKind.REAL
+    module = (file or "").rpartition("/")[2] or runtime
+    return Frame(kind, module, function=function, file=file, line=line, runtime=runtime)
 
 
 def _kind(location: Location) -> FrameKind:

@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Sequence
 
-from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
-from dtl.config.options import KIB, Options
-from dtl.unwind.tables import PAGE_BYTES
+from dtl.abi.headers import header
+from dtl.abi.linkage import Library, MapKind, MapSpec, Unit, data_map
+from dtl.config.options import KIB, MIB, Options
+from dtl.unwind.runtime import Runtime, Traits
 
-CHUNK_BYTES = 192  # union chunk
+MOST_INSTANCES = 1 << 14
 
-_TOTALS_BYTES = 160
-_SEARCH_BYTES = 184
-_RULE_CACHE_BYTES = (32 << 12) + (16 << 14)
+_C = header("walk_tables.h")
+_ID_BYTES = 8
 _ANNOUNCEMENT_BYTES = 256 * KIB
+_NOTICE_BYTES = 2 * MIB
 _MOST_MODULES = 1 << 15
 _MOST_PAGES = 1 << 16
 _FEWEST_CHUNKS = 1 << 19
+_SETS = {
+    "NAMING_RUNTIMES": Traits.NAMES,
+    "STEPPING_RUNTIMES": Traits.STEPS,
+    "GENERATING_RUNTIMES": Traits.GENERATES,
+    "CHAINED_RUNTIMES": Traits.CHAINED,
+}
 
 
-def library(options: Options) -> Library:
-    """What a script needs if it calls anything in ustack.h."""
+def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool = False) -> Library:
+    """What a script needs if it calls anything in ustack.h; dtl_jstack needs `interpreted`."""
     chunks = max(2 * options.maxstacks, _FEWEST_CHUNKS)
     maps = (
-        data_map("walk_totals", _TOTALS_BYTES),
-        data_map("own_search", _SEARCH_BYTES),
-        data_map("rule_cache", _RULE_CACHE_BYTES),
-        MapSpec("module_ids", MapKind.HASH, 32, 8, _MOST_MODULES),
-        MapSpec("unwind_tables", MapKind.HASH, 8, PAGE_BYTES, _MOST_PAGES),
-        MapSpec("stack_chunks", MapKind.HASH, 8, CHUNK_BYTES, chunks),
+        data_map("walk_totals", _size("walk_totals")),
+        data_map("own_search", _size("vma_search")),
+        data_map("rule_cache", _size("rule_cache")),
+        data_map("told_ids", _size("told_ids")),
+        MapSpec("module_ids", MapKind.HASH, _size("module_key"), _ID_BYTES, _MOST_MODULES),
+        MapSpec("unwind_tables", MapKind.HASH, _ID_BYTES, _size("table_page"), _MOST_PAGES),
+        MapSpec("stack_chunks", MapKind.HASH, _ID_BYTES, _size("chunk"), chunks),
         MapSpec("announcements", MapKind.RINGBUF, entries=_ANNOUNCEMENT_BYTES),
+        MapSpec("runtime_notices", MapKind.RINGBUF, entries=_NOTICE_BYTES),
+        _runtime_map("runtime_files", "file_key", "runtime_file"),
+        _runtime_map("runtime_instances", "instance_key", "runtime_instance"),
     )
     constants = {
         "announcement_backlog": _ANNOUNCEMENT_BYTES * 3 // 4,
@@ -38,4 +50,28 @@ def library(options: Options) -> Library:
         "most_stacks": options.maxstacks,
         "page_bytes": mmap.PAGESIZE,
     }
-    return Library((header_unit("walk.h"),), maps, constants)
+    hooks = (each.library for each in runtimes if interpreted or Traits.STEPS in each.traits)
+    return Library((_walk_unit(runtimes),), maps, constants).join(*hooks)
+
+
+def _size(tag: str) -> int:
+    return _C.struct(tag).size
+
+
+def _runtime_map(name: str, key: str, value: str) -> MapSpec:
+    return MapSpec(name, MapKind.HASH, _size(key), _size(value), MOST_INSTANCES)
+
+
+def _walk_unit(runtimes: Sequence[Runtime]) -> Unit:
+    """walk.h, after the definitions that walk_runtimes.h asks for."""
+    assert len(runtimes) < _C["WORD_TAGS"], "a frame's tag has no room for another runtime"
+    lines, calls = ['#include "firing.h"'], ""
+    for name, trait in _SETS.items():
+        bits = sum(1 << n for n, runtime in enumerate(runtimes, 1) if trait in runtime.traits)
+        lines.append(f"#define {name} {bits}")
+    for number, runtime in enumerate(runtimes, 1):
+        hook, wanted = f"dtl_{runtime.name}_hook", "1" if Traits.STEPS in runtime.traits else "all"
+        lines.append(f"DTL_IMPORT({hook}, struct dtl_firing *f);")
+        calls += f"({wanted}) && (number) == {number} ? {hook}(f) : "
+    lines.append(f"#define CALL_HOOK(f, number, all) ({calls}RUNTIME_UNWIND)")
+    return Unit("walk.h", "\n".join([*lines, '#include "walk.h"', ""]))

@@ -1,4 +1,4 @@
-"""How to get from a frame to its caller's. unwind/c/walk.h runs these same rules.
+"""How to get from a frame to its caller's. unwind/c/walk_rules.h runs these same rules.
 
 The CFA (canonical frame address) is the caller's stack pointer. Registers have DWARF's numbers.
 Three are recovered at each step: the return address, the frame pointer, and one spare register,
@@ -10,6 +10,10 @@ from __future__ import annotations
 import struct
 from enum import IntEnum
 from typing import NamedTuple
+
+from dtl.abi.headers import header
+
+_C = header("walk_state.h")
 
 
 class Registers(NamedTuple):
@@ -24,25 +28,34 @@ class Registers(NamedTuple):
         return len(self.saved_context) - 1
 
 
-_X86_64_CONTEXT = (13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16)
-X86_64 = Registers(7, 6, 3, 16, tuple(40 + 8 * slot for slot in _X86_64_CONTEXT))
-AARCH64 = Registers(31, 29, 19, 30, tuple(312 + 8 * slot for slot in range(33)))
+def _registers(machine: str) -> Registers:
+    c = header("walk_registers.h", machine)
+    if machine == "x86_64":
+        ra = c["REG_PC"]  # DWARF's column for the return address
+        slots = [c[name.replace("REG_", "SIGNAL_")] for name in c.enum("dwarf_register")]
+    else:
+        ra, slots = c["REG_LINK"], list(range(c["REG_PC"] + 1))
+    saved = tuple(c["SIGNAL_CONTEXT_AT"] + 8 * slot for slot in slots)
+    return Registers(c["REG_SP"], c["REG_FP"], c["REG_SPARE"], ra, saved)
+
+
+X86_64, AARCH64 = _registers("x86_64"), _registers("aarch64")
 BY_MACHINE = {"x86_64": X86_64, "aarch64": AARCH64}
 
 
 class Kind(IntEnum):
-    GUESS = 0  # nothing is known: try the frame pointer
-    FRAME = 1
-    OUTERMOST = 2
-    SIGNAL = 3
+    GUESS = _C["KIND_GUESS"]  # nothing is known: try the frame pointer
+    FRAME = _C["KIND_FRAME"]
+    OUTERMOST = _C["KIND_OUTERMOST"]
+    SIGNAL = _C["KIND_SIGNAL"]
 
 
 class Where(IntEnum):
-    SAME = 0
-    AT_CFA = 1
-    AT_FP = 2  # while FP points into the frame: gcc does not say when it has been restored
-    IN_REGISTER = 3
-    LOST = 4
+    SAME = _C["WHERE_SAME"]
+    AT_CFA = _C["WHERE_AT_CFA"]
+    AT_FP = _C["WHERE_AT_FP"]  # only while FP points into the frame; after that, SAME
+    IN_REGISTER = _C["WHERE_IN_REGISTER"]
+    LOST = _C["WHERE_LOST"]
 
 
 Saved = tuple[Where, int]
@@ -51,13 +64,18 @@ Saved = tuple[Where, int]
 SAME: Saved = (Where.SAME, 0)
 LOST: Saved = (Where.LOST, 0)
 
-INDIRECT = 1  # the CFA is the word at base + offset, plus the addend
-TRAMPOLINE = 2  # no call precedes the address that is returned to, so it is exact
-INTERRUPTS = 4  # the caller was interrupted, so its address is exact
-SWITCHES = 8  # the caller may be on another stack
+INDIRECT = _C["INDIRECT"]  # the CFA is the word at base + offset, plus the addend
+TRAMPOLINE = _C["TRAMPOLINE"]  # no call precedes the address that is returned to, so it is exact
+INTERRUPTS = _C["INTERRUPTS"]  # the caller was interrupted, so its address is exact
+SWITCHES = _C["SWITCHES"]  # the caller may be on another stack
+NEEDS_HOOK = _C["NEEDS_HOOK"]  # only the hook of the runtime can find the caller
 
-_PACKED = struct.Struct("<4ih6B")
+_PACKED = _C.struct("rule").codec(
+    *("offset", "ra", "fp", "spare", "addend", "kind", "base", "flags"),
+    *("ra_where", "fp_where", "spare_where", "runtime", "part"),
+)
 RULE_BYTES = _PACKED.size
+_FARTHEST_SPARE = 1 << 8 * _C.struct("rule").member("spare").size - 1
 
 
 class Rule(NamedTuple):
@@ -69,23 +87,27 @@ class Rule(NamedTuple):
     spare: Saved = SAME
     flags: int = 0
     addend: int = 0
+    runtime: int = 0  # the number of the runtime that has claimed this code
+    part: int = 0  # of its claim
 
     def pack(self) -> bytes:
-        """As struct dtl_rule. A rule whose numbers do not fit becomes a guess."""
-        (ra_where, ra), (fp_where, fp), (spare_where, spare) = self.ra, self.fp, self.spare
-        numbers = (self.offset, ra, fp, spare, self.addend)
+        """As union rule. A rule whose numbers do not fit becomes a guess."""
+        spare = self.spare if abs(self.spare[1]) < _FARTHEST_SPARE else LOST  # few callers need it
+        wheres, values = zip(self.ra, self.fp, spare, strict=True)
+        how = (self.kind, self.base, self.flags)
         try:
             return _PACKED.pack(
-                *numbers, self.kind, self.base, self.flags, ra_where, fp_where, spare_where
+                self.offset, *values, self.addend, *how, *wheres, self.runtime, self.part
             )
         except struct.error:
-            return GUESS.pack()
+            return GUESS._replace(runtime=self.runtime, part=self.part).pack()
 
     @classmethod
     def unpack(cls, data: bytes, position: int) -> Rule:
-        offset, *values, addend, kind, base, flags, a, b, c = _PACKED.unpack_from(data, position)
+        fields = _PACKED.unpack_from(data, position)
+        offset, *values, addend, kind, base, flags, a, b, c, runtime, part = fields
         ra, fp, spare = zip(map(Where, (a, b, c)), values, strict=True)
-        return cls(Kind(kind), base, offset, ra, fp, spare, flags, addend)
+        return cls(Kind(kind), base, offset, ra, fp, spare, flags, addend, runtime, part)
 
 
 GUESS = Rule(Kind.GUESS)

@@ -10,18 +10,22 @@ from __future__ import annotations
 import gc
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from dtl.abi.headers import header
+from dtl.base import cache
 from dtl.binary.module import Module
 from dtl.unwind import rules
 from dtl.unwind.rules import RULE_BYTES, Rule
+from dtl.unwind.runtime import Claim
 
-_FORMAT = 8
-_ROWS = 512
-_LEVELS = 3
-PAGE_BYTES = 6 * _ROWS
+_FORMAT = 9
+_C = header("walk_tables.h")
+_ROWS, _LEVELS = _C["PAGE_ROWS"], _C["TABLE_LEVELS"]
+PAGE_BYTES = _C.struct("table_page").size
+_VALUES_AT = _C.struct("table_page").offset("values")
 _MOST_RULES = 1 << 16
 _MOST_ROWS = _ROWS << 15
 
@@ -35,24 +39,48 @@ class Table(NamedTuple):
         pages, found = memoryview(self.pages), 0
         for _ in range(_LEVELS):
             page = pages[found * PAGE_BYTES : (found + 1) * PAGE_BYTES]
-            row = bisect_right(page[: 4 * _ROWS].cast("I"), offset, 1) - 1
-            found = page[4 * _ROWS :].cast("H")[row]
+            row = bisect_right(page[:_VALUES_AT].cast("I"), offset, 1) - 1
+            found = page[_VALUES_AT:].cast("H")[row]
         return Rule.unpack(self.pages, PAGE_BYTES + found * RULE_BYTES)
 
 
-def unwind_table(module: Module) -> Table:
-    """Damage to the module gives a warning, and guesses for the code that it affects."""
+def unwind_table(module: Module, claims: Mapping[int, Sequence[Claim]] | None = None) -> Table:
+    """Damage to the module gives a warning, and guesses for the code that it affects.
+
+    `claims` has those of each runtime, by its number.
+    """
 
     def build() -> bytes:
         from dtl.unwind.builder import build_rows
 
         with _no_collections():
             offsets, found, summary = build_rows(module)
+        for runtime, own in (claims or {}).items():
+            for claim in own:
+                if (start := module.offset_of(claim.start)) is not None:
+                    _mark(offsets, found, start, claim, runtime)
         pages = pack_pages(offsets, found)
         return pages + b"\n" + summary.encode()
 
-    pages, _, status = module.cached("unwind", f"{module.key}-{_FORMAT}", build).rpartition(b"\n")
+    key = f"{module.key}-{_FORMAT}" + (f"-{cache.digest(repr(claims).encode())}" if claims else "")
+    pages, _, status = module.cached("unwind", key, build).rpartition(b"\n")
     return Table(pages, status.decode())
+
+
+def _mark(offsets: list[int], found: list[Rule], start: int, claim: Claim, runtime: int) -> None:
+    """Makes the rules of a claim, which begins at the offset `start`, call the runtime's hook."""
+    end = min(start + claim.end - claim.start, _C["MODULE_SPAN"] - 1)
+    if end <= start:
+        return
+    first, last = bisect_right(offsets, start), bisect_right(offsets, end - 1)
+    flags = rules.NEEDS_HOOK if claim.steps else 0
+    marked = [
+        rule._replace(runtime=runtime, part=claim.part, flags=rule.flags | flags)
+        for rule in found[first - 1 : last]
+    ]
+    # Of two rows with the same offset, the later one counts.
+    found[first:last] = *marked, found[last - 1]
+    offsets[first:last] = start, *offsets[first:last], end
 
 
 @contextmanager
@@ -98,6 +126,5 @@ def pack_pages(offsets: Sequence[int], found: Sequence[Rule]) -> bytes:
 
 def _page(starts: array[int], values: array[int], first: int) -> bytes:
     held = slice(first, first + _ROWS)
-    return starts[held].tobytes().ljust(4 * _ROWS, b"\xff") + values[held].tobytes().ljust(
-        2 * _ROWS, b"\0"
-    )
+    offsets = starts[held].tobytes().ljust(_VALUES_AT, b"\xff")
+    return (offsets + values[held].tobytes()).ljust(PAGE_BYTES, b"\0")

@@ -6,13 +6,17 @@ address as a word, a stack address as a small number, or absent.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
+from dtl.abi.headers import header
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
 from dtl.unwind.rules import LOST, Kind, Registers, Rule, Saved, Where
+from dtl.unwind.words import Stored
 
-_REGISTER_POSITIONS = 64
+_C = header("walk_state.h")
+_REGISTER_POSITIONS = _C["REG_SLOTS"]
 
 _Values = dict[int, int | None]
 
@@ -23,27 +27,76 @@ class _Stop(Exception):
 
 
 def finish(
-    frames: Sequence[int],
-    snapshot: Sequence[int],
+    stored: Sequence[int],
+    depth: int,
     limit: int,
     registers: Registers,
     rule_of: Callable[[int], Rule],
-) -> tuple[list[int], End]:
-    """All the frames, as words. The snapshot's registers are those of the last frame given."""
-    walker, found = _Walker(snapshot, registers), list(frames)
+) -> tuple[list[Stored], End]:
+    """All the frames, from the words of a walk that was deferred after `depth` frames."""
+    rest = iter(stored)
+    *found, word = islice(words.frames(rest), depth)
+    assert isinstance(word, int)  # it is the native frame that had no table
+    groups, purpose = _drained(rest)
+    walker = _Walker(list(rest), registers)
+    native: list[tuple[int, Rule]] = []
     try:
         while True:
-            word = found[-1]
             rule = rule_of((word & words.PLACE) - (not word & words.EXACT))
-            if rule.flags & rules.TRAMPOLINE and len(found) > 1:
-                found[-1] |= words.EXACT
+            if rule.flags & rules.TRAMPOLINE and (found or native):
+                word |= words.EXACT
+            native.append((word, rule))
+            if rule.flags & rules.NEEDS_HOOK:
+                raise _Stop(End.NO_TABLE)
             if rule.kind is Kind.OUTERMOST:
-                return found, End.COMPLETE
-            if len(found) >= limit:
-                return found, End.FRAME_LIMIT
-            found.append(walker.step(rule, bool(word & words.GUESSED)))
+                raise _Stop(End.COMPLETE)
+            if len(found) + len(native) >= limit:
+                raise _Stop(End.FRAME_LIMIT)
+            word = walker.step(rule, bool(word & words.GUESSED))
     except _Stop as stop:
-        return found, stop.end
+        end = stop.end
+    if purpose == _C["WALK_ALL_FRAMES"]:
+        found += _interleaved(native, groups, limit, end)
+    else:
+        found += [word for word, _ in native]
+    return (found, end) if len(found) <= limit else (found[:limit], End.FRAME_LIMIT)
+
+
+def _drained(rest: Iterator[int]) -> tuple[list[list[Stored]], int]:
+    """The groups of frames that the kernel took from a runtime, and the word that follows them."""
+    groups: list[list[Stored]] = [[]]
+    for frame in words.frames(rest):
+        if isinstance(frame, int):
+            return groups[:-1], frame
+        if frame[0] & words.BOUNDARY:
+            groups.append([])
+        else:
+            groups[-1].append(frame)
+    raise AssertionError("the kernel stores the purpose of every deferred walk")
+
+
+def _interleaved(
+    native: Sequence[tuple[int, Rule]], groups: Sequence[list[Stored]], limit: int, end: End
+) -> Iterator[Stored]:
+    """Each native frame of an interpreter gives way to a group, or else follows a gap."""
+    first = groups[0][0] if groups else 0
+    runtime = words.runtime_of(first if isinstance(first, int) else first[0])
+    places = [
+        n
+        for n, (_, rule) in enumerate(native)
+        if (rule.runtime, rule.part) == (runtime, _C["PART_INTERPRETER"])
+    ]
+    # If both lists are whole and they differ in length, no group's place is certain.
+    if end is End.COMPLETE and sum(map(len, groups)) < limit and len(places) != len(groups):
+        places = []
+    placed = dict(zip(places, groups, strict=False))
+    for n, (word, rule) in enumerate(native):
+        if n in placed:
+            yield from placed[n]
+            continue
+        if rule.runtime and rule.part == _C["PART_INTERPRETER"]:
+            yield words.gap(rule.runtime)
+        yield word
 
 
 def _is_stack(value: int | None) -> bool:

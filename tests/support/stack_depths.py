@@ -8,6 +8,7 @@ from dtl.config.options import Options
 from dtl.kernel.compiler import compile_units
 from dtl.kernel.control import base_library
 from dtl.providers import steps
+from dtl.runtimes.registry import RUNTIMES
 from dtl.unwind.library import library as unwinder
 
 BUILTIN_UNITS = (
@@ -20,7 +21,7 @@ BUILTIN_UNITS = (
 
 
 def fixed_depths():
-    library = base_library().join(steps._library(), unwinder(Options()))
+    library = base_library().join(steps._library(), unwinder(Options(), RUNTIMES, interpreted=True))
     functions = compile_units([*library.units, *BUILTIN_UNITS])
     return {name: function.stack_bytes for name, function in functions.items()}
 

@@ -1,23 +1,25 @@
 """The walker that finishes deferred walks, on snapshots written out here."""
 
+from dtl.abi.headers import header
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
 from dtl.unwind.rules import AARCH64, X86_64, Kind, Rule, Where
+from dtl.unwind.runtime import PART_INTERPRETER
 from dtl.unwind.walker import finish
 
 LEAF, MIDDLE, TRAMPOLINE, START = (5 << 32 | offset for offset in (0x100, 0x200, 0x300, 0x400))
+MACHINE, ALL = (header("ustack.h")[f"WALK_{name}_FRAMES"] for name in ("MACHINE", "ALL"))
 RA = (Where.AT_CFA, -8)
 BY_FP = Rule(Kind.FRAME, 6, 16, RA, (Where.AT_CFA, -16))
 
 
-def walk(table, known, stack, registers=X86_64, limit=100):
+def walk(table, known, stack, registers=X86_64, limit=100, drained=(), purpose=MACHINE):
     """`table` has the rule of each 256 bytes. The walk starts in LEAF."""
     values = known | {64 + address // 8: value for address, value in stack.items()}
     snapshot = [position << words.PLACE_BITS | value for position, value in values.items()]
     table = table | {START: rules.OUTERMOST}
-    return finish(
-        [LEAF | words.EXACT], snapshot, limit, registers, lambda word: table[word & ~0xFF]
-    )
+    stored = [LEAF | words.EXACT, *drained, purpose, *snapshot]
+    return finish(stored, 1, limit, registers, lambda word: table[word & ~0xFF])
 
 
 def test_a_frame_pointer_that_a_callee_saved_is_recovered():
@@ -69,3 +71,24 @@ def test_a_stack_address_is_no_frame_and_the_snapshot_has_an_end():
 
     assert walk(table, {7: 0}, {8: 64}) == ([LEAF | words.EXACT], End.NOT_CODE)
     assert walk(table, {7: 0}, {0: 64})[1] is End.NO_TABLE
+
+
+def test_drained_frames_replace_the_interpreters_only_if_their_places_are_certain():
+    plain = Rule(Kind.FRAME, 7, 8, RA)
+    table = {LEAF: plain, MIDDLE: plain._replace(runtime=2, part=PART_INTERPRETER)}
+    stack = {0: MIDDLE + 1, 8: MIDDLE + 2, 16: START + 1}
+    (tag,), boundary = words.gap(2), words.BOUNDARY | words.gap(2)[0]
+
+    def between(*drained, purpose=ALL):
+        return walk(table, {7: 0}, stack, drained=drained, purpose=purpose)[0][1:-1]
+
+    inner, outer = (tag | 1 << 56 | 11, 0), (tag | 13,)
+    assert between(*inner, *inner, boundary, *outer, boundary) == [inner, inner, outer]
+    assert between(*inner, boundary) == between() == [(tag,), MIDDLE + 1, (tag,), MIDDLE + 2]
+    assert between(purpose=MACHINE) == [MIDDLE + 1, MIDDLE + 2]
+
+
+def test_a_frame_that_only_a_hook_can_leave_ends_the_walk():
+    table = {LEAF: Rule(Kind.FRAME, 7, 8, RA, flags=rules.NEEDS_HOOK, runtime=1, part=2)}
+
+    assert walk(table, {7: 0}, {0: START + 1}) == ([LEAF | words.EXACT], End.NO_TABLE)

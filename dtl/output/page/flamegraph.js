@@ -7,6 +7,8 @@ const NARROWEST_LABEL = 26;
 const KINDS = {
   real: ["frame", ""],
   kernel: ["kernel", ""],
+  runtime: ["runtime", "A function that an interpreter or a virtual machine runs."],
+  unknown: ["unknown", "Frames of a runtime are missing here, or could not be named."],
   inlined: ["inlined", "Inlined into its caller: it has no frame of its own."],
   "tail-call": ["tail call", "It left by a jump, so its frame was gone when the stack was taken."],
   "unknown-tail-calls": ["unknown tail calls", "Frames are missing here, and several routes fit."],

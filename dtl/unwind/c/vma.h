@@ -8,18 +8,28 @@
 #define DTL_VMA_H
 
 #include "dtl.h"
+#include "walk_words.h"
 
 #define MODULE_VDSO 1
-#define MODULE_UNKNOWN ((1 << 18) - 1) /* when ids or the ring of announcements have run out */
+#define MODULE_UNKNOWN ((1 << (WORD_BITS - WORD_MODULE_SHIFT)) - 1) /* ids have run out */
+
+#define END_SLOTS 16 /* more than there are reasons for a walk to end */
 
 /* What the unwinder counts; dtl/collect/stacks.py reads it. */
 struct walk_totals {
 	u64 modules, stacks, snapshot_chunks, drops;
-	u64 ends[16];
+	u64 runtimes_passed; /* bit n: a walk for machine frames has been through runtime n */
+	u64 ends[END_SLOTS];
 };
 
 #define WALK_TOTALS ((struct walk_totals *)DTL_DATA(walk_totals))
 
+/*
+ * From the kernel's maple_tree.h. A node is aligned to its size, and a pointer to it carries its
+ * kind in bits 3 to 6. It holds its parent, its pivots, and then one more slot than pivots.
+ */
+#define MAPLE_NODE_BYTES 256ull
+#define MAPLE_KIND(entry) ((entry) >> 3 & 15)
 #define MAPLE_PIVOTS 15
 #define MAPLE_GAP_PIVOTS 9
 #define MAPLE_STEPS 32 /* several attempts at a tree of a few levels */
@@ -31,7 +41,7 @@ struct vma_search {
 	u64 first, last; /* the addresses that the node, and in the end the result, covers */
 	u64 vma; /* the result; 0 for a hole */
 	u64 found;
-	u64 parent, pivots[MAPLE_PIVOTS]; /* as a node begins */
+	u64 parent, pivots[MAPLE_PIVOTS]; /* a copy of the start of the node at hand */
 };
 
 /* With the size and time, a file that is overwritten in place becomes another module. */
@@ -52,11 +62,11 @@ DTL_INLINE u64 vma_search_step(struct vma_search *s)
 		first = 0;
 		s->last = -1;
 	}
-	node = entry & ~255ull;
-	kind = entry >> 3 & 15;
+	node = entry & -MAPLE_NODE_BYTES;
+	kind = MAPLE_KIND(entry);
 	if (bpf_probe_read_kernel(&s->parent, 8 + sizeof(s->pivots), node))
 		return 0;
-	if ((s->parent & ~255ull) == node) /* the mark of a node that has been replaced */
+	if ((s->parent & -MAPLE_NODE_BYTES) == node) /* the mark of a node that has been replaced */
 		return 0;
 	pivots = kind == MAPLE_GAP_RANGE ? MAPLE_GAP_PIVOTS : MAPLE_PIVOTS;
 	for (slot = 0; slot < MAPLE_PIVOTS && slot < pivots; slot++) {
@@ -92,6 +102,7 @@ DTL_INLINE void vma_search_begin(struct vma_search *s, u64 mm, u64 address)
 	s->node = s->vma = s->found = 0;
 }
 
+/* Seconds and nanoseconds in one word. The members have been renamed twice since Linux 6.1. */
 DTL_INLINE u64 inode_modified(u64 inode)
 {
 	u64 seconds = DTL_OFFSET(inode, i_mtime_sec), nanoseconds = DTL_OFFSET(inode, i_mtime_nsec);
@@ -132,7 +143,7 @@ DTL_INLINE u64 new_module(void)
 	return module < MODULE_UNKNOWN ? module : MODULE_UNKNOWN;
 }
 
-/* The key's id from now on, which is another if someone else was first. */
+/* Gives the key's id: this one, unless another CPU has registered the key in the meantime. */
 DTL_INLINE u64 register_module(struct module_key *key, u64 module)
 {
 	bpf_map_update_elem(DTL_MAP(module_ids), key, &module, BPF_NOEXIST);

@@ -1,43 +1,55 @@
-/* The unit that defines what ustack.h declares. docs/unwinding.md describes the method. */
+/*
+ * The unit that defines what ustack.h declares. docs/unwinding.md describes the method.
+ *
+ * BPF allows 8 levels of calls, and a clause runs at the third or fourth. So a walk is one loop, and
+ * the functions that a step of it calls make no calls of their own. Work that would need an inner loop
+ * is a stage, which goes on over several steps. That leaves levels for the hooks of runtimes.
+ */
 #include "ustack.h"
+#include "walk_runtimes.h"
 #include "walk_snapshot.h"
 
-#define MOST_FRAMES 1024
-#define MOST_COUNTED_FRAMES 65536
-#define COMPAT_CODE_SEGMENT 0x23
-#define COMPAT_MODE_BIT 0x10
+#define MOST_STEPS (1 << 20) /* a last resort: every stage has a tighter bound of its own */
 
-DTL_IMPORT(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 storing);
+#ifdef DTL_AARCH64
+enum { EXECVE = 221, EXECVEAT = 281 };
+#define SYSTEM_CALL_PLACE 8 /* x8, which holds the number if the thread is in a system call */
+#define COMPAT_MODE_BIT 0x10 /* in PSTATE, which follows PC */
+#else
+enum { EXECVE = 59, EXECVEAT = 322 };
+#define SYSTEM_CALL_PLACE PT_SYSTEM_CALL
+#define COMPAT_CODE_SEGMENT 0x23
+#endif
+
+DTL_IMPORT(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose);
+DTL_IMPORT(dtl_end_walk, struct dtl_firing *f);
 
 /* Puts the registers in DWARF's order. False for a 32-bit process. */
 DTL_INLINE int take_registers(struct dtl_firing *f)
 {
 	struct walk *w = walk_of(f);
 
+	COPY_REGISTERS(w->regs, f->regs, PT);
 	w->marks = WORD_EXACT;
+	w->whole = 1;
 #ifdef DTL_AARCH64
-#pragma unroll
-	for (int number = 0; number <= REG_PC; number++)
-		w->regs[number] = f->regs[number];
 	w->address_mask = DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, task_size)) - 1;
 	return !(f->regs[DTL_REG_PC + 1] & COMPAT_MODE_BIT);
 #else
-	enum { RCX = 11, ORIG_RAX = 15, CS = 17 };
-
-#pragma unroll
-	for (int number = 0; number < REG_PC; number++)
-		w->regs[number] = f->regs[0x01236789f4ed5bcaull >> 4 * number & 15];
-	w->regs[REG_SP] = f->regs[DTL_REG_SP];
-	w->regs[REG_PC] = f->regs[DTL_REG_PC];
 	/* In a system call the address is one to return to, and RCX holds it too. */
-	if (f->regs[ORIG_RAX] != (u64)-1 && f->regs[RCX] == f->regs[DTL_REG_PC])
+	if (f->regs[PT_SYSTEM_CALL] != (u64)-1 && f->regs[PT_CX] == f->regs[PT_PC])
 		w->marks = 0;
-	return (u16)f->regs[CS] != COMPAT_CODE_SEGMENT;
+	return (u16)f->regs[PT_CS] != COMPAT_CODE_SEGMENT;
 #endif
 }
 
+DTL_INLINE int may_be_in_exec(struct dtl_firing *f)
+{
+	return f->regs[SYSTEM_CALL_PLACE] == EXECVE || f->regs[SYSTEM_CALL_PLACE] == EXECVEAT;
+}
+
 /* Gives 0, or why there is nothing to walk. */
-DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 storing)
+DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 {
 	struct walk *w;
 
@@ -45,10 +57,13 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 storing)
 		return 0;
 	w = walk_of(f);
 	w->limit = limit;
-	w->storing = storing;
-	w->whole_at = 1;
-	w->depth = w->descents = w->last_descent = w->dropped = 0;
-	w->window_size = w->window_room = 0;
+	w->purpose = purpose;
+	w->storing = purpose >= WALK_MACHINE_FRAMES;
+	w->stage = STAGE_FRAME;
+	w->depth = w->bad_call_depth = w->dropped = 0;
+	w->descents = w->odd_descents = w->last_descent = 0;
+	w->window_size = w->window_room = w->uprobes_checked = 0;
+	w->runtime.met = w->runtime.calls = w->runtime.generator = 0;
 	clear_chunk(&w->chunk, 0);
 	if (f->task)
 		return END_OTHER_THREAD;
@@ -58,94 +73,200 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 storing)
 		return END_COMPLETE;
 	if (!take_registers(f))
 		return END_THIRTY_TWO_BIT;
-	return limit ? 0 : END_FRAME_LIMIT;
+	/* The registers are still the old program's, while the new one is being loaded. */
+	if (may_be_in_exec(f) && !DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, end_code)))
+		return END_EXEC;
+	return w->limit ? 0 : END_FRAME_LIMIT;
 }
 
-/* Sets w->rule for a word of w->range. False if its table has not been loaded. */
-DTL_INLINE int choose_rule(struct dtl_firing *f, u64 word)
+/* The frame at hand has an address that is no code. Gives 0, or why the walk ends. */
+DTL_INLINE u64 meet_no_code(struct dtl_firing *f)
 {
 	struct walk *w = walk_of(f);
 
-	if (w->range.kind == RANGE_MODULE)
-		return recall_rule(&w->rule, word) || dtl_find_rule(f, word);
-	w->rule.kind = KIND_GUESS;
-	w->rule.flags = 0;
-	return 1;
+	if (!w->depth)
+		return may_be_in_exec(f) ? END_EXEC : END_NOT_CODE;
+	if (w->whole)
+		return dtl_leave_bad_call(f);
+	if (w->marks & WORD_GUESSED && w->bad_call_depth != w->depth)
+		return END_NO_FRAME_POINTER;
+	return END_NOT_CODE;
 }
 
-/* Any one frame. Gives 0, or why the walk ends. */
-DTL_INLINE u64 walk_frame(struct dtl_firing *f)
+/* The frame's module has no table yet. Gives 0 if the walk goes on to take a snapshot. */
+DTL_INLINE u64 defer(struct dtl_firing *f, int all)
 {
 	struct walk *w = walk_of(f);
-	u64 word, has_rule;
 
-	find_range(f, w->regs[REG_PC]);
-	if (w->range.kind == RANGE_UPROBES && dtl_leave_uprobes(f))
-		return 0;
-	find_range(f, rule_address(w));
-	if (w->range.kind == RANGE_NOT_CODE && w->depth && w->whole_at == w->depth + 1)
-		return leave_bad_call(f);
-	if (w->range.kind == RANGE_NOT_CODE)
-		return w->marks & WORD_GUESSED ? END_NO_FRAME_POINTER : END_NOT_CODE;
-	word = rule_address(w) + w->range.to_word;
-	has_rule = choose_rule(f, word);
-	if (has_rule && w->rule.flags & TRAMPOLINE && w->depth) {
-		word += 1 - (w->marks >> 63);
-		w->marks |= WORD_EXACT;
-	}
-	add_word(f, (word + 1 - (w->marks >> 63)) | w->marks);
+	add_word(f, w->word);
 	w->depth++;
-	if (!has_rule)
+	if (!w->storing || WALK_TOTALS->snapshot_chunks >= DTL_CONST(most_snapshot_chunks))
 		return END_NO_TABLE;
-	if (w->rule.kind == KIND_OUTERMOST)
+	w->stage = all && CHAINED_RUNTIMES && begin_drain(f) ? STAGE_DRAIN : STAGE_SNAPSHOT_BOUNDS;
+	return 0;
+}
+
+/*
+ * Adds the native frame, unless a runtime's frames stand for it, and moves to its caller.
+ * Gives 0, or why the walk ends.
+ */
+DTL_INLINE u64 leave_frame(struct dtl_firing *f, u64 verdict)
+{
+	struct walk *w = walk_of(f);
+	u64 end;
+
+	if (!w->runtime.added) {
+		add_word(f, w->word);
+		w->depth++;
+	}
+	w->stage = STAGE_FRAME;
+	w->uprobes_checked = 0;
+	if (verdict && verdict < END_SLOTS)
+		return verdict;
+	if (!verdict && w->rule.kind == KIND_OUTERMOST)
 		return END_COMPLETE;
 	if (w->depth >= w->limit)
 		return END_FRAME_LIMIT;
+	if (verdict)
+		return enter_given_caller(w);
 	if (w->rule.kind == KIND_SIGNAL)
 		return dtl_leave_signal(f);
+	if (w->rule.kind == KIND_GUESS)
+		dtl_guess_rule(f);
+	end = dtl_find_caller(f);
+	return end ?: dtl_enter_caller(f);
+}
+
+/* Sets w->rule and w->word for a frame in w->range. False if its table has not been loaded. */
+DTL_INLINE int choose_rule(struct dtl_firing *f)
+{
+	struct walk *w = walk_of(f);
+	u64 word = rule_address(w) + w->range.to_word;
+
+	w->frame_pc = w->regs[REG_PC];
+	w->word = (w->frame_pc + w->range.to_word) | w->marks;
+	w->runtime.added = 0;
+	if (w->range.kind != RANGE_MODULE) {
+		w->rule = (union rule){ .kind = KIND_GUESS, .part = PART_GENERATED };
+		w->rule.runtime = find_generator(f);
+		return 1;
+	}
+	if (!dtl_find_rule(f, word))
+		return 0;
+	if (w->rule.flags & TRAMPOLINE && w->depth)
+		w->word |= WORD_EXACT;
 	if (w->rule.kind == KIND_FRAME)
 		dtl_remember_plain_rule(f, word);
-	return dtl_run_rule(f);
+	if (w->rule.runtime) {
+		w->runtime.module = word >> WORD_MODULE_SHIFT;
+		w->runtime.origin = rule_address(w) - (u32)word;
+	}
+	return 1;
+}
+
+#define WAITING ((u64)-1)
+
+/*
+ * Takes as many frames as the fast path can, and then finds the rule of one more. Gives 0 if it
+ * has that rule, WAITING if the work goes on in another step, or else why the walk ends.
+ */
+DTL_INLINE u64 reach_frame(struct dtl_firing *f, int all)
+{
+	struct walk *w = walk_of(f);
+	u64 wanted = dtl_run_plain_rules(f), address;
+
+	if (w->chunk.count >= CHUNK_WORDS) {
+		dtl_close_chunk(f);
+		return WAITING;
+	}
+	if (wanted) {
+		dtl_move_window(f, wanted);
+		if (window_has_frame(w, wanted))
+			return WAITING;
+	}
+	/* A probed return goes to the very start of the page for uprobes, so minus one is outside. */
+	address = w->regs[REG_PC];
+	if (w->uprobes_checked || address % PAGE_BYTES)
+		address = rule_address(w);
+	if (!in_range(&w->range, address)) {
+		have_range(f, address);
+		return WAITING;
+	}
+	if (!w->uprobes_checked && (w->range.kind == RANGE_UPROBES || address != rule_address(w))) {
+		w->uprobes_checked = 1;
+		if (w->range.kind == RANGE_UPROBES)
+			dtl_leave_uprobes(f);
+		return WAITING;
+	}
+	if (w->range.kind == RANGE_NOT_CODE)
+		return meet_no_code(f) ?: WAITING;
+	return choose_rule(f) ? 0 : defer(f, all) ?: WAITING;
+}
+
+/* Gives 0, or why the walk ends. */
+DTL_INLINE u64 take_step(struct dtl_firing *f, int all)
+{
+	struct walk *w = walk_of(f);
+	u64 verdict = RUNTIME_UNWIND;
+
+	if (w->learning) {
+		go_on_learning(f);
+		return 0;
+	}
+	switch (w->stage) {
+	case STAGE_FRAME:
+		if ((verdict = reach_frame(f, all)))
+			return verdict == WAITING ? 0 : verdict;
+		if (!w->rule.runtime || !begin_hook(f, all))
+			break;
+		w->stage = STAGE_RUNTIME;
+		return 0;
+	case STAGE_RUNTIME:
+	case STAGE_DRAIN:
+		verdict = run_hook(f, all);
+		if (all && CHAINED_RUNTIMES && w->stage == STAGE_DRAIN) {
+			if (!go_on_draining(f, verdict))
+				w->stage = STAGE_SNAPSHOT_BOUNDS;
+			return 0;
+		}
+		w->depth += w->runtime.frame != 0;
+		if (verdict == RUNTIME_AGAIN)
+			return w->depth >= w->limit ? END_FRAME_LIMIT : 0;
+		break;
+	case STAGE_PROBED_RETURN:
+		return dtl_leave_uprobes(f);
+	case STAGE_SNAPSHOT_BOUNDS:
+		begin_snapshot(f);
+		return 0;
+	default:
+		return extend_snapshot(f) ? END_DEFERRED : 0;
+	}
+	return leave_frame(f, verdict);
 }
 
 DTL_STATIC(dtl_walk_step, u64 step, struct dtl_firing **firing)
 {
-	struct dtl_firing *f = *firing;
-
-	dtl_run_plain_rules(f);
-	walk_of(f)->end = walk_frame(f);
-	return walk_of(f)->end != 0;
+	return (walk_of(*firing)->end = take_step(*firing, 0)) != 0;
 }
 
-DTL_INLINE void walk(struct dtl_firing *f, u64 limit, u64 storing)
+/* The same with the hooks of interpreters, which only a script that calls jstack() has to load. */
+DTL_STATIC(dtl_walk_all_step, u64 step, struct dtl_firing **firing)
 {
-	struct walk *w = walk_of(f);
-
-	w->end = dtl_begin_walk(f, limit, storing);
-	if (!w->end)
-		bpf_loop(2 * w->limit, DTL_CALLBACK(dtl_walk_step), &f, 0);
+	return (walk_of(*firing)->end = take_step(*firing, 1)) != 0;
 }
 
-DTL_FUNCTION(dtl_ustack, struct dtl_firing *f, u64 frames)
+/* Gives what the walk was for. A stack's last chunk has been stored by now. */
+DTL_FUNCTION(dtl_end_walk, struct dtl_firing *f)
 {
 	struct walk *w;
 
 	if (!f)
-		return DROPPED_ID;
+		return 0;
 	w = walk_of(f);
-	if (frames > MOST_FRAMES)
-		frames = MOST_FRAMES;
-	if (f->walked == frames + 1)
-		return w->id;
-	f->walked = frames + 1;
-	walk(f, frames, 1);
-	if (w->end == END_NO_TABLE && WALK_TOTALS->snapshot_chunks < DTL_CONST(most_snapshot_chunks))
-		snapshot_stack(f);
-	w->chunk.end = w->end ?: END_CYCLE;
-	w->chunk.depth = w->depth;
-	if (w->end == END_DEFERRED)
-		w->chunk.limit = w->limit;
-	dtl_close_chunk(f);
+	if (w->purpose == WALK_CALLER)
+		return w->depth == 2 ? w->frame_pc : 0;
+	if (w->purpose == WALK_DEPTH)
+		return w->depth;
 	if (w->dropped) {
 		w->end = END_DROPPED;
 		__sync_fetch_and_add(&WALK_TOTALS->drops, 1);
@@ -156,28 +277,62 @@ DTL_FUNCTION(dtl_ustack, struct dtl_firing *f, u64 frames)
 	return w->id;
 }
 
-DTL_FUNCTION(dtl_ucaller, struct dtl_firing *f)
+DTL_INLINE u64 walk(struct dtl_firing *f, u64 limit, u64 purpose, int all)
 {
-	if (!f)
-		return 0;
-	walk(f, 2, 0);
-	return walk_of(f)->depth == 2 ? walk_of(f)->regs[REG_PC] : 0;
+	struct dtl_firing *context = f;
+	struct walk *w = walk_of(f);
+
+	if (purpose >= WALK_MACHINE_FRAMES) {
+		/* Clauses often ask for the same stack in one firing. */
+		if (f->walked == (purpose << 32 | limit))
+			return w->id;
+		f->walked = purpose << 32 | limit;
+	}
+	w->end = dtl_begin_walk(f, limit, purpose);
+	if (!w->end && all)
+		bpf_loop(MOST_STEPS, DTL_CALLBACK(dtl_walk_all_step), &context, 0);
+	else if (!w->end)
+		bpf_loop(MOST_STEPS, DTL_CALLBACK(dtl_walk_step), &context, 0);
+	w->end = w->end ?: END_CYCLE;
+	if (w->storing) {
+		w->chunk.end = w->end;
+		w->chunk.depth = w->depth;
+		if (w->end == END_DEFERRED)
+			w->chunk.limit = w->limit;
+		dtl_close_chunk(f);
+	}
+	return dtl_end_walk(f);
 }
 
-DTL_FUNCTION(dtl_ustackdepth, struct dtl_firing *f)
+DTL_FUNCTION(dtl_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 {
-	if (!f)
-		return 0;
-	walk(f, MOST_COUNTED_FRAMES, 0);
-	return walk_of(f)->depth;
+	return f ? walk(f, limit, purpose, 0) : DROPPED_ID;
+}
+
+DTL_FUNCTION(dtl_jstack, struct dtl_firing *f, u64 frames)
+{
+	return f ? walk(f, frames, WALK_ALL_FRAMES, 1) : DROPPED_ID;
+}
+
+DTL_STATIC(dtl_locate_step, u64 step, struct dtl_firing **firing)
+{
+	go_on_learning(*firing);
+	return !walk_of(*firing)->learning;
 }
 
 DTL_FUNCTION(dtl_locate, struct dtl_firing *f, u64 address)
 {
-	if (!f || f->task || !check_ranges(walk_of(f)))
+	struct dtl_firing *context = f;
+	struct walk *w;
+
+	if (!f || f->task)
 		return 0;
-	find_range(f, address);
-	if (walk_of(f)->range.kind == RANGE_NOT_CODE)
+	w = walk_of(f);
+	if (!check_ranges(w))
 		return 0;
-	return (address + walk_of(f)->range.to_word) | WORD_EXACT;
+	if (!have_range(f, address))
+		bpf_loop(MOST_LEARNING_STEPS, DTL_CALLBACK(dtl_locate_step), &context, 0);
+	if (w->learning || w->range.kind == RANGE_NOT_CODE)
+		return 0;
+	return (address + w->range.to_word) | WORD_EXACT;
 }

@@ -2,19 +2,20 @@
 #ifndef DTL_WALK_RULES_H
 #define DTL_WALK_RULES_H
 
-#include "walk_ranges.h"
 #include "walk_tables.h"
 
-#define PAGE_BYTES 4096 /* or a fraction of one */
+#define PAGE_BYTES 4096 /* the smallest that a page can be; every real one is a multiple */
 #define MOST_DESCENTS 8
-#define MOST_PROBED_RETURNS 64
+#define MOST_PROBED_RETURNS 64 /* the kernel's own limit for a thread */
+#define STEP_SLOT_BYTES 16 /* the most that a stepped instruction takes in the page for uprobes */
 
 DTL_IMPORT(dtl_move_window, struct dtl_firing *f, u64 address);
-DTL_IMPORT(dtl_saved_register, struct dtl_firing *f, u64 where, u64 value, u64 cfa, u64 same);
 DTL_IMPORT(dtl_run_plain_rules, struct dtl_firing *f);
 DTL_IMPORT(dtl_guess_rule, struct dtl_firing *f);
-DTL_IMPORT(dtl_run_rule, struct dtl_firing *f);
+DTL_IMPORT(dtl_find_caller, struct dtl_firing *f);
+DTL_IMPORT(dtl_enter_caller, struct dtl_firing *f);
 DTL_IMPORT(dtl_leave_signal, struct dtl_firing *f);
+DTL_IMPORT(dtl_leave_bad_call, struct dtl_firing *f);
 DTL_IMPORT(dtl_leave_uprobes, struct dtl_firing *f);
 
 /*
@@ -58,19 +59,16 @@ DTL_INLINE char *window_at(struct walk *w, u64 address)
 	return w->window + ((address - w->window_start) & (WINDOW_BYTES - 1));
 }
 
-/* aarch64 signs a return address in the bits above those that addresses use. */
-DTL_INLINE u64 unsigned_address(struct walk *w, u64 address)
+/* Whether the window holds all that a plain frame saved, given where its return address is. */
+DTL_INLINE int window_has_frame(struct walk *w, u64 return_at)
 {
-#ifdef DTL_AARCH64
-	return address & w->address_mask;
-#else
-	return address;
-#endif
+	return return_at - SAVED_BEHIND - w->window_start < w->window_room;
 }
 
 /*
- * The fast path, which nearly every frame takes: its range and its rule are cached, and the rule
- * is of the usual shape. It stops at a frame that needs anything more, and changes nothing of it.
+ * The fast path, which nearly every frame takes: it lies in one of the last two ranges, and its
+ * rule is cached and of the usual shape. It stops at a frame that needs anything more, and changes
+ * nothing of that frame. If all that is lacking is stack memory, it gives the address to copy.
  */
 DTL_FUNCTION(dtl_run_plain_rules, struct dtl_firing *f)
 {
@@ -80,22 +78,28 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_firing *f)
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	first = w->chunk.count;
 	if (w->marks & WORD_GUESSED)
 		return 0;
-	last = first + w->limit - w->depth - 1;
+	w->scratch = 0;
+	slot = w->chunk.count;
+	last = slot + w->limit - w->depth - 1;
 	address = rule_address(w);
 	sp = w->regs[REG_SP];
 #pragma nounroll
-	for (slot = first; slot != last; slot++) {
+	for (; slot != last; slot++) {
 		volatile union plain_rule *plain = &w->plain;
 		u64 word, rule, cfa, stretch;
 		char *saved;
 
 		DTL_OPAQUE(slot);
-		if (slot >= CHUNK_WORDS || !recall_range(f, address))
+		if (slot >= CHUNK_WORDS)
 			break;
-		word = address + w->range.to_word;
+		if (in_range(&w->range, address))
+			word = address + w->range.to_word;
+		else if (in_range(&w->other_range, address))
+			word = address + w->other_range.to_word;
+		else
+			break;
 		if (!(rule = recall_plain_rule(word)))
 			break;
 		plain->word = rule;
@@ -104,9 +108,8 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_firing *f)
 			break;
 		stretch = cfa - (u16)(rule >> 16);
 		if (stretch - w->window_start >= w->window_room) {
-			dtl_move_window(f, stretch + SAVED_BEHIND);
-			if (stretch - w->window_start >= w->window_room)
-				break;
+			w->scratch = stretch + SAVED_BEHIND;
+			break;
 		}
 		saved = window_at(w, stretch);
 		address = unsigned_address(w, *(u64 *)(saved + SAVED_BEHIND)) - 1;
@@ -115,50 +118,42 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_firing *f)
 		w->chunk.words[slot] = word + 1;
 		sp = cfa;
 	}
+	first = DTL_SHARED(w->chunk.count);
 	DTL_OPAQUE(first);
-	if (first >= CHUNK_WORDS || slot == first)
-		return 0;
-	w->chunk.words[first] += w->marks - (w->marks >> 63);
-	w->chunk.count = slot;
-	w->depth += slot - first;
-	w->marks = 0;
-	w->regs[REG_PC] = address + 1;
-	w->regs[REG_SP] = sp;
-	return 0;
+	if (first < CHUNK_WORDS && slot != first) {
+		/* The loop took every address for a return address, and added 1 to its word. */
+		w->chunk.words[first] += w->marks - (w->marks >> 63);
+		w->chunk.count = slot;
+		w->depth += slot - first;
+		w->marks = w->whole = w->uprobes_checked = 0;
+		w->regs[REG_PC] = address + 1;
+		w->regs[REG_SP] = sp;
+	}
+	return DTL_SHARED(w->scratch);
 }
 
-/* The value of a register in the frame last added; 0 if the frames below did not keep it. */
-DTL_INLINE u64 register_value(struct walk *w, u64 number)
+/* A word of the stack. If it cannot be read it is 0, and w->unreadable is set. */
+DTL_INLINE u64 stack_word(struct walk *w, u64 address)
 {
-	u64 kept = 1ull << REG_SP | 1ull << REG_FP | 1ull << REG_SPARE;
-
-	number &= REG_SLOTS - 1;
-	return w->depth == w->whole_at || kept >> number & 1 ? w->regs[number] : 0;
+	if (in_window(w, address))
+		return *(u64 *)window_at(w, address);
+	w->unreadable |= DTL_READ_USER(&w->scratch, sizeof(w->scratch), address);
+	return w->scratch;
 }
 
-DTL_FUNCTION(dtl_saved_register, struct dtl_firing *f, u64 where, u64 value, u64 cfa, u64 same)
+/* The caller's value of a register, whose value in the frame at hand is `same`. */
+DTL_INLINE u64 saved_register(struct walk *w, u64 where, u64 value, u64 same)
 {
-	struct walk *w;
-	u64 address, word = 0;
-
-	if (!f)
-		return 0;
-	w = walk_of(f);
 	if (where == WHERE_SAME)
 		return same;
 	/* gcc's rules for a realigned frame stay in force after its epilogue has restored FP. */
-	if (where == WHERE_AT_FP && w->regs[REG_FP] - w->regs[REG_SP] >= cfa - w->regs[REG_SP])
+	if (where == WHERE_AT_FP && w->regs[REG_FP] - w->regs[REG_SP] >= w->cfa - w->regs[REG_SP])
 		return same;
 	if (where == WHERE_IN_REGISTER)
 		return register_value(w, value);
 	if (where == WHERE_LOST)
 		return 0;
-	address = value + (where == WHERE_AT_CFA ? cfa : w->regs[REG_FP]);
-	if (in_window(w, address))
-		return *(u64 *)window_at(w, address);
-	if (DTL_READ_USER(&word, sizeof(word), address))
-		w->unreadable = 1;
-	return word;
+	return stack_word(w, value + (where == WHERE_AT_CFA ? w->cfa : w->regs[REG_FP]));
 }
 
 /*
@@ -181,7 +176,7 @@ DTL_FUNCTION(dtl_guess_rule, struct dtl_firing *f)
 	rule->fp = -16;
 	rule->ra_where = rule->fp_where = WHERE_AT_CFA;
 	rule->spare_where = WHERE_LOST;
-	if (w->depth == w->whole_at)
+	if (w->whole)
 		DTL_READ_USER(&code, sizeof(code), w->regs[REG_PC]);
 #ifdef DTL_AARCH64
 	/* stp x29, x30, [sp, #N]!; mov x29, sp; ret; paciasp; autiasp; bti c */
@@ -207,122 +202,145 @@ DTL_FUNCTION(dtl_guess_rule, struct dtl_firing *f)
 	return 0;
 }
 
-/* A caller lies higher up, unless it is on another stack. To go down often is to go round. */
-DTL_INLINE int goes_round(struct walk *w, u64 sp)
+/*
+ * A caller's frame lies at a higher address, unless it is on another stack. So every cycle moves
+ * down somewhere, and is found by remembering the 1st, 2nd, 4th, 8th... such move (Brent's method).
+ */
+DTL_INLINE int comes_back(struct walk *w, u64 sp)
 {
 	if (sp > w->regs[REG_SP])
 		return 0;
-	if (sp == w->last_descent || ++w->descents > MOST_DESCENTS)
+	if (sp == w->last_descent)
 		return 1;
-	w->last_descent = sp;
+	if (!(w->descents & (w->descents + 1)))
+		w->last_descent = sp;
+	w->descents++;
 	return 0;
 }
 
-/* Steps to the caller by w->rule. Gives 0, or why the walk ends. */
-DTL_FUNCTION(dtl_run_rule, struct dtl_firing *f)
+/* Real stacks seldom change, so many moves down that no runtime vouches for count as a cycle. */
+DTL_INLINE int goes_round(struct walk *w, u64 sp)
 {
-	u64 cfa, ra, fp, guess;
+	return comes_back(w, sp) || (sp <= w->regs[REG_SP] && ++w->odd_descents > MOST_DESCENTS);
+}
+
+/* Sets w->cfa and w->ra by w->rule. Gives 0, or why the walk ends. */
+DTL_FUNCTION(dtl_find_caller, struct dtl_firing *f)
+{
 	union rule *rule;
 	struct walk *w;
+	u64 base;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
 	rule = &w->rule;
-	guess = rule->kind == KIND_GUESS;
-	if (guess)
-		dtl_guess_rule(f);
-	cfa = register_value(w, rule->base);
-	if (!cfa)
-		return guess ? END_NO_FRAME_POINTER : END_LOST_REGISTER;
-	if (guess && !(rule->flags & SWITCHES) && cfa < w->regs[REG_SP])
+	base = register_value(w, rule->base);
+	if (!base)
+		return rule->kind == KIND_GUESS ? END_NO_FRAME_POINTER : END_LOST_REGISTER;
+	if (rule->kind == KIND_GUESS && !(rule->flags & SWITCHES) && base < w->regs[REG_SP])
 		return END_NO_FRAME_POINTER;
-	cfa += rule->offset;
+	w->cfa = base + rule->offset;
 #ifdef DTL_AARCH64
 	/* A frame record can lie anywhere in its frame, so a guess leaves only FP to go by. */
 	if (w->marks & WORD_GUESSED && rule->base == REG_SP && rule->fp_where == WHERE_AT_CFA)
-		cfa = w->regs[REG_FP] - rule->fp;
+		w->cfa = w->regs[REG_FP] - rule->fp;
 #endif
 	w->unreadable = 0;
 	if (rule->flags & INDIRECT)
-		cfa = dtl_saved_register(f, WHERE_AT_CFA, 0, cfa, 0) + rule->addend;
-	ra = dtl_saved_register(f, rule->ra_where, rule->ra, cfa, 0);
+		w->cfa = stack_word(w, w->cfa) + rule->addend;
+	w->ra = saved_register(w, rule->ra_where, rule->ra, 0);
 	if (w->unreadable)
 		return rule->kind == KIND_GUESS ? END_NO_FRAME_POINTER : END_UNREADABLE;
-	if (rule->ra_where == WHERE_IN_REGISTER) {
-		if (w->depth != w->whole_at)
-			return END_LOST_REGISTER;
-	} else if ((cfa == w->regs[REG_SP] && ra == w->regs[REG_PC]) || goes_round(w, cfa)) {
+	if (rule->ra_where == WHERE_IN_REGISTER)
+		return w->whole ? 0 : END_LOST_REGISTER;
+	if ((w->cfa == w->regs[REG_SP] && w->ra == w->regs[REG_PC]) || goes_round(w, w->cfa))
 		return END_CYCLE;
-	}
-	fp = dtl_saved_register(f, rule->fp_where, rule->fp, cfa, w->regs[REG_FP]);
-	w->regs[REG_SPARE] =
-		dtl_saved_register(f, rule->spare_where, rule->spare, cfa, w->regs[REG_SPARE]);
+	return 0;
+}
+
+/* Makes the caller that dtl_find_caller found the frame at hand. */
+DTL_FUNCTION(dtl_enter_caller, struct dtl_firing *f)
+{
+	union rule *rule;
+	struct walk *w;
+	u64 fp;
+
+	if (!f)
+		return 0;
+	w = walk_of(f);
+	rule = &w->rule;
+	fp = saved_register(w, rule->fp_where, rule->fp, w->regs[REG_FP]);
+	w->regs[REG_SPARE] = saved_register(w, rule->spare_where, rule->spare, w->regs[REG_SPARE]);
 	w->regs[REG_FP] = fp;
-	w->regs[REG_SP] = cfa;
-	w->regs[REG_PC] = unsigned_address(w, ra);
+	w->regs[REG_SP] = w->cfa;
+	w->regs[REG_PC] = unsigned_address(w, w->ra);
 	w->marks = (rule->kind == KIND_GUESS ? WORD_GUESSED : 0) |
 		   (rule->flags & INTERRUPTS ? WORD_EXACT : 0);
+	w->whole = 0;
+	return 0;
+}
+
+/* Moves to the caller that a hook gave to runtime_step_to(). Gives 0, or why the walk ends. */
+DTL_INLINE u64 enter_given_caller(struct walk *w)
+{
+	if (comes_back(w, w->cfa))
+		return END_CYCLE;
+	w->regs[REG_PC] = unsigned_address(w, w->ra);
+	w->regs[REG_SP] = w->cfa;
+	w->regs[REG_FP] = w->fp;
+	w->regs[REG_SPARE] = w->marks = w->whole = 0;
 	return 0;
 }
 
 /* Steps to the code that a signal interrupted. Gives 0, or why the walk ends. */
 DTL_FUNCTION(dtl_leave_signal, struct dtl_firing *f)
 {
-#ifdef DTL_AARCH64
-	const u64 context_at = 312;
-#define SAVED_AT(number) (number)
-#else
-	const u64 context_at = 40;
-#define SAVED_AT(number) ((number) == REG_PC ? 16 : 0x76543210fa89becdull >> 4 * (number) & 15)
-#endif
 	struct walk *w;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	if (DTL_READ_USER(w->context, sizeof(w->context), w->regs[REG_SP] + context_at))
+	if (DTL_READ_USER(w->context, sizeof(w->context), w->regs[REG_SP] + SIGNAL_CONTEXT_AT))
 		return END_UNREADABLE;
-	if (goes_round(w, w->context[SAVED_AT(REG_SP)]))
+	if (goes_round(w, w->context[SIGNAL_SP]))
 		return END_CYCLE;
-#pragma unroll
-	for (int number = 0; number <= REG_PC; number++)
-		w->regs[number] = w->context[SAVED_AT(number)];
+	COPY_REGISTERS(w->regs, w->context, SIGNAL);
 	w->marks = WORD_EXACT;
-	w->whole_at = w->depth + 1;
+	w->whole = 1;
 	return 0;
 }
 
 /*
  * A signal came at an address that is no code, most likely after a call through a bad pointer.
- * Steps to where that call would have returned. Gives 0, or why the walk ends.
+ * Steps to where that call would have returned.
  */
-DTL_INLINE u64 leave_bad_call(struct dtl_firing *f)
+DTL_FUNCTION(dtl_leave_bad_call, struct dtl_firing *f)
 {
-	struct walk *w = walk_of(f);
-	u64 pc = 0;
+	struct walk *w;
 
+	if (!f)
+		return 0;
+	w = walk_of(f);
 #ifdef DTL_AARCH64
-	pc = unsigned_address(w, w->regs[REG_LINK]);
+	w->regs[REG_PC] = unsigned_address(w, w->regs[REG_LINK]);
 #else
-	DTL_READ_USER(&pc, sizeof(pc), w->regs[REG_SP]);
+	w->regs[REG_PC] = stack_word(w, w->regs[REG_SP]);
 	w->regs[REG_SP] += 8;
 #endif
-	w->regs[REG_PC] = pc;
 	w->marks = WORD_GUESSED;
-	w->whole_at = 0;
-	find_range(f, pc - 1);
-	return w->range.kind == RANGE_NOT_CODE ? END_NOT_CODE : 0;
+	w->whole = 0;
+	w->bad_call_depth = w->depth;
+	return 0;
 }
 
-/* Looks at one pending return probe, innermost first. */
-DTL_STATIC(dtl_return_step, u64 step, struct walk **walk)
+/* Tries one pending return probe, innermost first. False if there are more to try. */
+DTL_INLINE int try_pending_return(struct walk *w)
 {
-	struct walk *w = *walk;
 	u64 pending = w->pending_return;
 	u64 sp = DTL_KERNEL(u64, pending + DTL_OFFSET(return_instance, stack));
 
-	if (!pending)
+	if (!pending || !w->returns_left--)
 		return 1;
 #ifndef DTL_AARCH64
 	sp += 8;
@@ -340,26 +358,31 @@ DTL_STATIC(dtl_return_step, u64 step, struct walk **walk)
 /*
  * The address is in the kernel's page for uprobes: either a return probe of some tracer has
  * replaced it, or a probed instruction is being stepped there. Puts the real one back if it can.
+ * To search the return probes takes further calls, in STAGE_PROBED_RETURN.
  */
 DTL_FUNCTION(dtl_leave_uprobes, struct dtl_firing *f)
 {
-	u64 probes = DTL_KERNEL(u64, bpf_get_current_task() + DTL_OFFSET(task_struct, utask));
-	u64 pc, into_slot;
+	u64 probes, into_slot;
 	struct walk *w;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	pc = w->regs[REG_PC];
-	into_slot = pc - DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, xol_vaddr));
-	if (!w->depth && into_slot < 16) {
-		pc = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, vaddr));
-		w->regs[REG_PC] = pc + into_slot;
-		return 1;
+	if (w->stage == STAGE_PROBED_RETURN) {
+		if (try_pending_return(w))
+			w->stage = STAGE_FRAME;
+		return 0;
+	}
+	probes = DTL_KERNEL(u64, bpf_get_current_task() + DTL_OFFSET(task_struct, utask));
+	into_slot = w->regs[REG_PC] - DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, xol_vaddr));
+	if (!w->depth && into_slot < STEP_SLOT_BYTES) {
+		w->regs[REG_PC] = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, vaddr)) + into_slot;
+		return 0;
 	}
 	w->pending_return = DTL_KERNEL(u64, probes + DTL_OFFSET(uprobe_task, return_instances));
-	bpf_loop(MOST_PROBED_RETURNS, DTL_CALLBACK(dtl_return_step), &w, 0);
-	return w->regs[REG_PC] != pc;
+	w->returns_left = MOST_PROBED_RETURNS;
+	w->stage = STAGE_PROBED_RETURN;
+	return 0;
 }
 
 #endif

@@ -1,6 +1,8 @@
 /*
- * A walk that reaches a module with no table yet is finished by Python, from a snapshot: those
- * registers and words of the stack that a walk could use. Each is one word:
+ * A walk that reaches a module with no table yet is deferred: Python finishes it. Its stored words
+ * are the frames found so far; then any frames that were drained from a runtime (walk_runtimes.h);
+ * then one word with the walk's purpose; and then a snapshot of those registers and words of the
+ * stack that a walk could use. Each of these is one word:
  *
  *     63..50     49..0
  *     position   a code address as a word; or, with module 0, a stack address less the base
@@ -13,26 +15,59 @@
 #ifndef DTL_WALK_SNAPSHOT_H
 #define DTL_WALK_SNAPSHOT_H
 
+#include "walk_ranges.h"
 #include "walk_rules.h"
 #include "walk_store.h"
 
 #define SNAPSHOT_POSITIONS (1 << (64 - WORD_BITS))
-#define SNAPSHOT_WORDS 640 /* so many chunks can be had with interrupts off */
-#define RED_ZONE 128
-#define LOWEST_CODE 0x10000
+#define SNAPSHOT_WORDS 640 /* the kernel can allocate the chunks for so many with interrupts off */
+#define RED_ZONE 128 /* bytes below SP that an interrupted function may be using */
+#define LOWEST_CODE 0x10000 /* nothing is mapped lower, with the usual vm.mmap_min_addr */
+#define ADDRESS_BITS 48
 
-DTL_IMPORT(dtl_snapshot_word, struct dtl_firing *f, u64 position);
+DTL_IMPORT(dtl_bound_snapshot, struct dtl_firing *f);
 
-/* The value at a position, unless it can be no address at all. */
-DTL_FUNCTION(dtl_snapshot_word, struct dtl_firing *f, u64 position)
+/* Decides how much of the stack to look at. w->range is that of the stack pointer. */
+DTL_FUNCTION(dtl_bound_snapshot, struct dtl_firing *f)
 {
+	u64 sp, base, end, arguments;
 	struct walk *w;
-	u64 address, value;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	address = w->snapshot_base + 8 * (position - REG_SLOTS);
+	arguments = DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, start_stack));
+	sp = w->regs[REG_SP];
+	base = (sp & -8) - (w->whole ? RED_ZONE : 0);
+	end = w->range.start + w->range.size;
+	if (arguments - sp < end - sp)
+		end = arguments + 8;
+	w->snapshot_base = base;
+	w->snapshot_bytes = end - base;
+	if (w->snapshot_bytes > 8 * (SNAPSHOT_POSITIONS - REG_SLOTS))
+		w->snapshot_bytes = 8 * (SNAPSHOT_POSITIONS - REG_SLOTS);
+	w->snapshot_position = w->snapshot_words = 0;
+	return 0;
+}
+
+DTL_INLINE void begin_snapshot(struct dtl_firing *f)
+{
+	struct walk *w = walk_of(f);
+
+	if (!have_range(f, w->regs[REG_SP]))
+		return;
+	add_word(f, w->purpose);
+	dtl_bound_snapshot(f);
+	w->stage = STAGE_SNAPSHOT;
+}
+
+/* The value at the position that is next, or 0 if it can be no address at all. */
+DTL_INLINE u64 snapshot_value(struct dtl_firing *f)
+{
+	struct walk *w = walk_of(f);
+	u64 position = w->snapshot_position, value;
+	u64 address = w->snapshot_base + 8 * (position - REG_SLOTS);
+
 	if (position < REG_SLOTS) {
 		value = position < REG_PC ? register_value(w, position) : 0;
 	} else {
@@ -43,52 +78,30 @@ DTL_FUNCTION(dtl_snapshot_word, struct dtl_firing *f, u64 position)
 		value = in_window(w, address) ? *(u64 *)window_at(w, address) : 0;
 	}
 	value = unsigned_address(w, value);
-	return value < LOWEST_CODE || value >> 48 ? 0 : value;
+	return value < LOWEST_CODE || value >> ADDRESS_BITS ? 0 : value;
 }
 
-DTL_STATIC(dtl_snapshot_step, u64 index, struct dtl_firing **firing)
+/* Looks at one position. True once the snapshot is finished. */
+DTL_INLINE int extend_snapshot(struct dtl_firing *f)
 {
-	struct dtl_firing *f = *firing;
 	struct walk *w = walk_of(f);
-	u64 position = w->snapshot_position++, value = dtl_snapshot_word(f, position), word;
+	u64 value = snapshot_value(f), word = value - w->snapshot_base, wanted = 0;
 
-	if (!value)
-		return 0;
-	word = value - w->snapshot_base;
-	if (word < w->snapshot_bytes) {
+	if (value && word < w->snapshot_bytes) {
 		/* A saved frame pointer or stack pointer points to an older frame. */
-		if (word & 7 || REG_SLOTS + word / 8 < position)
+		wanted = !(word & 7) && REG_SLOTS + word / 8 >= w->snapshot_position;
+	} else if (value) {
+		if (!have_range(f, value))
 			return 0;
-	} else {
-		find_range(f, value);
-		if (w->range.kind == RANGE_NOT_CODE)
-			return 0;
+		wanted = w->range.kind != RANGE_NOT_CODE;
 		word = value + w->range.to_word;
 	}
-	add_word(f, position << WORD_BITS | word);
-	return ++w->snapshot_words == SNAPSHOT_WORDS;
-}
-
-/* Appends the snapshot to the frames that have been found. */
-DTL_INLINE void snapshot_stack(struct dtl_firing *f)
-{
-	struct walk *w = walk_of(f);
-	u64 sp = w->regs[REG_SP], base = sp & -8, end;
-	u64 arguments = DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, start_stack));
-
-	find_range(f, sp);
-	if (w->depth == w->whole_at)
-		base -= RED_ZONE;
-	end = w->range.size ? w->range.start + w->range.size : base;
-	if (arguments - sp < end - sp)
-		end = arguments + 8;
-	w->snapshot_base = base;
-	w->snapshot_bytes = end - base;
-	if (w->snapshot_bytes > 8 * (SNAPSHOT_POSITIONS - REG_SLOTS))
-		w->snapshot_bytes = 8 * (SNAPSHOT_POSITIONS - REG_SLOTS);
-	w->snapshot_position = w->snapshot_words = 0;
-	w->end = END_DEFERRED;
-	bpf_loop(REG_SLOTS + w->snapshot_bytes / 8, DTL_CALLBACK(dtl_snapshot_step), &f, 0);
+	if (wanted) {
+		add_word(f, w->snapshot_position << WORD_BITS | word);
+		w->snapshot_words++;
+	}
+	return ++w->snapshot_position >= REG_SLOTS + w->snapshot_bytes / 8 ||
+	       w->snapshot_words == SNAPSHOT_WORDS;
 }
 
 #endif

@@ -1,33 +1,15 @@
-/*
- * The unwinder's data. dtl/unwind/ has the same layouts and numbers.
- *
- * A code address is carried as a word, which means the same in every process and for ever:
- *
- *     63      62        49..32   31..0
- *     exact   guessed   module   offset in the file
- *
- * Code in no file gets a module for each process and each 4 GiB of its addresses.
- */
+/* The unwinder's data. */
 #ifndef DTL_WALK_STATE_H
 #define DTL_WALK_STATE_H
 
-#include "firing.h"
+#include "runtime_state.h"
+#include "ustack.h"
 #include "vma.h"
+#include "walk_registers.h"
+#include "walk_words.h"
 
-#define WORD_EXACT (1ull << 63)
-#define WORD_GUESSED (1ull << 62)
-#define WORD_BITS 50
-
-/* DWARF's register numbers. Beyond the first frame, REG_UNUSED holds nothing of value. */
-#ifdef DTL_AARCH64
-enum { REG_UNUSED = 0, REG_SPARE = 19, REG_FP = 29, REG_LINK = 30, REG_SP = 31, REG_PC = 32 };
-#else
-enum { REG_UNUSED = 0, REG_SPARE = 3, REG_FP = 6, REG_SP = 7, REG_PC = 16 };
-#endif
-#define REG_SLOTS 64 /* a power of two, for the verifier */
-
-/* Why a walk ended: End in dtl/unwind/ends.py. */
-enum {
+/* Why a walk ended. dtl/unwind/ends.py has the words for each. */
+enum walk_end {
 	END_COMPLETE = 1,
 	END_FRAME_LIMIT,
 	END_NOT_CODE,
@@ -40,26 +22,29 @@ enum {
 	END_THIRTY_TWO_BIT,
 	END_DEFERRED,
 	END_DROPPED,
-	END_SLOTS = 16,
+	END_EXEC,
+	END_BAD_RUNTIME,
 };
 
-/* Rule in dtl/unwind/rules.py. */
+/* How to get from a frame to its caller's. dtl/unwind/rules.py explains each name. */
 enum { KIND_GUESS, KIND_FRAME, KIND_OUTERMOST, KIND_SIGNAL };
 enum { WHERE_SAME, WHERE_AT_CFA, WHERE_AT_FP, WHERE_IN_REGISTER, WHERE_LOST };
-enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8 };
+enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8, NEEDS_HOOK = 16 };
 
 union rule {
 	struct {
-		s32 offset, ra, fp, spare;
-		s16 addend;
+		s32 offset, ra, fp;
+		s16 spare, addend;
 		u8 kind, base, flags, ra_where, fp_where, spare_where;
+		u8 runtime, part;
 	};
 	u64 words[3];
 };
 
 /*
- * A rule of the usual shape, in a form that runs with no branch. All that its frame saved lies
- * in one short stretch of the stack, with the return address SAVED_BEHIND bytes into it.
+ * A rule of the usual shape, in a form that runs with no branch. The registers that its frame
+ * saved all lie in one stretch of SAVED_BYTES on the stack, and the return address is always
+ * SAVED_BEHIND bytes into that stretch.
  */
 #define SAVED_BEHIND 56
 #ifdef DTL_AARCH64
@@ -97,9 +82,9 @@ struct stamp {
 union chunk {
 	struct {
 		u64 previous;
-		u16 count; /* of words */
+		u16 count; /* of words; a frame is never split between chunks */
 		u16 end; /* this and the next two are set only in the last chunk */
-		u16 depth; /* any words after the frames are a snapshot; see walk_snapshot.h */
+		u16 depth; /* in frames; walk_snapshot.h says what follows them in a deferred walk */
 		u16 limit;
 		u64 words[CHUNK_WORDS];
 	};
@@ -117,22 +102,44 @@ struct announcement {
 	char path[PATH_BYTES + NAME_BYTES]; /* the last name first; each ends with a zero */
 };
 
+/* What the next step of a walk does. See dtl_walk_step. */
+enum walk_stage {
+	STAGE_FRAME,
+	STAGE_PROBED_RETURN,
+	STAGE_RUNTIME,
+	STAGE_DRAIN,
+	STAGE_SNAPSHOT_BOUNDS,
+	STAGE_SNAPSHOT,
+};
+
+/* What the next step does while a range is being learnt. See walk_learn.h. */
+enum { LEARN_NOTHING, LEARN_MAPPING, LEARN_MODULE, LEARN_PATH, LEARN_ID };
+
+/* 2^64 over the golden ratio. A product with it has every bit of a word in its top bits. */
+#define MIX 0x9e3779b97f4a7c15ull
+
 #define RANGES 32
 #define WINDOW_BYTES 2048
 
 struct walk {
-	/* These outlast a firing. Only the frame's holder sees them, so they need no lock. */
+	/* These outlast a firing. Only the holder of its memory sees them, so they need no lock. */
 	struct stamp stamp;
 	u64 ranges_learnt;
 	struct range range; /* the one last used */
+	struct range other_range; /* the one before that */
 	u64 bad_page; /* the last one that a window ran into and could not read */
 
+	u64 purpose, stage;
+	u64 learning, learning_steps; /* the stage waits while the range of an address is sought */
 	u64 marks; /* WORD_EXACT and WORD_GUESSED, for the frame at regs[REG_PC] */
+	u64 whole; /* every register of that frame is known, since it was interrupted */
+	u64 word, frame_pc; /* of the last native frame that took the slow path */
 	u64 depth, limit, end;
-	u64 whole_at; /* the depth of the frame for which every register is known */
-	u64 descents, last_descent;
-	u64 address_mask, pending_return;
+	u64 descents, odd_descents, last_descent, bad_call_depth;
+	u64 address_mask;
+	u64 uprobes_checked, pending_return, returns_left;
 	u64 storing, dropped, id;
+	u64 cfa, ra, fp, scratch; /* kept here, since a function has only 48 bytes of stack */
 	u64 window_start, window_size, unreadable;
 	u64 window_room; /* how far into the window a whole stretch of saved registers can begin */
 	union plain_rule plain;
@@ -145,11 +152,13 @@ struct walk {
 	u64 snapshot_base, snapshot_bytes, snapshot_position, snapshot_words;
 	u64 context[REG_PC + 1];
 	struct vma_search search;
+	struct module_key module_key;
 	u64 dentry, mount, path_size;
 	struct announcement announcement;
+	struct runtime_call runtime;
 };
 
-_Static_assert(sizeof(struct walk) <= DTL_WALK_BYTES, "the frame has too little room");
+_Static_assert(sizeof(struct walk) <= DTL_WALK_BYTES, "the firing has too little room");
 
 DTL_INLINE struct walk *walk_of(struct dtl_firing *f)
 {
@@ -160,6 +169,30 @@ DTL_INLINE struct walk *walk_of(struct dtl_firing *f)
 DTL_INLINE u64 rule_address(struct walk *w)
 {
 	return w->regs[REG_PC] - 1 + (w->marks >> 63);
+}
+
+/* The value of a register in the frame at hand; 0 if the frames below did not keep it. */
+DTL_INLINE u64 register_value(struct walk *w, u64 number)
+{
+	u64 kept = 1ull << REG_PC | 1ull << REG_SP | 1ull << REG_FP | 1ull << REG_SPARE;
+
+	number &= REG_SLOTS - 1;
+	return w->whole || kept >> number & 1 ? w->regs[number] : 0;
+}
+
+DTL_INLINE int in_range(struct range *range, u64 address)
+{
+	return address - range->start < range->size;
+}
+
+/* aarch64 signs a return address in the bits above those that addresses use. */
+DTL_INLINE u64 unsigned_address(struct walk *w, u64 address)
+{
+#ifdef DTL_AARCH64
+	return address & w->address_mask;
+#else
+	return address;
+#endif
 }
 
 #endif

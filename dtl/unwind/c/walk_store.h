@@ -8,12 +8,9 @@
 #include "walk_tables.h"
 
 #define DROPPED_ID 1
-#define STORED_ID (1ull << 63)
+#define STORED_ID (1ull << 63) /* set in every real id, so that none is 0 or DROPPED_ID */
 #define COLLISIONS 3
 
-enum { CHUNK_STORED, CHUNK_REFUSED, CHUNK_COLLIDES };
-
-DTL_IMPORT(dtl_place_chunk, struct dtl_firing *f, u64 id);
 DTL_IMPORT(dtl_close_chunk, struct dtl_firing *f);
 
 DTL_INLINE void clear_chunk(union chunk *chunk, u64 previous)
@@ -27,7 +24,7 @@ DTL_INLINE void clear_chunk(union chunk *chunk, u64 previous)
 /* Only a stack's last chunk counts toward the limit, but no chunk is added once that is reached. */
 DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 {
-	/* Before Linux 6.2, a value cannot come from the frame as a subprogram's argument. */
+	/* Before Linux 6.2, a map's value cannot lie in a firing that came as an argument. */
 	struct dtl_firing *f = bpf_map_lookup_elem(DTL_MAP(firings), &slot);
 	struct walk_totals *totals = WALK_TOTALS;
 	struct walk *w;
@@ -44,28 +41,16 @@ DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 		__sync_fetch_and_add(&totals->snapshot_chunks, 1);
 }
 
-DTL_FUNCTION(dtl_place_chunk, struct dtl_firing *f, u64 id)
+DTL_INLINE int same_chunk(union chunk *stored, union chunk *chunk)
 {
-	u64 key = id, differs = 0;
-	union chunk *stored;
-	struct walk *w;
+	u64 differs = 0;
 
-	if (!f)
-		return CHUNK_REFUSED;
-	w = walk_of(f);
-	stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &key);
-	if (!stored) {
-		insert_chunk(f->slot, &key);
-		stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &key);
-		if (!stored)
-			return CHUNK_REFUSED;
-	}
 #pragma unroll
 	for (int n = 0; n < 2 + CHUNK_WORDS; n++) {
-		differs |= stored->all[n] ^ w->chunk.all[n];
+		differs |= DTL_SHARED(stored->all[n]) ^ DTL_SHARED(chunk->all[n]);
 		DTL_OPAQUE(differs);
 	}
-	return differs ? CHUNK_COLLIDES : CHUNK_STORED;
+	return !differs;
 }
 
 DTL_INLINE u64 hash_of(union chunk *chunk)
@@ -80,22 +65,42 @@ DTL_INLINE u64 hash_of(union chunk *chunk)
 	return hash;
 }
 
+/* Gives the id under which w->chunk is now stored, or 0. */
+DTL_INLINE u64 place_chunk(struct dtl_firing *f)
+{
+	struct walk *w = walk_of(f);
+	u64 id = hash_of(&w->chunk);
+
+#pragma nounroll
+	for (int n = 0; n < COLLISIONS; n++) {
+		union chunk *stored;
+
+		id = (id + 1) | STORED_ID;
+		stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &id);
+		if (!stored) {
+			insert_chunk(f->slot, &id);
+			stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &id);
+		}
+		if (!stored)
+			break;
+		if (same_chunk(stored, &w->chunk))
+			return id;
+	}
+	return 0;
+}
+
 /* Stores w->chunk, and starts the next one with its id. */
 DTL_FUNCTION(dtl_close_chunk, struct dtl_firing *f)
 {
-	u64 id = 0, placed = CHUNK_COLLIDES;
 	struct walk *w;
+	u64 id = 0;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
 	if (w->storing && !w->dropped) {
-		id = hash_of(&w->chunk);
-		for (int n = 0; n < COLLISIONS && placed == CHUNK_COLLIDES; n++) {
-			id = (id + 1) | STORED_ID;
-			placed = dtl_place_chunk(f, id);
-		}
-		w->dropped = placed != CHUNK_STORED;
+		id = place_chunk(f);
+		w->dropped = !id;
 	}
 	clear_chunk(&w->chunk, id);
 	return 0;

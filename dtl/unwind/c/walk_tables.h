@@ -36,9 +36,6 @@ struct rule_cache {
 
 #define RULE_CACHE ((struct rule_cache *)DTL_DATA(rule_cache))
 
-#define MIX 0x9e3779b97f4a7c15ull
-
-DTL_IMPORT(dtl_table_row, u64 module, u64 page, u64 offset);
 DTL_IMPORT(dtl_remember_plain_rule, struct dtl_firing *f, u64 word);
 DTL_IMPORT(dtl_find_rule, struct dtl_firing *f, u64 word);
 
@@ -92,9 +89,9 @@ DTL_FUNCTION(dtl_remember_plain_rule, struct dtl_firing *f, u64 word)
 	below = SAVED_BEHIND - rule->ra;
 	fp_at = rule->fp_where ? below + rule->fp : 0;
 	spare_at = rule->spare_where ? below + rule->spare : 0;
-	if (rule->flags || (rule->base != REG_SP && rule->base != REG_FP) ||
+	if (rule->flags || rule->runtime || (rule->base != REG_SP && rule->base != REG_FP) ||
 	    rule->ra_where != WHERE_AT_CFA || (rule->fp_where | rule->spare_where) > WHERE_AT_CFA ||
-	    !offset || offset & ~0xfff8ull || below >> 16 || fp_at > SAVED_BYTES - 8 ||
+	    !offset || offset % 8 || offset >> 16 || below >> 16 || fp_at > SAVED_BYTES - 8 ||
 	    spare_at > SAVED_BYTES - 8 || recall_plain_rule(word))
 		return 0;
 	plain.offset = offset + (rule->base == REG_FP ? FROM_FP : 0);
@@ -110,13 +107,13 @@ DTL_FUNCTION(dtl_remember_plain_rule, struct dtl_firing *f, u64 word)
 
 DTL_INLINE union table_page *table_page(u64 module, u64 page)
 {
-	u64 key = module << 32 | page;
+	u64 key = module << WORD_MODULE_SHIFT | page;
 
 	return bpf_map_lookup_elem(DTL_MAP(unwind_tables), &key);
 }
 
 /* The value of the page's last row that starts at or before the offset; -1 if there is no page. */
-DTL_FUNCTION(dtl_table_row, u64 module, u64 page, u64 offset)
+DTL_INLINE u64 table_row(u64 module, u64 page, u64 offset)
 {
 	union table_page *rows = table_page(module, page);
 	u64 row = 0;
@@ -141,22 +138,25 @@ DTL_FUNCTION(dtl_table_row, u64 module, u64 page, u64 offset)
 /* Sets w->rule. False if the module's table has not been loaded. */
 DTL_FUNCTION(dtl_find_rule, struct dtl_firing *f, u64 word)
 {
-	u64 module = word >> 32, found = 0;
+	u64 module = word >> WORD_MODULE_SHIFT, found = 0;
 	struct cached_rule *entry;
 	union table_page *page;
 	union rule *rule;
 
 	if (!f)
 		return 0;
+	rule = &walk_of(f)->rule;
+	if (recall_rule(rule, word))
+		return 1;
+#pragma nounroll
 	for (int level = 0; level < TABLE_LEVELS; level++) {
-		found = dtl_table_row(module, found, (u32)word);
+		found = table_row(module, found, (u32)word);
 		if (found == (u64)-1)
 			return 0;
 	}
 	page = table_page(module, 1 + found / PAGE_RULES);
 	if (!page)
 		return 0;
-	rule = &walk_of(f)->rule;
 	*rule = page->rules[found % PAGE_RULES];
 	entry = cache_entry(word);
 	entry->rule = *rule;

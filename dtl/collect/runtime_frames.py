@@ -1,0 +1,272 @@
+"""Finds runtimes in files and processes, and names the frames that their hooks have stored."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtl.abi.headers import header
+from dtl.base.errors import DtlError, Warn
+from dtl.binary.files import MALFORMED
+from dtl.binary.mappings import live_thread
+from dtl.binary.module import Module
+from dtl.binary.modules import Modules
+from dtl.kernel.maps import Maps
+from dtl.kernel.ring import Ring
+from dtl.model.frames import RuntimeFrame
+from dtl.process import procfs
+from dtl.unwind import words
+from dtl.unwind.library import MOST_INSTANCES
+from dtl.unwind.runtime import Code, Instance, Process, Runtime, RuntimeFile, Traits
+from dtl.unwind.tables import Table, unwind_table
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+_C = header("runtime_state.h")
+_KEY_MEMBERS = ("start_code", "end_code", "start_stack", "pid", "runtime")
+_FILE_KEY = _C.struct("file_key").codec("module", "runtime")
+_FILE = _C.struct("runtime_file").codec("shift", "data")
+_INSTANCE_KEY = _C.struct("instance_key").codec(*_KEY_MEMBERS)
+_INSTANCE = _C.struct("runtime_instance").codec("module", "origin", "has_data", "data")
+_INSTANCE_NOTICE = _C.struct("instance_notice").codec(
+    "id", *(f"key.{member}" for member in _KEY_MEMBERS), "module", "origin"
+)
+_CODE_NOTICE = _C.struct("code_notice").member("head").codec("id", "instance", "code", "check")
+_DATA_BYTES = _C["RUNTIME_DATA_BYTES"]
+
+_ADDRESS = (1 << 64) - 1
+_MOST_FUNCTIONS = 1 << 20
+_RETRY_SECONDS = 0.02  # between questions to a runtime that has not started
+_SWEEP_SECONDS = 5.0
+_PATIENCE = 0.1  # seconds, for a notice that waits behind one that another CPU has yet to finish
+
+
+class _Key(NamedTuple):
+    """As struct instance_key."""
+
+    start_code: int
+    end_code: int
+    start_stack: int
+    pid: int
+    runtime: int
+
+    def rows(self) -> tuple[bytes, bytes]:
+        """Its own, and the one that its children use until they have theirs."""
+        return _INSTANCE_KEY.pack(*self), _INSTANCE_KEY.pack(*self._replace(pid=0))
+
+
+class _File(NamedTuple):
+    module: Module
+    number: int  # the module's id
+    file: RuntimeFile
+    shift: int  # as in struct runtime_file
+
+
+class _Attached:
+    def __init__(self, key: _Key, file: _File, bias: int) -> None:
+        self.key, self.file = key, file
+        self.process = Process(key.pid, bias)
+        self.instance: Instance = file.file.attach(self.process)
+        self.id = 0  # until a walk has met it
+
+
+def _program(pid: int) -> tuple[int, ...]:
+    """The three addresses of a _Key; none if the process is gone."""
+    return tuple(map(int, procfs.program(live_thread(pid)).split()))
+
+
+class RuntimeFrames:
+    """Any thread may call it. `prepare` loads a module's table, for which it calls `table`."""
+
+    def __init__(
+        self,
+        runtimes: Sequence[Runtime],
+        maps: Maps,
+        modules: Modules,
+        warn: Warn,
+        prepare: Callable[[Module], None],
+    ) -> None:
+        self._runtimes = dict(enumerate(runtimes, 1))
+        self._maps, self._modules, self._warn, self._prepare = maps, modules, warn, prepare
+        self._ring = Ring(maps["runtime_notices"])
+        self._lock = threading.RLock()  # never held while a file is read
+        self._recognised: dict[Module, dict[int, RuntimeFile]] = {}
+        self._files: dict[tuple[int, int], _File] = {}  # by module id and runtime
+        self._by_key: dict[_Key, _Attached] = {}
+        self._by_id: dict[int, _Attached] = {}
+        self._starting: list[_Attached] = []
+        self._retry_at = self._sweep_at = 0.0
+        self._functions: dict[int, Code | None] = {}
+        self._searcher: ThreadPoolExecutor | None = None
+
+    def fileno(self) -> int:
+        return self._ring.fileno()
+
+    def table(self, number: int, module: Module) -> Table:
+        """The module's unwind table, with what runtimes claim of it marked for their hooks."""
+        claims = {}
+        for runtime, file in self._recognise(module).items():
+            start = file.claims[0].start
+            shift = start - (module.offset_of(start) or 0) & _ADDRESS
+            self._files[number, runtime] = _File(module, number, file, shift)
+            row = _FILE.pack(shift, _fitting(file.data))
+            self._maps["runtime_files"].update(_FILE_KEY.pack(number, runtime), row)
+            claims[runtime] = file.claims
+        return unwind_table(module, claims)
+
+    def attach(self, pid: int) -> None:
+        """To the runtimes of a process, among the files whose tables have been loaded."""
+        if not any(self._names(runtime) for _, runtime in list(self._files)):
+            return
+        program, biases = _program(pid), self._biases(pid)
+        for (_, runtime), file in list(self._files.items()):
+            if program and file.module in biases and self._names(runtime):
+                key = _Key._make((*program, pid, runtime))
+                with self._lock:
+                    if key not in self._by_key:
+                        self._attach(key, file, biases[file.module])
+
+    def poll(self) -> None:
+        """Takes up new functions at once, since they may not be there for long."""
+        with self._lock:
+            for notice in self._ring.take():
+                id, instance, code, check = _CODE_NOTICE.unpack_from(notice)
+                if id == instance:
+                    self._meet(notice)
+                elif not self._functions.get(id):
+                    self._describe(id, instance, code, check, notice[_CODE_NOTICE.size :])
+            if self._starting and time.monotonic() >= self._retry_at:
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+                waiting, self._starting = self._starting, []
+                for each in waiting:
+                    self._publish(each)
+            if len(self._by_key) > MOST_INSTANCES // 4 and not self._ring.waiting():
+                self._forget_the_dead()
+
+    def frames(self, stored: Sequence[int]) -> Sequence[RuntimeFrame]:
+        """What the words of one frame stand for. There is always at least one."""
+        id, deadline = stored[0] & words.ID, time.monotonic() + _PATIENCE
+        while id and id not in self._functions and time.monotonic() < deadline:
+            self.poll()
+            if not self._ring.waiting():
+                break
+        with self._lock, contextlib.suppress(*MALFORMED):
+            if (code := self._functions.get(id)) and (found := code(stored[1:])):
+                return found
+        return [RuntimeFrame(self._runtimes[words.runtime_of(stored[0])].name)]
+
+    def close(self) -> None:
+        if self._searcher:
+            self._searcher.shutdown(cancel_futures=True)
+        self._ring.close()
+
+    def _names(self, runtime: int) -> bool:
+        return Traits.NAMES in self._runtimes[runtime].traits
+
+    def _recognise(self, module: Module) -> dict[int, RuntimeFile]:
+        def ask(runtime: Runtime) -> RuntimeFile | None:
+            what = f"{runtime.name} runtime"
+            return module.attempt(what, lambda: runtime.recognise(module), None)
+
+        if module not in self._recognised:
+            answers = {number: ask(runtime) for number, runtime in self._runtimes.items()}
+            self._recognised[module] = {n: f for n, f in answers.items() if f and f.claims}
+        return self._recognised[module]
+
+    def _biases(self, pid: int) -> dict[Module, int]:
+        try:
+            return {each.module: each.bias for each in reversed(self._modules.loaded(pid))}
+        except DtlError:  # dtl may not look into this process
+            return {}
+
+    def _meet(self, notice: bytes) -> None:
+        id, *members, number, origin = _INSTANCE_NOTICE.unpack(notice)
+        key = _Key._make(members)
+        if not key.runtime:
+            self._search_later(key.pid)
+            return
+        attached = self._by_key.get(key)
+        # Without address randomization, an exec of the same program leaves the key as it was.
+        if attached is None or attached.id not in (0, id):
+            file = self._files[number, key.runtime]
+            bias = origin - file.shift & _ADDRESS
+            if Traits.GENERATES in self._runtimes[key.runtime].traits:
+                # The walk may have met a copy of the file's code, which lies elsewhere.
+                bias = self._biases(key.pid).get(file.module, bias)
+            attached = self._attach(key, file, bias)
+        if attached:
+            attached.id, self._by_id[id] = id, attached
+
+    def _search_later(self, pid: int) -> None:
+        """The process runs anonymous code. To find whose it is can take seconds."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def search() -> None:
+            try:
+                for module in self._biases(pid):
+                    if self._recognise(module):
+                        self._prepare(module)
+                self.attach(pid)
+            except DtlError as error:
+                self._warn(f"cannot look for a runtime in process {pid}: {error}")
+
+        self._searcher = self._searcher or ThreadPoolExecutor(1, "runtimes")
+        self._searcher.submit(search)
+
+    def _attach(self, key: _Key, file: _File, bias: int) -> _Attached | None:
+        try:
+            attached = self._by_key[key] = _Attached(key, file, bias)
+        except MALFORMED as error:
+            self._warn(f"cannot follow the {self._runtimes[key.runtime].name} runtime: {error}")
+            return None
+        self._publish(attached)
+        return attached
+
+    def _publish(self, attached: _Attached) -> None:
+        data, file = None, attached.file
+        with contextlib.suppress(*MALFORMED):
+            data = attached.instance.data()
+        if _program(attached.key.pid) != attached.key[:3]:
+            return
+        if data is None:
+            self._starting.append(attached)
+        origin = attached.process.bias + file.shift & _ADDRESS
+        row = _INSTANCE.pack(file.number, origin, data is not None, _fitting(data or b""))
+        try:
+            self._maps["runtime_instances"].update_many(dict.fromkeys(attached.key.rows(), row))
+        except DtlError as error:
+            self._warn(f"some frames of runtimes will be missing: {error}")
+
+    def _describe(self, id: int, instance: int, code: int, check: int, description: bytes) -> None:
+        if len(self._functions) >= _MOST_FUNCTIONS:
+            self._warn(f"runtimes have run {_MOST_FUNCTIONS} functions; further ones get no names")
+            return
+        found = None
+        if attached := self._by_id.get(instance):
+            reads = attached.process.reads
+            with contextlib.suppress(*MALFORMED):
+                found = attached.instance.describe(code, check, description)
+            # What was read after an exec is another program's memory.
+            has_read = attached.process.reads != reads
+            if has_read and _program(attached.key.pid) not in ((), attached.key[:3]):
+                found = None
+        self._functions[id] = found
+
+    def _forget_the_dead(self) -> None:
+        if time.monotonic() < self._sweep_at:
+            return
+        self._sweep_at = time.monotonic() + _SWEEP_SECONDS
+        live = {key: each for key, each in self._by_key.items() if _program(key.pid) == key[:3]}
+        kept = {row for key in live for row in key.rows()}
+        rows = {row for key in self._by_key for row in key.rows()} - kept
+        self._maps["runtime_instances"].delete_many(list(rows))
+        self._by_key, self._by_id = live, {each.id: each for each in live.values()}
+
+
+def _fitting(data: bytes) -> bytes:
+    assert len(data) <= _DATA_BYTES, "a runtime's data is larger than RUNTIME_DATA_BYTES"
+    return data

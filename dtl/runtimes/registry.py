@@ -1,0 +1,8 @@
+"""Every runtime whose frames dtl can walk."""
+
+from __future__ import annotations
+
+from dtl.unwind.runtime import Runtime
+
+RUNTIMES: list[Runtime] = []
+"""A runtime's number in the kernel is its place here, counted from 1. It is never stored."""
