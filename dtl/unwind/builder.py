@@ -48,6 +48,11 @@ _MACHINES = {
         re.compile(rb"(?:\0{4}|\x1f\x20\x03\xd5)*+"), (bytes.fromhex("681180d2010000d4"),), ()
     ),
 }
+# glibc's clone and clone3 on x86-64, in the new thread: clear the frame pointer, call the thread's
+# function through a register, and pass its result to the system call exit.
+_THREAD_CALL = re.compile(rb"\x31\xed.{0,16}\xff[\xd0-\xd7]\Z", re.DOTALL)
+_THREAD_EXIT = bytes.fromhex("4889c7b83c0000000f05")
+_LONGEST_THREAD_CALL = 20
 
 
 class Rows(NamedTuple):
@@ -79,7 +84,11 @@ def build_rows(module: Module) -> Rows:
     spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
 
     addresses, found = _flatten(spans)
-    special = chain(_program_start(module, described), _trampolines(code, described, machine))
+    special = chain(
+        _program_start(module, described),
+        _trampolines(code, described, machine),
+        _thread_starts(code) if module.machine == "x86_64" else (),
+    )
     for span in islice(special, _MOST_TRAMPOLINES):
         _overwrite(addresses, found, span)
     share = 100 - -(-100 * _size(gaps) // max(_size(code), 1))
@@ -198,6 +207,15 @@ def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:
         for span in described:
             if span.start == module.entry:
                 yield uniform(span.start, span.end, rules.OUTERMOST)
+
+
+def _thread_starts(code: Sequence[Code]) -> Iterator[Span]:
+    """A thread's first code has no caller. BOLT drops the call-frame information that says so."""
+    for address, data, _ in code:
+        for after in _occurrences(_THREAD_EXIT, data):
+            if call := _THREAD_CALL.search(data, max(after - _LONGEST_THREAD_CALL, 0), after):
+                end = address + after + len(_THREAD_EXIT)
+                yield uniform(address + call.start(), end, rules.OUTERMOST)
 
 
 def _trampolines(

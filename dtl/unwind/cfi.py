@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import struct
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from dtl.binary.files import MALFORMED, CorruptFile, describe
@@ -47,6 +49,7 @@ _USUAL_ENCODING = _PC_RELATIVE | 11
 _LONG_ENTRY = 0xFFFFFFFF
 _LONGEST_CIE = 1024
 _LARGEST_SECTION = 64 << 20  # bounds the memory that a small compressed section can take
+_USUAL_CIE = re.compile(rb".\0{7}\x01z[PLRSBG]+\0", re.DOTALL)  # length, id, version, augmentation
 _NOT_ZERO = re.compile(rb"[^\0]")
 
 
@@ -63,7 +66,27 @@ def encoded(data: bytes, position: int, encoding: int) -> tuple[int, int]:
 
 
 def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde]:
-    """Every sound FDE, in the section's order. `complain` hears of the others."""
+    """Every sound FDE, in the section's order. `complain` hears of the others.
+
+    BOLT writes the entries of the code that it has rewritten, a terminator, and then all the old
+    entries. Those still hold wherever no new code has taken their place.
+    """
+    new: list[Fde] = []
+    entries = _fdes(section, complain)
+    for fde in entries:
+        if fde is None:
+            break
+        new.append(fde)
+        yield fde
+    if old := list(filter(None, entries)):
+        new.sort(key=lambda fde: fde[0])
+        starts = [fde[0] for fde in new]
+        reach = [0, *accumulate((fde[1] for fde in new), max)]
+        yield from (fde for fde in old if reach[bisect_left(starts, fde[1])] <= fde[0])
+
+
+def _fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde | None]:
+    """None stands for a terminator of .eh_frame that more entries follow."""
     data, debug = section.data, section.debug
     cies: dict[int, Cie] = {}
     end = 0
@@ -76,11 +99,14 @@ def fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fde
         except MALFORMED:
             complain("an entry runs past the end of its section")
             return
-        if position == end and not debug:
-            return
         if position == end:
             found = _NOT_ZERO.search(data, end)
             end += (found.start() - end) & -4 if found else len(data)
+            if not debug:
+                # In a file without section headers, other data follows the last terminator.
+                if not _USUAL_CIE.match(data, end):
+                    return
+                yield None
             continue
         try:
             pointer = word.unpack_from(data, position)[0]

@@ -18,6 +18,7 @@ _Form = tuple[str, int]
 _DIRECT: _Form = ("direct", 0)
 _UNKNOWN: _Form = ("unknown", 0)
 _UNDEFINED: Saved = (Where.LOST, 1)
+_IN_RED_ZONE = "red zone"  # follows a Saved whose slot was below the stack pointer from the start
 
 _ADVANCE_WIDTHS = {0x02: 1, 0x03: 2, 0x04: 4}
 _NO_EFFECT = (0x00, 0x2C, 0x2D)  # nop, and aarch64's notes that the return address is signed
@@ -117,7 +118,8 @@ class _Machine:
                 continue
             elif 0x80 <= op < 0xC0:  # offset
                 offset, position = uleb(code, position)
-                row[column(op - 0x80, _IGNORED)] = (Where.AT_CFA, offset * data_factor)
+                if (place := column(op - 0x80)) is not None:
+                    row[place] = self._slot(row, offset * data_factor)
                 continue
             elif op in _NO_EFFECT:
                 continue
@@ -174,7 +176,7 @@ class _Machine:
                 row[_BASE], row[_FORM] = number, _DIRECT
             case 0x05 | 0x11 | 0x2F:  # offset_extended, its signed and its negative form
                 offset, position = sleb(code, position) if op == 0x11 else uleb(code, position)
-                row[place] = (Where.AT_CFA, (-offset if op == 0x2F else offset) * factor)
+                row[place] = self._slot(row, (-offset if op == 0x2F else offset) * factor)
             case 0x06:  # restore_extended
                 row[place] = self._initial[place]
             case 0x07:  # undefined
@@ -199,9 +201,16 @@ class _Machine:
                 raise CorruptFile(f"unknown instruction {op:#x}")
         return position
 
+    def _slot(self, row: list[Any], offset: int) -> tuple[object, ...]:
+        below = row[_BASE] == self._registers.sp and offset < -row[_OFFSET]
+        return (Where.AT_CFA, offset, _IN_RED_ZONE) if below else (Where.AT_CFA, offset)
+
     def _rule(self, row: tuple[Any, ...]) -> Rule:
         base, offset, (form, addend), ra, fp, spare, sp = row
         registers = self._registers
+        if base == registers.sp and form == "direct":
+            fp, spare = _unless_popped(fp, offset), _unless_popped(spare, offset)
+        ra, fp, spare = ra[:2], fp[:2], spare[:2]
         if ra == _UNDEFINED:
             return rules.OUTERMOST
         if form == "plt":
@@ -216,6 +225,15 @@ class _Machine:
             return rules.GUESS
         flags = rules.INDIRECT if form == "indirect" else 0
         return Rule(Kind.FRAME, base, offset, ra, fp, spare, flags, addend)
+
+
+def _unless_popped(saved: tuple[Any, ...], height: int) -> tuple[Any, ...]:
+    """Compilers do not say that a `pop` restores a register, and go on naming the old slot.
+
+    That slot is free memory. A tail callee has overwritten it when its caller's return is reported.
+    """
+    popped = saved[0] is Where.AT_CFA and saved[1] < -height and _IN_RED_ZONE not in saved
+    return SAME if popped else saved
 
 
 def _cfa(expression: bytes) -> tuple[int, int, _Form]:

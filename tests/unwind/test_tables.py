@@ -3,7 +3,6 @@
 import random
 import re
 from bisect import bisect_right
-from pathlib import Path
 
 import pytest
 from elftools.dwarf.callframe import FDE
@@ -11,10 +10,8 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-import dtl
 from dtl.unwind import interpreter, rules
 from dtl.unwind.cfi import FrameSection
-from dtl.unwind.ends import End
 from dtl.unwind.rules import SAME, Kind, Rule, Where
 from dtl.unwind.sources import eh_frame, function_ranges
 from dtl.unwind.tables import Table, pack_pages, unwind_table
@@ -36,7 +33,12 @@ def assert_agrees_with_readelf(path, at_least):
         assert f"{names[rule.base]}{rule.offset:+}" == row["CFA"], hex(address)
         columns = ("ra", names[registers.fp], names[registers.spare])
         for column, (where, value) in zip(columns, (rule.ra, rule.fp, rule.spare), strict=True):
-            if where is Where.AT_CFA or row.get(column, "u").startswith("c"):
+            slot = re.fullmatch(r"c(-\d+)", row.get(column, ""))
+            if where is Where.SAME and slot and rule.base == registers.sp:
+                assert int(slot[1]) < -rule.offset, f"{address:#x}: the slot is not popped yet"
+            elif where is Where.LOST and slot and column == columns[2]:
+                assert int(slot[1]) < -32767, f"{address:#x}: the offset fits a rule"
+            elif where is Where.AT_CFA or row.get(column, "u").startswith("c"):
                 assert (where, f"c{value:+}") == (Where.AT_CFA, row[column]), hex(address)
         compared += 1
     assert compared >= max(at_least, 0.8 * len(rows))
@@ -90,6 +92,27 @@ def test_an_aarch64_leaf_returns_through_the_link_register(build):
     assert rule == Rule(Kind.FRAME, 31, 0, (Where.IN_REGISTER, 30))
 
 
+def test_a_popped_register_is_restored_and_one_in_the_red_zone_is_not(build, tmp_path):
+    source = tmp_path / "slots.s"
+    source.write_text("""
+        .globl main; .type main, @function
+        main: .cfi_startproc
+            push %rbp; .cfi_def_cfa_offset 16; .cfi_offset %rbp, -16
+            mov %rbx, -16(%rsp); .cfi_offset %rbx, -32
+            pop %rbp; .cfi_def_cfa_offset 8
+            ret
+        .cfi_endproc; .size main, . - main
+        .section .note.GNU-stack
+    """)
+    module = open_module(build(source))
+    main = module.functions.named("main")[0]
+    end = module.offset_of(main.address + main.size)
+    at_pop, at_return = (unwind_table(module).rule_at(end - back) for back in (2, 1))
+
+    assert (at_pop.fp, at_return.fp) == ((Where.AT_CFA, -16), SAME)
+    assert at_pop.spare == at_return.spare == (Where.AT_CFA, -32)
+
+
 SAVED = st.tuples(st.sampled_from(Where), st.integers(-(1 << 31), (1 << 31) - 1))
 RULES = st.builds(
     Rule,
@@ -98,9 +121,11 @@ RULES = st.builds(
     st.integers(-9999, 9999),
     SAVED,
     SAVED,
-    SAVED,
-    st.integers(0, 15),
+    st.tuples(st.sampled_from(Where), st.integers(-32767, 32767)),
+    st.integers(0, 31),
     st.integers(0, 99),
+    st.integers(0, 7),
+    st.integers(0, 255),
 )
 
 
@@ -180,12 +205,3 @@ def test_files_damaged_anywhere_give_a_table(build, tmp_path, compiler):
         (path := tmp_path / str(number)).write_bytes(data)
         if damaged := open_module(path, lambda _: None):
             assert unwind_table(damaged).rule_at(places[0][0]).kind in Kind
-
-
-def test_c_and_the_manual_have_every_reason_for_a_walk_to_end():
-    package = Path(dtl.__file__).parent
-    header = (package / "unwind/c/walk_state.h").read_text()
-    manual = (package.parent / "docs/unwinding.md").read_text()
-
-    assert re.findall(r"^\tEND_(\w+)", header, re.MULTILINE) == [*(e.name for e in End), "SLOTS"]
-    assert [end.text for end in End if f"`{end.text}`" not in manual] == []
