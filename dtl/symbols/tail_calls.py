@@ -72,7 +72,10 @@ class _Search:
         # A nameless part of a function is that function, so a route ends at its owner.
         owner = next((node for node in self._graph if self._owns_goal(node)), None)
         if owner is None and self._is_fragment():
-            return []
+            owner = self._resumed()
+            if owner is None:  # It is a part of the function called, unless that can jump away.
+                may_jump = any(self._graph[start] for start in starts if start)
+                return [GAP] if may_jump and not self._function.symbols else []
         goal = owner or self._goal
         if goal in starts:
             return []
@@ -89,6 +92,15 @@ class _Search:
         function = self._function
         is_named_whole = function.symbols and not function.name.startswith("_dl_runtime_")
         return not is_named_whole and self._transfers(self._module).is_fragment(function)
+
+    def _resumed(self) -> Node | None:
+        """The function into whose middle the goal, a nameless part, jumps back."""
+        for exit in () if self._function.symbols else self._exits(self._goal):
+            other = function_at(self._module, exit.address) if exit.way == Way.PART else None
+            whole = other and not self._transfers(self._module).is_fragment(other)
+            if other and whole and other.address != exit.address:
+                return Node(self._goal.image, other.address)
+        return None
 
     def _owns_goal(self, node: Node) -> bool:
         if self._function.symbols or node.image != self._goal.image or node.address < 0:
