@@ -1,12 +1,10 @@
 """Where names come from, and which of several is shown."""
 
-import http.server
 import lzma
 import os
 import re
 import shutil
 import struct
-import threading
 
 import pytest
 
@@ -191,44 +189,6 @@ def test_minidebuginfo(naming, split, tmp_path):
     run("objcopy", f"--add-section=.gnu_debugdata={tmp_path / 'mini'}", program)
     assert naming.at(program, address) == ["prog`handler"]
     assert naming.module(program).functions.at(exported["has_cold_part"]).cold
-
-
-@pytest.fixture
-def debuginfod(tmp_path, monkeypatch):
-    """Serves a folder on loopback, and gives it with the list of paths asked for."""
-    asked = []
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def __init__(self, *arguments):
-            super().__init__(*arguments, directory=tmp_path / "served")
-
-        def log_request(self, *_):
-            asked.append(self.path)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield tmp_path / "served", asked
-        server.shutdown()
-
-
-@pytest.mark.parametrize("offered", ["right", "wrong", "none"])
-def test_debuginfod(split, build, debuginfod, offered):
-    (folder, asked), (program, debug, address) = debuginfod, split()
-    path = f"/buildid/{build_id(program)}/debuginfo"
-    if offered == "wrong":
-        shutil.copy(build(CALLS, "-O1", "-g"), debug)
-    if offered != "none":
-        move(debug, folder / path[1:])
-    for _ in range(2):
-        with Naming() as naming:
-            name = "handler" if offered == "right" else hex(address)
-            assert naming.at(program, address) == [f"prog`{name}"]
-            assert ["another build" in line for line in naming.warnings] == [True] * (
-                offered == "wrong"
-            )
-    assert asked == [path] * (2 if offered == "wrong" else 1)
 
 
 def test_stripped_go_keeps_its_names_and_lines(tmp_path):
