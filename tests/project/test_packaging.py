@@ -1,11 +1,14 @@
 """An installed copy works with no checkout beside it."""
 
+import os
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from dtl.config.flags import COMMANDS, TRACE
 from tests.support.tools import run
 
 ROOT = Path(__file__).parents[2]
@@ -18,6 +21,26 @@ def wheel(tmp_path_factory):
     return next(folder.glob("dtl-*.whl"))
 
 
+@pytest.fixture(scope="module")
+def environment(wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--quiet", wheel)
+    return folder
+
+
+def test_man_finds_the_installed_page_and_shows_every_flag(environment):
+    variables = {"PATH": f"{environment}/bin:{os.defpath}", "MANWIDTH": "80", "LC_ALL": "C.UTF-8"}
+    command = ["man", "--warnings=w", "dtl"]
+    shown = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    assert shown.stderr == ""
+    text = " ".join(shown.stdout.split())
+    for flag in (flag for command in (TRACE, *COMMANDS) for flag in command.flags):
+        assert " ".join(f"{', '.join(flag.spellings)} {flag.metavar} {flag.help}".split()) in text
+    assert "70 a bug in dtl" in text
+    assert "DTL_CACHE_DIR the cache" in text
+
+
 def test_the_wheel_has_every_file_of_the_package_and_the_grammar(wheel):
     files = [p for top in ("dtl", "grammar") for p in (ROOT / top).rglob("*") if p.is_file()]
     names = {str(p.relative_to(ROOT)) for p in files if "__pycache__" not in p.parts}
@@ -27,12 +50,10 @@ def test_the_wheel_has_every_file_of_the_package_and_the_grammar(wheel):
 
 
 @pytest.mark.kernel
-def test_the_wheel_traces_from_a_new_environment_with_no_compiler_on_the_path(wheel, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(tmp_path / "env/bin/pip", "install", "--quiet", wheel)
+def test_the_wheel_traces_with_no_compiler_on_the_path(environment, tmp_path):
     script = "pid$target:libc:exit:entry { ustack(); }"
     bare = {"PATH": "/nonexistent", "DTL_CACHE_DIR": str(tmp_path / "cache")}
-    out = run(tmp_path / "env/bin/dtl", "-qn", script, "-c", "/bin/true", cwd=tmp_path, env=bare)
+    out = run(environment / "bin/dtl", "-qn", script, "-c", "/bin/true", cwd=tmp_path, env=bare)
     assert out.split()[0] == "libc.so.6`exit"
     assert "stack ends" not in out
 
