@@ -1,0 +1,116 @@
+"""Runs dtl with pyelftools doing the work of one reader: swap.py READER LEDGER ARGUMENTS...
+
+dtl's own reader still runs, to give the answer, and its CPU time is written to the ledger so that
+it can be taken off. Turning pyelftools' objects into dtl's tables is thus free, and a ratio that
+comes of this is a lower bound.
+"""
+
+import importlib
+import inspect
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from io import BytesIO
+
+
+@cache
+def _elf_structures():
+    from elftools.elf.structs import ELFStructs
+
+    structures = ELFStructs(little_endian=True, elfclass=64)
+    structures.create_basic_structs()
+    structures.create_advanced_structs()
+    return structures
+
+
+@cache
+def _dwarf(elf):
+    from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+
+    def section(parameter):
+        name = "." + parameter.removesuffix("_sec")
+        data = b"" if name.startswith((".debug_loc", ".eh_")) else elf.data(name)  # unused here
+        return DebugSectionDescriptor(BytesIO(data), name, 0, len(data), 0) if data else None
+
+    parameters = list(inspect.signature(DWARFInfo).parameters)[1:]
+    return DWARFInfo(DwarfConfig(True, "", 8), *map(section, parameters))
+
+
+def _table(structure, data):
+    stream = BytesIO(data)
+    for _ in range(len(data) // 24):  # the size of a symbol and of a relocation
+        structure.parse_stream(stream)
+
+
+def symbols(_elf, table, *_):
+    _table(_elf_structures().Elf_Sym, table)
+
+
+def relocations(elf):
+    for name in (".rela.dyn", ".rela.plt"):
+        _table(_elf_structures().Elf_Rela, elf.data(name))
+
+
+def frames(_module, _name, section):
+    from elftools.dwarf.callframe import FDE, CallFrameInfo
+    from elftools.dwarf.structs import DWARFStructs
+
+    data, structures = section.data, DWARFStructs(True, 32, 8)
+    reader = CallFrameInfo(BytesIO(data), len(data), section.address, structures, not section.debug)
+    for entry in reader.get_entries():
+        if isinstance(entry, FDE):
+            with suppress(Exception):  # it does not know every instruction
+                entry.get_decoded()
+
+
+def entries(unit):
+    for _ in _dwarf(unit.sections.elf).get_CU_at(unit.offset).iter_DIEs():
+        pass
+
+
+def lines(unit):
+    dwarf = _dwarf(unit.sections.elf)
+    dwarf.line_program_for_CU(dwarf.get_CU_at(unit.offset)).get_entries()
+
+
+# What pyelftools would do, and the functions of dtl's that take the same arguments.
+READERS = {
+    "symbols": (symbols, ["binary.elf_symbols:_read"]),
+    "relocations": (relocations, ["binary.relocations:_read_slots"]),
+    "frames": (frames, ["unwind.builder:_cfi_spans"]),
+    "entries": (entries, ["binary.dwarf.index:pack_outline", "binary.dwarf.catalogue:_rows_of"]),
+    "lines": (lines, ["binary.dwarf.index:pack_lines"]),
+}
+
+
+def swap(place, theirs, ledger):
+    module, name = place.split(":")
+    owner = importlib.import_module(f"dtl.{module}")
+    ours = getattr(owner, name)
+
+    def both(*arguments):
+        theirs(*arguments)
+        started = time.thread_time()
+        result = ours(*arguments)
+        result = list(result) if inspect.isgenerator(result) else result
+        print(time.thread_time() - started, file=ledger, flush=True)
+        return result
+
+    setattr(owner, name, both)
+
+
+def main():
+    from dtl import cli
+
+    reader, path = sys.argv[1:3]
+    del sys.argv[1:3]
+    with open(path, "w") as ledger:
+        theirs, places = READERS.get(reader, (None, []))
+        for place in places:
+            swap(place, theirs, ledger)
+        return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
