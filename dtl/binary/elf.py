@@ -1,21 +1,19 @@
-"""The headers of a 64-bit little-endian ELF file, and the bytes that they point to.
-
-Every start of dtl reads these for every module, and importing pyelftools alone would take longer
-than all of that.
-"""
+"""The headers of a 64-bit little-endian ELF file, and the bytes that they point to."""
 
 from __future__ import annotations
 
+import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from dtl.base import cache
 from dtl.binary.compression import ZLIB, inflate
-from dtl.binary.files import MALFORMED, Blob, CorruptFile
+from dtl.binary.files import Blob, CorruptFile
+from dtl.binary.parsing import PAGE, Stream
 
 MAGIC = b"\x7fELF"
-MACHINES = {62: "x86_64", 183: "aarch64"}
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
 SHT_PROGBITS, SHT_NOTE, SHT_NOBITS = 1, 7, 8
 SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 2, 4, 0x800
@@ -24,15 +22,9 @@ DT_STRSZ, DT_SONAME, DT_DEBUG, DT_JMPREL = 10, 14, 21, 23
 DT_GNU_HASH, DT_VERSYM, DT_VERDEF = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC
 SYMBOL = struct.Struct("<IBBHQQ")
 
-_HEADER = struct.Struct("<4sBB10xHH4xQQQ6xHHHHH")
-_SEGMENT = struct.Struct("<IIQQ8xQQ8x")
-_SECTION = struct.Struct("<IIQQQQI12xQ")
 _COMPRESSION = struct.Struct("<I4xQ8x")
-_NT_GNU_BUILD_ID = 3
-_SHN_XINDEX = 0xFFFF
-_MAX_SECTIONS = 1 << 18
-_MAX_SECTION_NAME = 256
-_MAX_SMALL_TABLE = 1 << 16  # of notes and of the dynamic section
+_FORMAT = 1  # of the cached headers
+_MAX_READS = 1 << 20  # of fields in the headers
 MAX_NAME = 1 << 16
 
 
@@ -85,45 +77,74 @@ def text_at(table: bytes, offset: int, limit: int = MAX_NAME) -> str:
     return table[offset : end if end >= 0 else offset + limit].decode("utf-8", "surrogateescape")
 
 
+def segment_at(segments: Iterable[Segment], address: int) -> Segment | None:
+    """The loaded segment whose bytes in the file include an address."""
+    for segment in segments:
+        if 0 <= address - segment.address < segment.file_size and segment.type == PT_LOAD:
+            return segment
+    return None
+
+
+class Headers(NamedTuple):
+    machine: str
+    position_independent: bool
+    entry: int
+    build_id: str
+    note_owners: list[str]
+    sections_damaged: bool
+    segments: Sequence[Segment]
+    sections: Sequence[Section]
+    implied_sections: Sequence[Section]  # where there are no section headers
+    dynamic: Sequence[tuple[int, int]]
+
+
+def _headers(blob: Blob) -> Headers:
+    """A cached entry holds for any file that is the same in the pages that were read for it.
+
+    So no file is hashed whole merely to learn its name or its build-id.
+    """
+
+    def page(number: int) -> bytes:
+        return blob.read(number * PAGE, min(PAGE, blob.size - number * PAGE))
+
+    key = f"{_FORMAT}-{blob.size}-{cache.digest(page(0))}"
+    if stored := cache.load("headers", key):
+        numbers, digest, *fields, segments, sections, implied, dynamic = json.loads(stored)
+        if digest == cache.digest(*map(page, numbers)):
+            fields.append([Segment._make(row) for row in segments])
+            fields += ([Section._make(row) for row in rows] for rows in (sections, implied))
+            return Headers._make([*fields, [(tag, value) for tag, value in dynamic]])
+    from dtl.binary.elf_headers import read_headers
+
+    stream = Stream(blob.read, blob.size, _MAX_READS)
+    headers = read_headers(stream)
+    rest = {number: data for number, data in stream.pages.items() if number}
+    if blob.reliable() and not headers.sections_damaged:  # which a failed read can cause
+        entry = [list(rest), cache.digest(*rest.values()), *headers]
+        cache.store("headers", key, json.dumps(entry).encode())
+    return headers
+
+
 class ElfFile:
     """Raises one of files.MALFORMED wherever the file makes no sense."""
 
     def __init__(self, blob: Blob) -> None:
-        self.blob = blob
-        magic, bits, order, kind, machine, self.entry, *tables = _HEADER.unpack(
-            blob.read(0, _HEADER.size)
-        )
-        if magic != MAGIC:
+        if blob.read(0, len(MAGIC)) != MAGIC:
             raise CorruptFile("it is not an ELF file")
-        if (bits, order) != (2, 1) or machine not in MACHINES:
-            raise CorruptFile("it is not a 64-bit x86-64 or aarch64 file")
-        self.machine: str = MACHINES[machine]
-        self.position_independent: bool = kind == 3
-        segments_at, sections_at, _, segment_count, _, section_count, names_index = tables
-        headers = blob.read(segments_at, segment_count * _SEGMENT.size)
-        self.segments = tuple(map(Segment._make, _SEGMENT.iter_unpack(headers)))
+        self.blob, headers = blob, _headers(blob)
+        self.machine, self.entry = headers.machine, headers.entry
+        self.position_independent = headers.position_independent
+        self.build_id, self.note_owners = headers.build_id, headers.note_owners
+        self.segments, self.sections = tuple(headers.segments), tuple(headers.sections)
         self.loads = tuple(segment for segment in self.segments if segment.type == PT_LOAD)
-        self.sections_damaged = False
-        try:
-            self.sections = self._read_sections(sections_at, section_count, names_index)
-        except MALFORMED:  # the loader does not use them, so such a file runs
-            self.sections, self.sections_damaged = (), True
+        self.sections_damaged = headers.sections_damaged  # the loader does not mind
+        self.dynamic = tuple(headers.dynamic)  # (tag, value) pairs
+        self._implied_sections = tuple(headers.implied_sections)
         self._inflated: dict[Section, bytes] = {}
-
-    def _read_sections(self, offset: int, count: int, names_index: int) -> tuple[Section, ...]:
-        if not offset:
-            return ()
-        first = Section("", *_SECTION.unpack(self.blob.read(offset, _SECTION.size))[1:])
-        count = min(count or first.size, _MAX_SECTIONS)
-        rows = list(_SECTION.iter_unpack(self.blob.read(offset, count * _SECTION.size)))
-        names = self.blob.read(
-            *rows[first.link if names_index == _SHN_XINDEX else names_index][4:6]
-        )
-        return tuple(Section(text_at(names, row[0], _MAX_SECTION_NAME), *row[1:]) for row in rows)
 
     @cached_property
     def _by_name(self) -> dict[str, Section]:
-        sections = self.sections or self._implied_sections()
+        sections = self.sections or self._implied_sections
         return {
             section.name.replace(".zdebug", ".debug"): section
             for section in reversed(sections)
@@ -160,10 +181,7 @@ class ElfFile:
         return self.blob.read(section.offset + start, size) if size > 0 else b""
 
     def segment_at(self, address: int) -> Segment | None:
-        for segment in self.loads:
-            if 0 <= address - segment.address < segment.file_size:
-                return segment
-        return None
+        return segment_at(self.loads, address)
 
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes at an address, as far as the file holds them."""
@@ -178,87 +196,12 @@ class ElfFile:
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.type == kind), None)
 
-    @cached_property
-    def dynamic(self) -> tuple[tuple[int, int], ...]:
-        """The (tag, value) pairs of the dynamic section."""
-        segment = self.segment(PT_DYNAMIC)
-        if segment is None:
-            return ()
-        data = self.read(segment.address, min(segment.file_size, _MAX_SMALL_TABLE))
-        entries = [(tag, value) for tag, value in records(struct.Struct("<QQ"), data)]
-        tags = [tag for tag, _ in entries]
-        return tuple(entries[: tags.index(0)] if 0 in tags else entries)
-
     def dynamic_strings(self, wanted: int) -> tuple[str, ...]:
         table = dict(self.dynamic).get(DT_STRTAB, 0)
         offsets = (value for tag, value in self.dynamic if tag == wanted)
         return tuple(text_at(self.read(table + offset, 4096), 0) for offset in offsets)
 
-    @cached_property
-    def build_id(self) -> str:
-        places = [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
-        places += [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
-        for offset, size in places[:64]:
-            if size <= _MAX_SMALL_TABLE and offset + size <= self.blob.size:
-                for owner, kind, content in notes(self.blob.read(offset, size)):
-                    if (owner, kind) == (b"GNU\0", _NT_GNU_BUILD_ID):
-                        return content[:64].hex()
-        return ""
-
-    def _implied_sections(self) -> tuple[Section, ...]:
-        """For a file without section headers, those that the program headers give away."""
-        tags = dict(self.dynamic)
-        symbols = self._dynamic_symbol_count(tags)
-        spans = [
-            (".dynsym", tags.get(DT_SYMTAB), symbols * SYMBOL.size),
-            (".dynstr", tags.get(DT_STRTAB), tags.get(DT_STRSZ, 0)),
-            (".gnu.version", tags.get(DT_VERSYM), symbols * 2),
-            (".gnu.version_d", tags.get(DT_VERDEF), _MAX_SMALL_TABLE),
-            (".rela.dyn", tags.get(DT_RELA), tags.get(DT_RELASZ, 0)),
-            (".rela.plt", tags.get(DT_JMPREL), tags.get(DT_PLTRELSZ, 0)),
-        ]
-        if index := self.segment(PT_GNU_EH_FRAME):
-            spans.append((".eh_frame_hdr", index.address, index.file_size))
-            header = self.read(index.address, 8)
-            if header[:2] == b"\x01\x1b":  # version 1, with a relative 32-bit pointer
-                start = index.address + 4 + int.from_bytes(header[4:], "little", signed=True)
-                spans.append((".eh_frame", start, self.blob.size))
-        sections = []
-        for name, address, size in spans:
-            if address and (segment := self.segment_at(address)):
-                skip = address - segment.address
-                size = min(size, segment.file_size - skip)
-                sections.append(
-                    Section(name, SHT_PROGBITS, SHF_ALLOC, address, segment.offset + skip, size)
-                )
-        return tuple(sections)
-
-    def _dynamic_symbol_count(self, tags: dict[int, int]) -> int:
-        if DT_HASH in tags:
-            return int.from_bytes(self.read(tags[DT_HASH] + 4, 4), "little")
-        if DT_GNU_HASH not in tags:
-            return 0
-        word = struct.Struct("<I")
-        bucket_count, first, filter_size = struct.unpack("<III", self.read(tags[DT_GNU_HASH], 12))
-        buckets = tags[DT_GNU_HASH] + 16 + 8 * filter_size
-        last: int = max(records(word, self.read(buckets, 4 * bucket_count)), default=(0,))[0]
-        if last < first:
-            return int(first)
-        chain = records(word, self.read(buckets + 4 * (bucket_count + last - first), 4096))
-        return last + next((n for n, (entry,) in enumerate(chain, 1) if entry & 1), 0)
-
 
 def records(layout: struct.Struct, data: bytes) -> Iterator[tuple[int, ...]]:
     """The whole records in a table."""
     return layout.iter_unpack(memoryview(data)[: len(data) - len(data) % layout.size])
-
-
-def notes(data: bytes) -> Iterator[tuple[bytes, int, bytes]]:
-    """The (owner, type, content) of each note."""
-    position = 0
-    while position + 12 <= len(data):
-        owner_size, size, kind = struct.unpack_from("<III", data, position)
-        owner = position + 12
-        content = owner + (owner_size + 3 & ~3)
-        yield data[owner : owner + owner_size], kind, data[content : content + size]
-        position = content + (size + 3 & ~3)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from dtl.binary.elf import PT_NOTE, ElfFile, notes
+from dtl.binary.elf import ElfFile
 from dtl.binary.files import CorruptFile
 from dtl.binary.pointers import WORD, Pointers
 from dtl.binary.witness import INSTRUCTION_STEP
@@ -60,8 +60,7 @@ class GoModule(NamedTuple):
 def is_go(elf: ElfFile) -> bool:
     if elf.sections:
         return any(map(elf.section, (*_TABLE_SECTIONS, ".go.buildinfo", ".note.go.buildid")))
-    found = (elf.read(s.address, min(s.file_size, 4096)) for s in elf.segments if s.type == PT_NOTE)
-    return any(owner.rstrip(b"\0") == b"Go" for data in found for owner, _, _ in notes(data))
+    return "Go" in elf.note_owners
 
 
 def find_go_module(pointers: Pointers) -> GoModule | None:

@@ -38,6 +38,7 @@ class Module:
         self.kind = kind
         self.machine = self.elf.machine  # "x86_64" or "aarch64"
         self.entry: int = self.elf.entry
+        self.build_id: str = self.elf.build_id
         self.segments: tuple[Segment, ...] = self.elf.loads
         self.warn = around.warn
         self._around = around
@@ -59,10 +60,6 @@ class Module:
             return otherwise
 
     # Identity
-
-    @cached_property
-    def build_id(self) -> str:
-        return self.attempt("build-id", lambda: self.elf.build_id, "")
 
     @cached_property
     def soname(self) -> str:

@@ -7,10 +7,10 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dtl.binary.elf import notes
+from dtl.binary import columns
 from dtl.binary.module import Module
 
-_OWNER, _TYPE = b"stapsdt\0", 3
+_OWNER, _TYPE = "stapsdt", 3
 _ADDRESSES = struct.Struct("<QQQ")
 _MOST_ARGUMENTS = 12
 
@@ -34,11 +34,22 @@ def read_notes(module: Module) -> list[Note]:
     return module.attempt("USDT notes", lambda: list(_notes(module)), [])
 
 
+def _contents(module: Module) -> list[bytes]:
+    section = module.section(".note.stapsdt")
+    if section is None:
+        return []
+
+    def build() -> bytes:
+        from dtl.binary.elf_headers import note_contents
+
+        return columns.pack(note_contents(module.elf.blob, section, _OWNER, _TYPE))
+
+    return columns.unpack(module.cached("usdt", module.key, build))
+
+
 def _notes(module: Module) -> Iterator[Note]:
     anchor = module.section(".stapsdt.base")
-    for owner, kind, content in notes(module.section_data(".note.stapsdt")):
-        if (owner, kind) != (_OWNER, _TYPE):
-            continue
+    for content in _contents(module):
         address, base, semaphore = _ADDRESSES.unpack_from(content)
         provider, name, arguments, *_ = content[_ADDRESSES.size :].decode("latin-1").split("\0")
         # prelink moves a module and leaves its notes as they were.

@@ -49,12 +49,9 @@ class Catalogue:
             return None
         unit = self._sections.unit(offset)
         if offset not in self._functions:
-            self._functions[offset] = {
-                start: position
-                for position, _, tag in unit.walk(frozenset((codes.SUBPROGRAM,)))
-                if tag == codes.SUBPROGRAM
-                for start, _ in unit.ranges(unit.attributes(position))
-            }
+            key = f"{self._module.debug_key}-{offset}"
+            packed = self._module.cached("functions", key, lambda: _pack_functions(unit))
+            self._functions[offset] = dict(columns.unpack_rows(packed, "nn"))
         position = self._functions[offset].get(address)
         return None if position is None else Die(unit, position)
 
@@ -113,6 +110,17 @@ class Catalogue:
 def function_name(entry: Die) -> str:
     linkage = entry.text(codes.LINKAGE_NAME) or entry.text(codes.MIPS_LINKAGE_NAME)
     return linkage if linkage.startswith(("_Z", "_R")) else entry.name
+
+
+def _pack_functions(unit: Unit) -> bytes:
+    """The start of each range of a function's code, and the position of its entry."""
+    rows = [
+        (start, position)
+        for position, _, tag in unit.walk(frozenset((codes.SUBPROGRAM,)))
+        if tag == codes.SUBPROGRAM
+        for start, _ in unit.ranges(unit.attributes(position))
+    ]
+    return columns.pack_rows(rows, "nn")
 
 
 def _rows_of(unit: Unit) -> Iterator[Row]:

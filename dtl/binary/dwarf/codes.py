@@ -9,12 +9,9 @@ ABSTRACT_ORIGIN, SPECIFICATION, RANGES, CALL_FILE, CALL_LINE = 0x31, 0x47, 0x55,
 LOCATION, CONST_VALUE, CONVENTION, DECLARATION, FRAME_BASE = 0x02, 0x1C, 0x36, 0x3C, 0x40
 LINKAGE_NAME, MIPS_LINKAGE_NAME = 0x6E, 0x2007
 STR_OFFSETS_BASE, ADDR_BASE, RNGLISTS_BASE, GNU_ADDR_BASE = 0x72, 0x73, 0x74, 0x2133
+LOCLISTS_BASE = 0x8C
 CALL_RETURN_PC, CALL_ORIGIN, CALL_PC = 0x7D, 0x7F, 0x81
 TAIL_CALL = frozenset((0x82, 0x2115))
 ALL_TAIL_CALLS_LISTED = frozenset((0x7A, 0x7B, 0x7C, 0x2116, 0x2117))
-
-RANGE_ENTRIES = {1: "x", 2: "xx", 3: "xn", 4: "nn", 5: "a", 6: "aa", 7: "an"}
-"""The operands of each kind of range list entry: an address, its index, or a number."""
-RANGE_OFFSET_PAIR = 4
 
 WITHOUT_NAMESPACES = frozenset((0x01, 0x02, 0x0C, 0x16, 0x1D, 0x2C))  # versions of C, and Go

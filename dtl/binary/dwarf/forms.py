@@ -12,7 +12,7 @@ Value = tuple[int, int]
 """A form and a number. For a string or a block that is held in place, that is its position."""
 
 ADDR, STRING, SDATA, REF_ADDR, INDIRECT, SEC_OFFSET = 0x01, 0x08, 0x0D, 0x10, 0x16, 0x17
-LINE_STRP, IMPLICIT_CONST, RNGLISTX = 0x1F, 0x21, 0x23
+LINE_STRP, IMPLICIT_CONST, LOCLISTX, RNGLISTX = 0x1F, 0x21, 0x22, 0x23
 LOCAL_REFERENCES = frozenset((0x11, 0x12, 0x13, 0x14, 0x15))
 SUPPLEMENT_REFERENCES = frozenset((0x1C, 0x24, 0x1F20))
 SUPPLEMENT_STRINGS = frozenset((0x1D, 0x1F21))
@@ -29,7 +29,7 @@ _BY_SIZE = {
     16: (0x1E,),
 }
 _OFFSETS = (0x0E, SEC_OFFSET, 0x1D, LINE_STRP, 0x1F20, 0x1F21)
-_UNSIGNED = frozenset((0x0F, 0x15, 0x1A, 0x1B, 0x22, RNGLISTX, 0x1F01, 0x1F02))
+_UNSIGNED = frozenset((0x0F, 0x15, 0x1A, 0x1B, LOCLISTX, RNGLISTX, 0x1F01, 0x1F02))
 _COUNTED_BLOCKS = frozenset((0x09, 0x18))
 _BLOCKS = {0x0A: 1, 0x03: 2, 0x04: 4}  # by the size of their length
 

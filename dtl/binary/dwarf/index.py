@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -10,8 +9,7 @@ from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf.lines import LineTable, Place, pack_lines
 from dtl.binary.dwarf.outline import Outline, pack_outline
-from dtl.binary.dwarf.units import DebugSections, Unit, initial_length, is_live
-from dtl.binary.elf import records
+from dtl.binary.dwarf.units import DebugSections, Unit, is_live
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module
 from dtl.binary.ranges import Ranges, pack_ranges
@@ -24,7 +22,8 @@ class DwarfIndex:
     def __init__(self, module: Module, file: DebugFile) -> None:
         self._module, self._file = module, file
         supplement = module.dwarf_supplement
-        self.sections = DebugSections(file.elf, supplement and DebugSections(supplement.elf))
+        shared = supplement and DebugSections(module, supplement.elf)
+        self.sections = DebugSections(module, file.elf, shared)
         self._key = f"{module.debug_key}-{supplement.elf.blob.digest if supplement else ''}"
         self._outlines: dict[int, Outline] = {}
         self._lines: dict[int, LineTable] = {}
@@ -81,16 +80,11 @@ class DwarfIndex:
         return columns.pack([ranges, columns.pack_numbers(span[2] for span in spans)])
 
     def _listed_spans(self) -> Iterator[_Span]:
-        data, position = self._file.elf.data(".debug_aranges"), 0
-        while position < len(data):
-            size, offset_size = initial_length(data[position : position + 12])
-            table, position = data[position : position + size], position + size
-            version, offset = struct.unpack_from("<4xHI" if offset_size == 4 else "<12xHQ", table)
-            if version != 2 or len(table) < size:
-                raise CorruptFile("its table of address ranges is damaged")
-            for start, length in records(struct.Struct("<QQ"), table[4 * offset_size :]):
-                if is_live(start) and length and start + length < 1 << 64:
-                    yield start, start + length, offset
+        from dtl.binary.dwarf.decoding import address_ranges
+
+        for start, length, offset in address_ranges(self._file.elf.data(".debug_aranges")):
+            if is_live(start) and length and start + length < 1 << 64:
+                yield start, start + length, offset
 
     def _declared_spans(self, listed: set[int]) -> Iterator[_Span]:
         """Those of the units that .debug_aranges leaves out, as it does all of clang's."""

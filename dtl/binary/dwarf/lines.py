@@ -9,19 +9,15 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from dtl.binary import columns
-from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.units import Unit, initial_length, is_live
-from dtl.binary.elf import text_at
-from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import sleb, uleb
 
 Place = tuple[str, int]
 """A source file and a line in it."""
 
-_PATH, _DIRECTORY = 1, 2
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
-_MAX_FILES = 1 << 16
 _WORD = (1 << 64) - 1
 
 _Row = tuple[int, int, int]  # address, file, line; line 0 where there is none
@@ -29,75 +25,24 @@ _Row = tuple[int, int, int]  # address, file, line; line 0 where there is none
 
 class LineProgram:
     def __init__(self, unit: Unit) -> None:
-        self._unit = unit
+        from dtl.binary.dwarf.decoding import line_header
+
         elf, offset = unit.sections.elf, unit.number(codes.STMT_LIST)
-        size, offset_size = initial_length(elf.part(".debug_line", offset, 12))
-        self._data = data = elf.part(".debug_line", offset, size)
-        position = 4 if offset_size == 4 else 12
-        (version,) = struct.unpack_from("<H", data, position)
-        position += 4 if version >= 5 else 2
-        length = int.from_bytes(data[position : position + offset_size], "little")
-        position += offset_size
-        self._start, self._step = position + length, data[position]
-        position += 3 if version >= 4 else 2
-        self._line_base, self._line_range, self._special = struct.unpack_from(
-            "<bBB", data, position
-        )
-        if not self._line_range or not self._special:
-            raise CorruptFile("a line table's header is damaged")
-        self._operand_counts = data[position + 2 : position + 2 + self._special]
-        position += 2 + self._special
+        size, _ = initial_length(elf.part(".debug_line", offset, 12))
+        self._data = elf.part(".debug_line", offset, size)
+        self._header = header = line_header(unit, self._data)
         top = unit.string(unit.top[codes.COMP_DIR]) if codes.COMP_DIR in unit.top else ""
-        if version >= 5:
-            directories, position = self._entries(position, offset_size)
-            files, _ = self._entries(position, offset_size)
-        else:
-            directories, position = self._old_entries(position, 0)
-            files, _ = self._old_entries(position, 3)
         # The first directory is that of the compilation itself.
-        folders = [top or directories[0][0]] if directories else [top]
-        folders += [posixpath.join(folders[0], name) for name, _ in directories[1:]]
+        folders = [top or next(iter(header.directories), "")]
+        folders += [posixpath.join(folders[0], name) for name in header.directories[1:]]
         self.files = [
             name and posixpath.normpath(posixpath.join(folders[folder], name))
-            for name, folder in files
+            for name, folder in header.files
         ]
 
-    def _entries(self, position: int, offset_size: int) -> tuple[list[tuple[str, int]], int]:
-        data, sizes = self._data, forms.fixed_sizes(offset_size, 5)
-        layout, fields, position = [], data[position], position + 1
-        for _ in range(fields):
-            content, position = uleb(data, position)
-            form, position = uleb(data, position)
-            layout.append((content, form))
-        count, position = uleb(data, position)
-        if count > min(_MAX_FILES, len(data)):
-            raise CorruptFile("a line table claims too many files")
-        entries = []
-        for _ in range(count):
-            values = {}
-            for content, form in layout:
-                form, number, position = forms.read(data, position, form, sizes)
-                values[content] = (form, number)
-            entries.append(
-                (self._unit.string(values[_PATH], data), values.get(_DIRECTORY, (0, 0))[1])
-            )
-        return entries, position
-
-    def _old_entries(self, position: int, numbers: int) -> tuple[list[tuple[str, int]], int]:
-        """Before version 5, entries are numbered from one."""
-        data, entries = self._data, [("", 0)]
-        while data[position] and len(entries) < _MAX_FILES:
-            name, position = text_at(data, position, 4096), data.index(0, position) + 1
-            values = []
-            for _ in range(numbers):
-                value, position = uleb(data, position)
-                values.append(value)
-            entries.append((name, values[0] if values else 0))
-        return entries, position + 1
-
     def sequences(self) -> Iterator[list[_Row]]:
-        data, position, step = self._data, self._start, self._step
-        special, base, span = self._special, self._line_base, self._line_range
+        position, step, base, span, operand_counts, *_ = self._header
+        data, special = self._data, len(operand_counts)
         address, file, line = 0, 1, 1
         rows: list[_Row] = []
         while position < len(data):
@@ -123,7 +68,7 @@ class LineProgram:
                 address += struct.unpack_from("<H", data, position)[0]
                 position += 2
             elif opcode:
-                for _ in range(self._operand_counts[opcode]):
+                for _ in range(operand_counts[opcode]):
                     _, position = uleb(data, position)
             else:
                 length, position = uleb(data, position)

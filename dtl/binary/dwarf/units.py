@@ -17,6 +17,7 @@ from dtl.binary.dwarf.forms import Value
 from dtl.binary.elf import ElfFile, text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import sleb, uleb
+from dtl.binary.module import Module
 
 Attributes = Mapping[int, Value]
 
@@ -45,9 +46,13 @@ def initial_length(data: bytes) -> tuple[int, int]:
 class DebugSections:
     """The DWARF of one file."""
 
-    def __init__(self, elf: ElfFile, supplement: DebugSections | None = None) -> None:
-        self.elf = elf
+    def __init__(
+        self, module: Module, elf: ElfFile, supplement: DebugSections | None = None
+    ) -> None:
+        self.module, self.elf = module, elf
         self.supplement = supplement
+        self.range_lists: dict[tuple[int, Value], list[tuple[int, int]]] = {}  # by unit, and place
+        self.range_reads = 0  # that those took
         self._whole: dict[str, bytes] = {}
         self._units: dict[int, Unit] = {}
         self._abbreviations: dict[tuple[int, int, int], Abbreviations] = {}
@@ -195,12 +200,11 @@ class Unit:
                 yield start, depth, tag
             depth += has_children
 
-    def string(self, value: Value, data: bytes | None = None) -> str:
-        """`data` holds the value, if the unit's own bytes do not."""
+    def string(self, value: Value) -> str:
         form, number = value
         sections = self.sections
         if form == forms.STRING:
-            return text_at(self.data if data is None else data, number, _MAX_STRING)
+            return text_at(self.data, number, _MAX_STRING)
         if form == forms.LINE_STRP:
             return sections.string(".debug_line_str", number)
         if form in forms.SUPPLEMENT_STRINGS:
@@ -238,10 +242,9 @@ class Unit:
 
     def ranges(self, attributes: Attributes) -> list[tuple[int, int]]:
         """The (start, end) of an entry's code, less what is empty or the linker discarded."""
-        found: Iterator[tuple[int, int]] | list[tuple[int, int]] = []
+        found = []
         if codes.RANGES in attributes:
-            reader = self._range_list if self.version == 5 else self._old_range_list
-            found = reader(attributes[codes.RANGES])
+            found = self._range_list(attributes[codes.RANGES])
         elif codes.LOW_PC in attributes and codes.HIGH_PC in attributes:
             start, high = self.address(attributes[codes.LOW_PC]), attributes[codes.HIGH_PC]
             absolute = high[0] == forms.ADDR or high[0] in forms.ADDRESS_INDEXES
@@ -252,34 +255,13 @@ class Unit:
     def base(self) -> int:
         return self.address(self.top.get(codes.LOW_PC, (forms.ADDR, 0)))
 
-    def _old_range_list(self, value: Value) -> Iterator[tuple[int, int]]:
-        data, position, base = self.sections.data(".debug_ranges"), value[1], self.base
-        while (pair := struct.unpack_from("<QQ", data, position)) != (0, 0):
-            position += 16
-            if pair[0] == (1 << 64) - 1:
-                base = pair[1] if is_live(pair[1]) or not pair[1] else 1 << 64
-            else:
-                yield base + pair[0], base + pair[1]
+    def _range_list(self, value: Value) -> list[tuple[int, int]]:
+        from dtl.binary.dwarf.decoding import range_list
 
-    def _range_list(self, value: Value) -> Iterator[tuple[int, int]]:
-        data, (form, position), base = self.sections.data(".debug_rnglists"), value, self.base
-        if form == forms.RNGLISTX:
-            table = self.number(codes.RNGLISTS_BASE)
-            position = table + self.word(".debug_rnglists", table, position, self.offset_size)
-        while kind := data[position]:
-            operands, position = [], position + 1
-            for shape in codes.RANGE_ENTRIES[kind]:
-                if shape == "a":
-                    (number,), position = struct.unpack_from("<Q", data, position), position + 8
-                else:
-                    number, position = uleb(data, position)
-                operands.append(self.indexed_address(number) if shape == "x" else number)
-            if len(operands) == 1:
-                base = operands[0] if is_live(operands[0]) else 1 << 64
-            elif kind == codes.RANGE_OFFSET_PAIR:
-                yield base + operands[0], base + operands[1]
-            else:
-                yield operands[0], operands[1] + (operands[0] if shape == "n" else 0)
+        known, key = self.sections.range_lists, (self.offset, value)
+        if key not in known:
+            known[key] = range_list(self, value)
+        return known[key]
 
 
 def is_live(address: int) -> bool:
