@@ -47,6 +47,7 @@ def check(path, samples, reference=None):
         ("widgets.cc", "g++", "-O2 -gdwarf-2"),
         ("widgets.cc", "g++", "-O2 -gdwarf-4 -fdebug-types-section -gz=zlib-gnu"),
         ("widgets.cc", "g++", "-O2 -g -flto"),
+        ("widgets.cc", "g++", "-O2 -g -gdwarf64"),
         ("widgets.cc", "clang++", "-O2 -gdwarf-5 -ffunction-sections -Wl,--gc-sections"),
         ("widgets.cc", "clang++", "-O2 -gdwarf-4 -ffunction-sections -fuse-ld=lld"),
         ("calls.c", "aarch64-linux-gnu-gcc", "-O2 -g"),
@@ -55,6 +56,20 @@ def check(path, samples, reference=None):
 )
 def test_programs(build, source, compiler, flags):
     assert check(build(PROGRAMS / source, *flags.split(), compiler=compiler), 400)
+
+
+def test_a_discarded_empty_function_hides_no_other(build):
+    source = """
+    __attribute__((noipa)) int before(int n) { return n + 1; }
+    void discarded(void) { __builtin_unreachable(); }
+    int main(int n, char **v) { return before(n); }
+    """
+    program = build(source, "-O1", "-g", "-ffunction-sections", "-Wl,--gc-sections")
+    with Naming() as naming:
+        module = naming.module(program)
+        assert bytes(16) in module.section_data(".debug_aranges")[16:-24]
+        [main] = module.functions.named("main")
+        assert DwarfIndex(module, module.dwarf_file).place(main.address)[1] == 4
 
 
 def test_libc_with_its_compressed_debug_file():

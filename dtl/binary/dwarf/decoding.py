@@ -28,18 +28,27 @@ _LONGEST_EXPRESSION = 256
 _LOCATION_READS = 1 << 16  # of one list: some 7,000 entries
 _RANGE_READS = 1 << 19  # of one list: some 130,000 entries
 _HEADER_READS = 1 << 19
-_ARANGES_READS = 1 << 22
+_LARGEST_ARANGES = 32 << 20  # bytes; beyond, units are asked for their own ranges
 _WORD = (1 << 64) - 1
 
 
-def address_ranges(data: bytes) -> list[tuple[int, int, int]]:
-    """The (start, size, unit's offset) of each entry in .debug_aranges."""
-    with parsing():
-        stream = Stream.of(data, min(len(data), _ARANGES_READS))
-        entries = ARanges(stream, len(data), _STRUCTURES).entries
-    if any(entry.version != 2 for entry in entries):
-        raise CorruptFile("its table of address ranges is damaged")
-    return [(entry.begin_addr, entry.length, entry.info_offset) for entry in entries]
+def address_ranges(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The (start, size, unit's offset) of each entry in .debug_aranges.
+
+    Each unit's table is parsed alone, since 32-bit and 64-bit DWARF can be mixed. A discarded
+    empty function looks like a table's end; such a table is left out, and not given in part.
+    """
+    position = 0
+    while position < min(len(data), _LARGEST_ARANGES):
+        size, offset_size = initial_length(data[position : position + 12])
+        table, position = data[position : position + size], position + size
+        with parsing():
+            structures = DWARFStructs(True, 8 * offset_size, 8, 5)
+            entries = ARanges(Stream.of(table, _RANGE_READS), size, structures).entries
+        if len(table) < size or any(entry.version != 2 for entry in entries):
+            raise CorruptFile("its table of address ranges is damaged")
+        if size <= 4 * offset_size + 16 * (len(entries) + 1):  # the header, the entries, the end
+            yield from ((each.begin_addr, each.length, each.info_offset) for each in entries)
 
 
 def operations(expression: bytes) -> list[Operation]:
