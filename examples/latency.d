@@ -8,17 +8,19 @@
 
 #pragma D option quiet
 
-self int depth;
-self uint64_t started[int];
+/* Each function has its own depth, so one that a panic or an exception ends upsets no other. */
+self int depth[string];
+self uint64_t started[string, int];
 
 pid$target:$1:$2:entry
 {
-	self->started[++self->depth] = timestamp;
+	self->started[probefunc, ++self->depth[probefunc]] = timestamp;
 }
 
 pid$target:$1:$2:return
-/self->depth/
+/self->depth[probefunc]/
 {
-	@microseconds[probefunc] = quantize((timestamp - self->started[self->depth]) / 1000);
-	self->started[self->depth--] = 0;
+	this->depth = self->depth[probefunc]--;
+	@microseconds[probefunc] = quantize((timestamp - self->started[probefunc, this->depth]) / 1000);
+	self->started[probefunc, this->depth] = 0;
 }

@@ -159,8 +159,9 @@ class FaultKind(IntEnum):
     NO_SCRATCH = _SCRIPT["DTL_NO_SCRATCH"]
     BAD_SIZE = _SCRIPT["DTL_BAD_SIZE"]
     BAD_INDEX = _SCRIPT["DTL_BAD_INDEX"]
-    BAD_ARGUMENT = _SCRIPT["DTL_BAD_ARGUMENT"]  # this and the next are dtl's own
+    BAD_ARGUMENT = _SCRIPT["DTL_BAD_ARGUMENT"]  # from here on they are dtl's own
     BAD_VALUE = _SCRIPT["DTL_BAD_VALUE"]
+    NO_GOROUTINE = _SCRIPT["DTL_NO_GOROUTINE"]
 
     def describe(self, value: int) -> str:
         return _FAULTS[self].format(value, types.wrap(value, types.INT64))
@@ -175,6 +176,7 @@ _FAULTS = {
     FaultKind.BAD_INDEX: "index out of bounds ({1})",
     FaultKind.BAD_ARGUMENT: "argument #{0} is not available at this probe",
     FaultKind.BAD_VALUE: "a named value is not available at this probe",
+    FaultKind.NO_GOROUTINE: "no goid: no goroutine of a traced Go process is running",
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dtl.base.errors import DtlError
 from dtl.builtins import (
     actions,
+    goroutines,
     kernel_subroutines,
     probe_variables,
     string_subroutines,
@@ -15,9 +16,19 @@ from dtl.ir.playback import Playback
 
 BUILTINS: dict[str, Builtin] = {
     builtin.name: builtin
-    for module in (probe_variables, string_subroutines, subroutines, kernel_subroutines, actions)
+    for module in (
+        probe_variables,
+        goroutines,
+        string_subroutines,
+        subroutines,
+        kernel_subroutines,
+        actions,
+    )
     for builtin in module.BUILTINS
 }
+
+RESERVED = frozenset(name for name, builtin in BUILTINS.items() if not builtin.yields)
+"""The names that a script cannot give to anything of its own."""
 
 
 def playback_of(action: str) -> Playback:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dtl.abi.layout import WORD, FaultKind
-from dtl.abi.linkage import Library, MapKind, MapSpec, header_unit
+from dtl.abi.linkage import Library, header_unit
 from dtl.ir.builtin import Checking, Emitter
 from dtl.lang.types import String, slot_size
 
 SCRATCH_USED = "DTL_SCRIPT->scratch_used"
 
 _TEXT = Library((header_unit("text_support.h"),))
-_PROCESS = Library(
-    (header_unit("process_support.h"),), (MapSpec("thread_numbers", MapKind.TASK_STORAGE, 4, 8),)
-)
+_PROCESS = Library((header_unit("process_support.h"),))
 
 
 def string_bytes(gen: Emitter) -> int:

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 from dtl.base.errors import DtlError
 from dtl.base.source import Span
+from dtl.builtins.registry import BUILTINS
 from dtl.config.options import Options
 from dtl.ir import conversions
+from dtl.ir.builtin import Builtin
 from dtl.ir.namespace import Entity, Expansion, Namespace
 from dtl.ir.tree import Call, Expression, Parameter, Scope, Translation, Variable
 from dtl.ir.world import World
@@ -35,7 +37,12 @@ class Checker:
     convert = staticmethod(conversions.convert)
 
     def __init__(
-        self, namespace: Namespace, world: World, options: Options, wide: frozenset[str]
+        self,
+        namespace: Namespace,
+        world: World,
+        options: Options,
+        wide: frozenset[str],
+        hidden: frozenset[str],
     ) -> None:
         self.namespace = namespace
         self.world = world
@@ -47,6 +54,8 @@ class Checker:
         self.wide = wide  # the variables that an earlier pass found to have outgrown an int
         self.ints_by_default: set[str] = set()  # declared by no more than `x = 0`
         self.outgrown: set[str] = set()  # those of them that are given 64-bit values
+        self.hidden = hidden  # the built-ins whose names an earlier pass found the script to take
+        self.assumed: set[str] = set()  # those that could be hidden, and were taken for built-ins
         self.own_tags: frozenset[str] = frozenset()  # hide the kernel's in all the script
         self.consult_library: Callable[[str], object] = str  # defines a name, if it has it
         self.parameters: dict[str, Parameter] = {}
@@ -98,6 +107,15 @@ class Checker:
         _, number = min(candidates)
         operand = self.convert(operand, self.namespace.translators[number].input.type)
         return Translation(number, operand, type, span)
+
+    def builtin(self, name: str) -> Builtin | None:
+        """The built-in that a name stands for, unless the script's own name hides it."""
+        found = BUILTINS.get(name)
+        if found and found.yields:
+            if name in self.hidden or name in self.namespace.names:
+                return None
+            self.assumed.add(name)
+        return found
 
     def entity(self, name: str) -> Entity | None:
         if name not in self.namespace.names and name.isidentifier():

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from dtl.base.source import Span
-from dtl.builtins.registry import BUILTINS
+from dtl.builtins.registry import BUILTINS, RESERVED
 from dtl.check import operators, translations
 from dtl.check.expressions import Expressions
 from dtl.check.type_names import require_object, require_unscoped, require_unused, storage_class
@@ -27,7 +27,7 @@ from dtl.lang import types as t
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Array, Integer, Struct, Type
 
-_BUILT_IN_VALUES = frozenset(name for name, builtin in BUILTINS.items() if builtin.is_variable)
+_BUILT_IN_VALUES = frozenset(name for name in RESERVED if BUILTINS[name].is_variable)
 
 
 class Definitions:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
 from dtl.builtins.library_variables import in_own_copy
-from dtl.builtins.registry import BUILTINS
+from dtl.builtins.registry import BUILTINS, RESERVED
 from dtl.builtins.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
 from dtl.check import calls, translations
 from dtl.check.checker import Checker
@@ -59,7 +59,7 @@ def value(checker: Checker, name: str, span: Span) -> Expression:
         return Dereference(pointer, c.read_from(pointer.type.target, pointer.type.space), span)
     if is_keyed(checker, name):
         raise error("D_IDENT_BADREF", span, f"{name} needs keys in [ ]", hints.for_name(name))
-    if builtin := BUILTINS.get(name):
+    if builtin := checker.builtin(name):
         if builtin.is_variable:
             return calls.call(checker, builtin, (), span)
         hint = hints.for_name(name) or builtin.signature
@@ -87,14 +87,14 @@ def _predefined(name: str, span: Span) -> Constant | None:
 
 def is_free(checker: Checker, name: str) -> bool:
     """Whether an assignment to it declares a variable. That may hide a name of the library."""
-    taken = name in BUILTINS or name in checker.namespace.names or name in checker.parameters
+    taken = name in RESERVED or name in checker.namespace.names or name in checker.parameters
     return not taken and name != "NULL" and name.rpartition(">")[2].isidentifier()
 
 
 def is_keyed(checker: Checker, name: str) -> bool:
     if name in checker.parameters:
         return False
-    if builtin := BUILTINS.get(name):
+    if builtin := checker.builtin(name):
         return builtin.is_variable and bool(builtin.parameters)
     entity = checker.entity(name)
     return bool(
@@ -105,8 +105,8 @@ def is_keyed(checker: Checker, name: str) -> bool:
 
 def keyed(checker: Checker, name: s.Name, keys: Sequence[Expression], span: Span) -> Expression:
     """`name[keys]`, for a name that `is_keyed`."""
-    if name.name in BUILTINS:
-        return calls.call(checker, BUILTINS[name.name], keys, span)
+    if builtin := checker.builtin(name.name):
+        return calls.call(checker, builtin, keys, span)
     entity = checker.namespace.names[name.name]
     if isinstance(entity, Variable):
         # A key's integer keeps its whole value: a[0] must not make a[address] an int.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dtl.base.source import Source, Span, tidy
-from dtl.builtins.registry import BUILTINS
+from dtl.builtins.registry import RESERVED
 from dtl.check.checker import Checker
 from dtl.check.clauses import Clauses
 from dtl.check.definitions import Definitions, defined_names
@@ -80,11 +80,15 @@ def check(
             struct.define(0, None)
 
     wide: frozenset[str] = frozenset()
+    hidden: frozenset[str] = frozenset()
     try:
         for _ in range(_MOST_PASSES):
             undefine()
-            checker = Checker(namespace.draft(), world, options, wide)
+            checker = Checker(namespace.draft(), world, options, wide, hidden)
             clauses = _check_scripts(scripts, checker)
+            if taken := checker.assumed & (checker.namespace.names.keys() | checker.broken):
+                hidden |= taken  # as in `/!goid/ { goid = 1; }`
+                continue
             if checker.failed:
                 raise CompileError(checker.diagnostics)
             if not checker.outgrown:
@@ -125,7 +129,7 @@ def _check_scripts(scripts: Sequence[Script], checker: Checker) -> tuple[Clause,
 
 
 def _check_annotated(checker: Checker, name: str, span: Span) -> None:
-    if name in BUILTINS:
+    if name in RESERVED:
         raise error("D_PRAGMA_SCOPE", span, f"{name} is not this script's to describe")
     if name not in checker.namespace.names and name[1:] not in checker.namespace.aggregations:
         raise error("D_PRAGMA_UNUSED", span, f"the script does not define {name}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
-from dtl.builtins.registry import BUILTINS
+from dtl.builtins.registry import BUILTINS, RESERVED
 from dtl.check.checker import Checker
 from dtl.ir.tree import Constant, Expression
 from dtl.lang import syntax as s
@@ -243,7 +243,7 @@ def require_unscoped(name: str, span: Span) -> None:
 
 def require_unused(checker: Checker, name: str, span: Span) -> None:
     require_unscoped(name, span)
-    if name in BUILTINS:
+    if name in RESERVED:
         raise error("D_DECL_IDRED", span, f"{name} is already D's {BUILTINS[name].kind.value}")
     if name in checker.namespace.names:
         raise error("D_DECL_IDRED", span, f"{name} is already declared")

@@ -63,6 +63,7 @@ def generate(
     if len(functions) > _MOST_FUNCTIONS:
         raise DtlError("the script is too large for the kernel; use fewer or shorter clauses")
     body, calls = CText(), {clause.id: list[str]() for clause in clauses}
+    gen.places.owners.define(body)
     if gen.places.writes_through_pointers:
         _write_pointer_checks(body, gen)
     for name, parts in functions.items():

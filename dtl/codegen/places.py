@@ -14,7 +14,8 @@ from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.builtins import support
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
-from dtl.codegen.storage import is_hashed, size_of
+from dtl.codegen.owners import Owners
+from dtl.codegen.storage import is_hashed, keys_start, size_of
 from dtl.codegen.writer import Writer
 from dtl.ir.builtin import Emitter
 from dtl.ir.conversions import root, space_of
@@ -76,6 +77,7 @@ class Places:
     def __init__(self, out: Writer, gen: Emitter) -> None:
         self._out = out
         self._gen = gen
+        self.owners = Owners(out, gen)
         self.writes_through_pointers = False
 
     @contextmanager
@@ -121,7 +123,7 @@ class Places:
         out = self._out
         size = out.storage.hash(variable).key_size
         start = out.temporary(size)
-        at = start + WORD * (1 + (variable.scope is Scope.THREAD))
+        at = start + keys_start(variable)
         for key in keys:
             with out.temporaries():
                 self._gen.store(key, at)
@@ -138,8 +140,7 @@ class Places:
         assert place.variable
         self._out.passes_keys = True
         if place.variable.scope is Scope.THREAD:
-            number = support.process_call(self._gen, "thread_number", create)
-            self._out.line(f"DTL_WORD({place.base} + {WORD}) = {number};")
+            self.owners.write_key(place.variable, f"{place.base} + {WORD}", create)
         return f"DTL_MAP({self._out.storage.hash(place.variable).name}), DTL_AT({place.base})"
 
     def _whole(
@@ -157,7 +158,7 @@ class Places:
             return f"DTL_AT({self._out.area('locals', storage.local_bytes)})", offset
         block, offset = storage.location(variable)
         if variable.scope is Scope.THREAD:
-            return f"dtl_thread(DTL_MAP({block}), {create})", offset
+            return self.owners.block(variable, block, create), offset
         return f"(u8 *)DTL_DATA({block})", offset
 
     def _inside(self, whole: str, offset: int, place: Place) -> str:

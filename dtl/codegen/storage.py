@@ -1,6 +1,7 @@
 """Where variables live.
 
 A global lies in a block of shared memory, and a thread's variable in a block of its task storage.
+Each such block has a hash map beside it, which holds the same block for each goroutine.
 Maps cannot grow, so a later script of the session gets a new block when the old ones are full.
 Associative arrays of about one shape share a hash map, as a program may use only so many maps.
 """
@@ -10,13 +11,17 @@ from __future__ import annotations
 from dtl.abi.layout import WORD
 from dtl.abi.linkage import MapKind, MapSpec, data_map
 from dtl.base.errors import DtlError
+from dtl.builtins.goroutines import BLOCK_KEY_BYTES, OWNER
 from dtl.config.options import Options
 from dtl.ir.allocation import Allocator, Location
 from dtl.ir.tree import Scope, Variable
 from dtl.lang.types import String, slot_size
 
 THREAD_ARRAYS = "thread_arrays"
-"""How the names of maps start whose keys have a thread's number as their second word."""
+"""How the names of maps start whose keys have a struct dtl_owner after their first word."""
+
+GOROUTINE_BLOCKS = "goroutines"
+"""And of those whose keys start as a struct dtl_owner does."""
 
 _MOST_MAPS = 24
 _ELEMENT_OVERHEAD = 40  # roughly what the kernel adds to each element of a hash
@@ -37,9 +42,13 @@ def is_hashed(variable: Variable) -> bool:
     return bool(variable.keys) or is_large
 
 
+def keys_start(variable: Variable) -> int:
+    """A key starts with the variable's id, and then with the owner if it has one."""
+    return WORD + OWNER.size * (variable.scope is Scope.THREAD)
+
+
 def key_size(variable: Variable) -> int:
-    """The variable's id, the thread's number if it is a thread's, and the keys."""
-    return WORD * (1 + (variable.scope is Scope.THREAD)) + sum(map(slot_size, variable.keys))
+    return keys_start(variable) + sum(map(slot_size, variable.keys))
 
 
 class Storage:
@@ -49,6 +58,7 @@ class Storage:
         self._blocks = allocator.blocks
         self._locations = allocator.locations
         self._hashes: dict[str, MapSpec] = {}
+        self._goroutine_blocks: dict[str, MapSpec] = {}
         self._locals: dict[int, int] = {}
         self.local_bytes = 0
 
@@ -83,10 +93,19 @@ class Storage:
         """Its keys and values may be longer than the variable's own."""
         key, value = _rounded(key_size(variable)), _rounded(size_of(variable))
         name = f"{THREAD_ARRAYS if variable.scope is Scope.THREAD else 'arrays'}_{key}_{value}"
+        return self._hashes.setdefault(name, self._sized(name, key, value))
+
+    def of_goroutines(self, block: str) -> tuple[str, int]:
+        """The map beside a thread's block, and the bytes of variables in each of its values."""
+        _, size = self._blocks[block]
+        name = f"{GOROUTINE_BLOCKS}_{block.rpartition('_')[2]}_{size}"
+        self._goroutine_blocks[name] = self._sized(name, BLOCK_KEY_BYTES, size + WORD)
+        return name, size
+
+    def _sized(self, name: str, key: int, value: int) -> MapSpec:
         # The kernel's buckets come in powers of two, so the elements may as well.
         wanted = max(self._options.dynvarsize // (key + value + _ELEMENT_OVERHEAD), 1)
-        entries = 1 << (wanted - 1).bit_length()
-        return self._hashes.setdefault(name, MapSpec(name, MapKind.HASH, key, value, entries))
+        return MapSpec(name, MapKind.HASH, key, value, 1 << (wanted - 1).bit_length())
 
     def global_blocks(self) -> dict[str, int]:
         return {
@@ -106,7 +125,7 @@ class Storage:
             else MapSpec(name, MapKind.TASK_STORAGE, 4, size)
             for name, (_, size) in self._blocks.items()
         )
-        return (*blocks, *self._hashes.values())
+        return (*blocks, *self._hashes.values(), *self._goroutine_blocks.values())
 
 
 def _rounded(size: int) -> int:

@@ -139,6 +139,7 @@ class Builtin(NamedTuple):
     destructive: bool = False  # it needs -w
     ends_trace: bool = False  # its record goes where it cannot be dropped
     refusal: str = ""  # why dtl does not have this action of DTrace's
+    yields: bool = False  # a variable that a script's own name hides, as it came after a release
 
     @property
     def name(self) -> str:

@@ -27,6 +27,7 @@ from dtl.kernel.maps import Maps
 from dtl.live.attachments import Attachments
 from dtl.live.forks import ForkRelief
 from dtl.live.generation import Generation, Surroundings, needs_of
+from dtl.live.goroutines import Goroutines
 from dtl.live.main_threads import MainThreads
 from dtl.live.probe_names import ProbeNames
 from dtl.live.thread_arrays import Sweeper
@@ -81,7 +82,8 @@ class Tracing:
             counting=context.editable or options.stats,
             multi=not options.nomulti,
         )
-        self._sweeper = Sweeper()
+        self._goroutines = Goroutines(self.maps, context)
+        self._sweeper = Sweeper(self._goroutines)
         self._missed = 0  # by the programs of earlier generations
         self._ticker = Ticker()
         self._generations = 0
@@ -122,6 +124,8 @@ class Tracing:
         """Attach these clauses, run their BEGIN, and let them take over from the live ones."""
         self._generations += 1
         needs = needs_of(clauses)
+        if needs & Needs.THREAD:
+            self._goroutines.prepare_for(clauses)
         with self.maps.renewing(tentative=generated.allocation.maps - self._allocation.maps):
             new = Generation(clauses, generated, self._support(clauses, generated), self._around)
             try:
@@ -163,12 +167,15 @@ class Tracing:
             for pid in pids:
                 self.stacks.prepare(pid)
         if self.generation:
+            for pid in pids if self.generation.needs & Needs.THREAD else ():
+                self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
             self._main_threads.watch(self.generation.attachments.uprobes)
 
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
         self._main_threads.forget(pid)
+        self._goroutines.forget(pid)
         if self.generation:
             self.generation.forget(pid)
             if wait:
@@ -244,7 +251,7 @@ class Tracing:
             editable,
             self._around.counting,
             MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
-        )
+        ).join(self._goroutines.library(options))
 
     def _keep_cpu_time(self) -> None:
         from dtl.providers.kernel_builtins import VTIMESTAMP_HOOK

@@ -39,6 +39,7 @@ class Declaration(NamedTuple):
     probes in the order of their first use."""
 
     follows_code: bool = False  # its probes come and go with processes and their libraries
+    fired_by_code: bool = False  # a program's own code fires them, so in Go a goroutine does
     shares_programs: str = ""  # providers with the same word here run in the same BPF programs
     usage: str = ""  # how its descriptions are written, if not with just its name
 

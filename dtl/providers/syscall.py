@@ -132,4 +132,6 @@ def _kind(enabled: Iterable[Enabled]) -> ProgramKind:
     return ProgramKind.SYSCALL if reads else ProgramKind.TRACEPOINT
 
 
-DECLARATION = Declaration(("syscall",), SyscallProvider, by_name("syscall"), range(10, 1100))
+DECLARATION = Declaration(
+    ("syscall",), SyscallProvider, by_name("syscall"), range(10, 1100), fired_by_code=True
+)

@@ -14,6 +14,7 @@ from dtl.unwind.library import library as unwinder
 BUILTIN_UNITS = (
     header_unit("text_support.h"),
     header_unit("process_support.h"),
+    header_unit("self_support.h"),
     header_unit("speculate_support.h"),
     header_unit("kstack_store.h"),
     header_unit("d_path.h", {"PATH_BYTES": 4096}),

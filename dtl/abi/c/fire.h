@@ -91,7 +91,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 	}
 	f->slot = slot;
 	f->have_regs = f->kernel_depth = f->bad_args = f->error_number = 0;
-	f->timestamp = f->walked = f->task = f->captured = 0;
+	f->timestamp = f->walked = f->task = f->captured = f->goroutine_state = 0;
 	return f;
 }
 

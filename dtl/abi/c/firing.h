@@ -34,6 +34,14 @@
 #define DTL_KERNEL_FRAMES 127
 #define DTL_WALK_BYTES 16384
 
+/* The thread or goroutine to which self-> variables belong. No later one has the same members. */
+struct dtl_owner {
+	u32 id; /* of the thread, or of the goroutine's process */
+	u32 serial; /* tells apart those that have had this id */
+	u64 g; /* the address of the Go runtime's record; 0 for a thread */
+	u64 goid;
+};
+
 struct dtl_firing {
 	u64 slot; /* its index in the map of firings */
 	u32 probe;
@@ -48,7 +56,10 @@ struct dtl_firing {
 	u64 walked; /* the unwinder's own; a provider that changes regs zeroes it */
 	u64 task; /* the thread that the probe is about, if that is not the running one */
 	u64 captured; /* bit n: named[n] holds its value */
+	u64 goroutine_state; /* 0 until a clause asks; see self.h */
 
+	struct dtl_owner goroutine;
+	struct dtl_owner owner; /* of the self-> array that is being used */
 	u64 arg[DTL_ARGS];
 	u64 typed[DTL_TYPED_ARGS];
 	u64 named[DTL_NAMED_VALUES]; /* locals->name, by the slot that the checker gave the name */

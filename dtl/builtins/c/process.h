@@ -35,6 +35,5 @@ DTL_INLINE void dtl_name_of(u64 task, u8 *text, u64 strsize)
 }
 
 DTL_IMPORT(dtl_progeny_of, u64 task, u64 pid);
-DTL_IMPORT(dtl_thread_number, u64 create);
 
 #endif

@@ -70,6 +70,7 @@ enum dtl_fault {
 	DTL_BAD_INDEX = 11,
 	DTL_BAD_ARGUMENT = 12,
 	DTL_BAD_VALUE = 13,
+	DTL_NO_GOROUTINE = 14,
 };
 
 /* A clause returns 0, what dtl_fault gives, or this if its next part is to run. */
@@ -161,12 +162,6 @@ DTL_INLINE u8 *dtl_within(struct dtl_firing *f, u8 *block, u64 bytes, u64 used, 
 	if (size > bytes || dtl_room(f, block, used, address) < (s64)size)
 		return NULL;
 	return block + dtl_bound(address - dtl_address(f, block), bytes - size);
-}
-
-/* The running thread's block of self-> variables. The kernel frees it with the thread. */
-DTL_INLINE u8 *dtl_thread(void *map, u64 create)
-{
-	return bpf_task_storage_get(map, bpf_get_current_task_btf(), NULL, create);
 }
 
 /* An element of an associative array, made if need be. NULL if there is no room. */

@@ -21,6 +21,7 @@ DECLARATION = Declaration(
     _make,
     _route,
     follows_code=True,
+    fired_by_code=True,
     shares_programs="uprobe",
     usage="name the process too, as in pid$target or pid1234",
 )

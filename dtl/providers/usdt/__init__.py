@@ -24,6 +24,7 @@ DECLARATION = Declaration(
     _make,
     _route,
     follows_code=True,
+    fired_by_code=True,
     shares_programs="uprobe",
     usage="a target's own USDT providers, as in python$target",
 )
