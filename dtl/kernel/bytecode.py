@@ -11,7 +11,9 @@ INSTRUCTION = struct.Struct("BBhi")  # opcode; source << 4 | destination; offset
 JUMP, CALL, EXIT = 0x05, 0x85, 0x95
 ADD_CONSTANT, MOVE_CONSTANT, MOVE_REGISTER = 0x07, 0xB7, 0xBF
 LOAD_64 = 0x18  # of a constant, whose upper half is the value of the next instruction
+STORE_WORD = 0x7B
 FRAME_POINTER = 10
+SUBPROGRAM = 1  # in a call's source: the value is a distance, and not a helper's number
 
 
 class Class(IntEnum):

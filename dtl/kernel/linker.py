@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.kernel.bytecode import CALL, INSTRUCTION, LOAD_64, MOVE_CONSTANT
+from dtl.kernel.bytecode import CALL, INSTRUCTION, LOAD_64, MOVE_CONSTANT, SUBPROGRAM
 from dtl.kernel.compiler import READ_USER, Function, Reference
 from dtl.kernel.maps import Maps
 
@@ -17,11 +17,10 @@ MOST_FUNCTIONS = 256
 MOST_LEVELS = 8  # of calls. Newer kernels allow more, and would hide the fault from tests.
 
 _MAP_FD, _MAP_VALUE, _FUNCTION_POINTER = 1, 2, 4  # what a wide load's source register can mean
-_SUBPROGRAM = 1  # and a call's
-_PROBE_READ_USER = 112
+_PROBE_READ_USER = 112  # the helper that reads without sleeping
 _RESULT_IS_ZERO = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 0)
 _WIDE_LOAD = struct.Struct("BBxxI4xI")
-_MISSING = -1
+_MISSING = -1  # DTL_MISSING
 
 
 class Linked(NamedTuple):
@@ -55,7 +54,7 @@ class Linker(NamedTuple):
                     patch = _RESULT_IS_ZERO
                 elif reference.kind == "CALL":
                     distance = starts[reference.name] - position - 1
-                    patch = INSTRUCTION.pack(CALL, _SUBPROGRAM << 4, 0, distance)
+                    patch = INSTRUCTION.pack(CALL, SUBPROGRAM << 4, 0, distance)
                 elif reference.kind == "CALLBACK":
                     distance = (starts[reference.name] - position - 1) & 0xFFFFFFFF
                     patch = _wide_load(code[at + 1], _FUNCTION_POINTER, distance)

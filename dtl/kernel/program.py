@@ -11,14 +11,15 @@ from collections.abc import Collection, Sequence
 from dtl.abi.linkage import ProgramKind
 from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
-from dtl.kernel.bytecode import INSTRUCTION
+from dtl.kernel.bytecode import EXIT, INSTRUCTION, MOVE_CONSTANT, Instruction, encode
 from dtl.kernel.linker import Linked, Linker
+from dtl.kernel.private_stacks import require_safe
 from dtl.kernel.requirements import LOCKED_DOWN, explain_failure, refused_for_lockdown
 from dtl.kernel.syscalls import Command, address, bpf
 
 ATTACH_UPROBE_MULTI = 48
 
-_TYPES = {
+_TYPES = {  # BPF_PROG_TYPE_KPROBE, _PERF_EVENT and _RAW_TRACEPOINT
     ProgramKind.UPROBE: 2,
     ProgramKind.SAMPLE: 7,
     ProgramKind.TRACEPOINT: 17,
@@ -28,8 +29,8 @@ _TYPES = {
 _SLEEPABLE = 1 << 4
 _LICENSE = b"GPL\0"  # the kernel lets no other program read memory
 _LOG_BYTES = 16 << 20
-_LOAD = struct.Struct("IIQQIIQII16sIIIIQI52x")
-_TEST_RUN = struct.Struct("I36xIIQQ16x")
+_LOAD = struct.Struct("IIQQIIQII16sIIIIQI52x")  # union bpf_attr, for PROG_LOAD
+_TEST_RUN = struct.Struct("I36xIIQQ16x")  # and for PROG_TEST_RUN
 
 _TOO_BIG = {
     "too large": "the script is too large for the kernel to verify; use fewer or simpler clauses",
@@ -61,6 +62,8 @@ class Program:
         self.kind = kind
         self.multi = multi and kind is ProgramKind.UPROBE
         try:
+            if kind is ProgramKind.UPROBE:
+                require_safe(linked, lambda sample: self._load(sample, firing_bytes))
             self.fd = self._load(linked, firing_bytes)
         except OSError as error:
             raise explain_failure("cannot load a BPF program", error) from None
@@ -139,7 +142,7 @@ def _may_sleep(kind: ProgramKind) -> bool:
 
 @functools.cache
 def _tracepoints_may_sleep() -> bool:
-    code = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
+    code = encode(Instruction(MOVE_CONSTANT), Instruction(EXIT))
     start = (_TYPES[ProgramKind.SYSCALL], 2, address(code), address(_LICENSE))
     attributes = _LOAD.pack(*start, 0, 0, 0, 0, _SLEEPABLE, b"", *[0] * 6)
     try:

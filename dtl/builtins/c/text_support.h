@@ -1,7 +1,7 @@
 /*
  * The routines of text.h. A loop over characters is a bpf_loop whose whole state is in the firing,
  * so it costs the verifier the same for any strsize. The firing's memory ends in one spare string,
- * so that a whole string's worth can be named from within any other.
+ * because the verifier assumes that a whole string is read from wherever a read starts.
  */
 #include "text.h"
 
@@ -37,6 +37,12 @@ DTL_INLINE u64 with_nul(u64 most)
 	return dtl_bound(most, STRSIZE) + 1;
 }
 
+DTL_INLINE void start_scan(struct dtl_firing *f, u64 text, u64 other, s64 at, s64 step)
+{
+	SCAN->text = text, SCAN->other = other, SCAN->at = at, SCAN->step = step;
+}
+
+/* Calls `step` until it says STOP. The verifier takes 24 of the caller's 48 bytes of stack. */
 DTL_INLINE void repeat(struct dtl_firing *f, void *step)
 {
 	bpf_loop(MOST_STEPS, step, &f, 0);
@@ -167,15 +173,17 @@ DTL_FUNCTION(dtl_index, struct dtl_firing *f, u64 text, u64 wanted, s64 start, s
 
 	if (!f)
 		return -1;
+	start_scan(f, text, wanted, start, step);
 	length = dtl_strlen(f, wanted);
-	last = dtl_strlen(f, text) - length;
+	last = dtl_strlen(f, SCAN->text) - length;
+	start = SCAN->at, step = SCAN->step;
 	if (start < 0 && (step > 0 || !length))
 		start = 0;
 	if (start > last && (step < 0 || !length))
 		start = last;
 	if (last < 0)
 		return -1;
-	*SCAN = (struct dtl_scan){text, wanted, start, 0, step, last, 0, -1};
+	SCAN->at = start, SCAN->other_at = 0, SCAN->mark = last, SCAN->found = -1;
 	repeat(f, DTL_CALLBACK(dtl_index_step));
 	return SCAN->found;
 }
@@ -196,11 +204,6 @@ DTL_STATIC(dtl_skip_step, u64 n, struct dtl_firing **firing)
 		return STOP;
 	SCAN->at += SCAN->step, SCAN->other_at = 0;
 	return GO_ON;
-}
-
-DTL_INLINE void start_scan(struct dtl_firing *f, u64 text, u64 set, s64 at, s64 step)
-{
-	SCAN->text = text, SCAN->other = set, SCAN->at = at, SCAN->step = step;
 }
 
 /* Moves the scan on, and gives where it stops: at either end of the text at the latest. */
@@ -300,9 +303,10 @@ DTL_FUNCTION(dtl_cleanpath, struct dtl_firing *f, u64 to, u64 text)
 	root = *text_at(f, text) == '/';
 	*SCAN = (struct dtl_scan){text, length, root, root, 1, root, root, 0};
 	repeat(f, DTL_CALLBACK(dtl_cleanpath_step));
+	DTL_FORGET();
 	if (SCAN->other_at > root)
-		return dtl_slice(f, to, text, 0, SCAN->other_at - 1);
-	*cleared(f, to) = root ? '/' : length ? '.' : 0;
+		return dtl_slice(f, to, SCAN->text, 0, SCAN->other_at - 1);
+	*cleared(f, to) = root ? '/' : SCAN->other ? '.' : 0;
 	return 0;
 }
 

@@ -12,7 +12,7 @@
 struct comparison {
 	u64 *frames;
 	u64 *stored;
-	u64 result;
+	u64 id;
 };
 
 DTL_STATIC(dtl_kstack_mix, u64 n, struct comparison *state)
@@ -20,25 +20,27 @@ DTL_STATIC(dtl_kstack_mix, u64 n, struct comparison *state)
 	DTL_OPAQUE(n);
 	if (n >= DTL_KERNEL_FRAMES)
 		return 1;
-	state->result = (state->result ^ state->result >> 29 ^ state->frames[n]) * MIXER;
+	state->id = (state->id ^ state->id >> 29 ^ state->frames[n]) * MIXER;
 	return 0;
 }
 
+/* Stops at a frame that differs. The turn after the last frame runs only if none did. */
 DTL_STATIC(dtl_kstack_compare, u64 n, struct comparison *state)
 {
 	DTL_OPAQUE(n);
 	if (n >= DTL_KERNEL_FRAMES)
 		return 1;
-	state->result |= state->frames[n] ^ state->stored[n];
-	return 0;
+	return state->frames[n] != state->stored[n] ? 1 : 0;
 }
 
 DTL_FUNCTION(dtl_kstack, struct dtl_firing *f, u64 frames)
 {
 	struct comparison state;
-	u64 id;
 
-	if (!f || !(f = dtl_as_map_value(f)))
+	if (!f)
+		return DROPPED;
+	state.id = f->slot; /* as dtl_as_map_value does, but with no further word of stack */
+	if (!(f = bpf_map_lookup_elem(DTL_MAP(firings), &state.id)))
 		return DROPPED;
 	if (frames > f->kernel_depth)
 		frames = f->kernel_depth;
@@ -46,19 +48,17 @@ DTL_FUNCTION(dtl_kstack, struct dtl_firing *f, u64 frames)
 		return 1 << DEPTH_BITS;
 	state = (struct comparison){f->kernel_stack, NULL, 0};
 	bpf_loop(frames, DTL_CALLBACK(dtl_kstack_mix), &state, 0);
-	id = state.result >> DEPTH_BITS << DEPTH_BITS | frames;
+	state.id = state.id >> DEPTH_BITS << DEPTH_BITS | frames;
 #pragma unroll
-	for (int attempt = 0; attempt < ATTEMPTS; attempt++, id += 1 << DEPTH_BITS) {
-		if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &id))) {
-			if (!bpf_map_update_elem(DTL_MAP(kernel_stacks), &id, f->kernel_stack, BPF_NOEXIST))
-				return id;
-			if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &id)))
+	for (int attempt = 0; attempt < ATTEMPTS; attempt++, state.id += 1 << DEPTH_BITS) {
+		if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &state.id))) {
+			if (!bpf_map_update_elem(DTL_MAP(kernel_stacks), &state.id, state.frames, BPF_NOEXIST))
+				return state.id;
+			if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &state.id)))
 				break;
 		}
-		state.result = 0;
-		bpf_loop(frames, DTL_CALLBACK(dtl_kstack_compare), &state, 0);
-		if (!state.result)
-			return id;
+		if (bpf_loop(frames + 1, DTL_CALLBACK(dtl_kstack_compare), &state, 0) > frames)
+			return state.id;
 	}
 	__sync_fetch_and_add((u64 *)DTL_DATA(kernel_stack_drops), 1);
 	return DROPPED;
