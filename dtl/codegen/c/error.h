@@ -23,6 +23,7 @@ DTL_INLINE u64 dtl_enter_error(struct dtl_firing *f, u64 fault, u64 epid)
 
 DTL_INLINE void dtl_leave_error(struct dtl_firing *f, u64 interrupted)
 {
+	DTL_FORGET(); /* or the addresses that dtl_enter_error used would wait on the stack */
 	dtl_copy(f->arg, DTL_SCRIPT->interrupted_args, sizeof(f->arg));
 	f->bad_args = interrupted >> 32;
 	f->probe = interrupted;
