@@ -17,6 +17,8 @@ BUILTIN_UNITS = (
     header_unit("self_support.h"),
     header_unit("speculate_support.h"),
     header_unit("kstack_store.h"),
+    header_unit("vtimestamp.h"),
+    header_unit("loaded_copies.h"),
     header_unit("d_path.h", {"PATH_BYTES": 4096}),
 )
 
