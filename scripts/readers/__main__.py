@@ -20,10 +20,17 @@ from readers.swap import READERS
 STACK = "pid$target:libc:write:entry { ustack(); exit(0); }"
 C = ("gcc -O2 -g", "hello.c", '#include <stdio.h>\nint main(void) { puts("hello"); }')
 RUST = ("rustc -O -g", "hello.rs", 'fn main() { println!("hello"); }')
+GO = (
+    "go build",
+    "hello.go",
+    'package main\nimport ("net/http"; "os")\n'
+    'func main() { http.Header{"Say": {"hello"}}.Write(os.Stdout) }',
+)
 RETURN = "pid$target:libLLVM*:LLVMInitializeX86TargetInfo:return { trace(probefunc); exit(0); }"
 CASES = {  # a script; a program to build, or else clang; the readers that have much to do
     "c": (STACK, C, list(READERS)),
     "rust": (STACK, RUST, ["entries", "lines"]),
+    "go": (STACK.replace("libc:write", "a.out:syscall.write"), GO, ["entries", "lines"]),
     "llvm": (RETURN, None, ["symbols", "relocations"]),
 }
 
@@ -33,7 +40,7 @@ def command_of(program, folder):
         return f"{shutil.which('clang')} --version"
     compiler, name, text = program
     (folder / name).write_text(text)
-    subprocess.run([*compiler.split(), name, "-o", "hello"], cwd=folder, check=True)
+    subprocess.run([*compiler.split(), "-o", "hello", name], cwd=folder, check=True)
     return str(folder / "hello")
 
 
