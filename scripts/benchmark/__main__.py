@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
-import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import forks, hits, offline, runs, soak
+from benchmark import forks, hits, machine, offline, pages, runs, soak
 from benchmark.tools import Workloads, WrongResult, sized
 
 Round = dict[str, float]
@@ -116,66 +112,84 @@ COMPARISONS = (
 )
 
 
-def _figure(values: Sequence[float]) -> str:
-    def shown(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    return f"{shown(median(values))} ({shown(min(values))} to {shown(max(values))})"
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _row(comparison: Comparison, ratio: Ratio, rounds: Sequence[Round]) -> str:
+def _key(comparison: Comparison, ratio: Ratio) -> pages.Key:
+    return comparison.work + ratio.ours.removeprefix("dtl"), ratio.theirs.removesuffix(", memory")
+
+
+def _cells(comparison: Comparison, ratio: Ratio, rounds: Sequence[Round]) -> tuple[str, ...]:
     ours, theirs = ([each[key] for each in rounds] for key in (ratio.ours, ratio.theirs))
     ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
-    cells = (
-        comparison.work + ratio.ours.removeprefix("dtl"),
-        f"{median(ours):.4g} {ratio.unit}",
-        f"{median(theirs):.4g} {ratio.unit}, {ratio.theirs.removesuffix(', memory')}",
-        _figure(ratios),
+    return (
+        *_key(comparison, ratio),
+        _figure(median(ratios)),
+        f"{_figure(min(ratios))} to {_figure(max(ratios))}",
+        f"{_figure(median(ours))} {ratio.unit}",
+        f"{_figure(median(theirs))} {ratio.unit}",
         str(len(rounds)),
     )
-    return f"| {' | '.join(cells)} |"
 
 
-def _machine() -> str:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    system, peer = os.uname(), subprocess.check_output(["bpftrace", "--version"], text=True).strip()
-    name = processor[1] if processor else system.machine
-    python = sys.version.split()[0]
-    return f"{os.cpu_count()} cores of {name}, Linux {system.release}, Python {python}, {peer}"
-
-
-def main() -> int:
+def _arguments() -> argparse.Namespace:
     names = [comparison.name for comparison in COMPARISONS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"run only these: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--size", type=float, default=1.0, help="a factor for the workloads")
+    parser.add_argument("--cold", action="store_true", help="omit the round that fills the caches")
+    parser.add_argument(
+        "--update", action="store_true", help="write the figures into the manual and the README"
+    )
     parser.add_argument("--soak", type=float, metavar="SECONDS", help=soak.__doc__)
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not 0 < arguments.size <= 1:
         parser.error("--rounds is at least 1, and --size is above 0 and at most 1")
+    if arguments.update and (arguments.cold or arguments.size < 1):
+        parser.error("the manual's figures are for whole workloads and warm caches")
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"there is no comparison called {unknown.pop()}")
+    arguments.names = arguments.names or names
+    return arguments
+
+
+def _rounds(comparison: Comparison, count: int, cold: bool) -> list[Round]:
+    """Empty if a round failed. The other comparisons are still worth their time."""
+    with machine.watching(comparison.name):
+        try:
+            if comparison.warm and not cold:
+                comparison.measure()
+            return [
+                comparison.measure() for _ in range(min(count, 3) if comparison.slow else count)
+            ]
+        except (WrongResult, subprocess.CalledProcessError) as error:
+            machine.log(f"{comparison.name} failed: {error}")
+            return []
+
+
+def main() -> int:
+    arguments = _arguments()
     Workloads.size = arguments.size
     if arguments.soak:
         print(soak.run(arguments.soak))
         return 0
-    if unknown := set(arguments.names) - set(names):
-        parser.error(f"there is no comparison called {unknown.pop()}")
-    print(_machine() + (f"; workloads at {arguments.size:g} of their size" * (arguments.size < 1)))
-    print("\n| work | dtl | against | ratio (range) | rounds |\n|---|---|---|---|---|", flush=True)
-    began = time.monotonic()
-    for comparison in COMPARISONS:
-        if comparison.name not in (arguments.names or names):
+    where = machine.description()
+    print(where + f"; workloads at {arguments.size:g} of their size" * (arguments.size < 1))
+    print(f"\n{pages.HEADING}", end="", flush=True)
+    order = [_key(each, ratio) for each in COMPARISONS for ratio in each.ratios]
+    failed = []
+    for comparison in (each for each in COMPARISONS if each.name in arguments.names):
+        if not (rounds := _rounds(comparison, arguments.rounds, arguments.cold)):
+            failed.append(comparison.name)
             continue
-        count = min(arguments.rounds, 3) if comparison.slow else arguments.rounds
-        # If the machine goes down, the last of these lines says what was running.
-        print(f"[{time.monotonic() - began:4.0f} s] {comparison.name}", file=sys.stderr, flush=True)
-        if comparison.warm:
-            comparison.measure()
-        rounds = [comparison.measure() for _ in range(count)]
-        for ratio in comparison.ratios:
-            print(_row(comparison, ratio, rounds), flush=True)
-    print(f"[{time.monotonic() - began:4.0f} s] finished", file=sys.stderr)
-    return 0
+        rows = {_key(comparison, r): _cells(comparison, r, rounds) for r in comparison.ratios}
+        print(*map(pages.line, rows.values()), sep="", end="", flush=True)
+        if arguments.update:
+            pages.update(pages.ROOT, where, order, rows)
+    machine.log(f"finished, but for {', '.join(failed)}" if failed else "finished")
+    return 1 if failed else 0
 
 
 try:

@@ -9,7 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, cast
 
-from benchmark.tools import DTL, SCRATCH, build, expect, own_libc, sized, total, tracing
+from benchmark.tools import (
+    DTL,
+    SCRATCH,
+    build,
+    expect,
+    expect_own,
+    mappings,
+    own_libc,
+    sized,
+    total,
+    tracing,
+)
 from dtl.abi.linkage import Site, Uprobes
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
@@ -141,6 +152,7 @@ def sqlite() -> dict[str, float]:
     def run(*tracer: str) -> float:
         with started("env", f"LD_LIBRARY_PATH={own_libc().parent}", "sqlite3") as target:
             target.ask("select 1;")
+            expect_own(own_libc(), mappings(target.pid))
             clock = "select (julianday('now') - 2460000) * 86400e9"
             command = [word.replace("PID", str(target.pid)) for word in tracer]
             with tracing(command, target.pid, OUTPUT) if tracer else nullcontext():

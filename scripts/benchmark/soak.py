@@ -8,7 +8,17 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmark.tools import DTL, SCRATCH, expect, own_copy, sized, total, tracing
+from benchmark.tools import (
+    DTL,
+    SCRATCH,
+    expect,
+    expect_own,
+    mappings,
+    own_copy,
+    sized,
+    total,
+    tracing,
+)
 
 _BATCH = 20_000
 _SCRIPT = "pid$target:libjemalloc:malloc:entry { @[ustack()] = count(); }"
@@ -27,13 +37,14 @@ def _resident_kib(pid: int) -> int:
 def run(seconds: float) -> str:
     port, output = _free_port(), SCRATCH / "soak"
     client = ["-h", "127.0.0.1", "-p", port]
-    batch, libraries = sized(_BATCH), own_copy("libjemalloc.so.2").parent
-    command = ["env", f"LD_LIBRARY_PATH={libraries}", "redis-server"]
+    batch, allocator = sized(_BATCH), own_copy("libjemalloc.so.2")
+    command = ["env", f"LD_LIBRARY_PATH={allocator.parent}", "redis-server"]
     command += ["--bind", "127.0.0.1", "--port", port, "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=SCRATCH) as server:
         try:
             assert server.stdout
             next(line for line in server.stdout if "Ready to accept" in line)
+            expect_own(allocator, mappings(server.pid))
             load = ["redis-benchmark", *client, "-q", "-t", "incr,set", "-n", str(batch)]
             memory = []
             with tracing([DTL, "-n", _SCRIPT], server.pid, output) as tracer:

@@ -50,6 +50,7 @@ def build(name: str, *flags: str) -> str:
     protection = ["-fcf-protection=branch", "-mmanual-endbr"] * (os.uname().machine == "x86_64")
     options = ["-O2", "-w", f"-Wl,-rpath,{own_libc().parent}", *protection, *flags]
     subprocess.run(["gcc", *options, source, "-o", output], check=True)
+    expect_own(own_libc(), subprocess.check_output(["ldd", output], text=True))
     return str(output)
 
 
@@ -73,6 +74,15 @@ def own_copy(name: str) -> Path:
 
 def own_libc() -> Path:
     return own_copy("libc.so.6")
+
+
+def expect_own(copy: Path, libraries: str) -> None:
+    """A target that ignored its copy would have the whole machine's library probed."""
+    expect(f"the target's libraries include {copy}", str(copy) in libraries, True)
+
+
+def mappings(pid: int) -> str:
+    return Path(f"/proc/{pid}/maps").read_text()
 
 
 def total(output: str) -> int:
@@ -136,8 +146,10 @@ def whole_run(command: Sequence[str], text: str = "") -> Run:
     timed = ["/usr/bin/time", "-f", "%M", "-o", str(peak), *command]
     with output.open("w") as out:
         started = time.perf_counter()
-        subprocess.run(
-            timed, input=text, text=True, stdout=out, stderr=out, env=ENVIRONMENT, check=True
-        )
+        status = subprocess.run(
+            timed, input=text, text=True, stdout=out, stderr=out, env=ENVIRONMENT, check=False
+        ).returncode
         seconds = time.perf_counter() - started
-    return Run(seconds, int(peak.read_text()) / 1024, output.read_text())
+    said = output.read_text()
+    expect(f"the exit status of {command}, which ended with {said[-500:]!r}", status, 0)
+    return Run(seconds, int(peak.read_text()) / 1024, said)
