@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
+from dtl.runtimes.python import PYTHON
 from dtl.unwind.runtime import Runtime
 
-RUNTIMES: list[Runtime] = []
+RUNTIMES: list[Runtime] = [PYTHON]
 """A runtime's number in the kernel is its place here, counted from 1. It is never stored."""

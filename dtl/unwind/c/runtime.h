@@ -229,6 +229,12 @@ DTL_INLINE u64 *runtime_add_frame(struct dtl_firing *f, u64 length)
 	return call->words;
 }
 
+/* Leaves the native frame out though nothing takes its place, as for a trampoline. */
+DTL_INLINE void runtime_hide_frame(struct dtl_firing *f)
+{
+	call_of(f)->added++;
+}
+
 /* Says that frames of the runtime belong here, and could not be had. */
 DTL_INLINE void runtime_add_gap(struct dtl_firing *f)
 {
