@@ -20,7 +20,7 @@ pid$target:libc:calloc:entry
 pid$target:libc:malloc:entry,
 pid$target:libc:calloc:entry
 {
-	@bytes[ustack()] = sum(this->size);
+	@bytes[jstack()] = sum(this->size);
 	@sizes = quantize(this->size);
 }
 

@@ -18,7 +18,7 @@ syscall::openat:return
 /self->path/
 {
 	if (errno)
-		@failures[copyinstr(self->path), errno, ustack()] = count();
+		@failures[copyinstr(self->path), errno, jstack()] = count();
 	self->path = 0;
 }
 

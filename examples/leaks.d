@@ -25,7 +25,7 @@ pid$target:libc:memalign:entry,
 pid$target:libc:valloc:entry
 /++self->depth == 1/
 {
-	self->stack = ustack();
+	self->stack = jstack();
 	self->size = arg1;	/* the clauses below correct this for the others */
 }
 

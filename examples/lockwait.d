@@ -23,8 +23,8 @@ pid$target:libc:pthread_rwlock_wrlock:return
 {
 	this->waited = timestamp - self->asked;
 	if (this->waited >= 50000) {
-		@waited_ns[self->lock, ustack()] = sum(this->waited);
-		@waits[self->lock, ustack()] = count();
+		@waited_ns[self->lock, jstack()] = sum(this->waited);
+		@waits[self->lock, jstack()] = count();
 	}
 	self->asked = 0;
 }

@@ -12,7 +12,7 @@ sched:::off-cpu
 /pid == $target/
 {
 	self->left = timestamp;
-	self->stack = ustack();
+	self->stack = jstack();
 }
 
 sched:::on-cpu

@@ -10,5 +10,5 @@
 profile-997
 /pid == $target/
 {
-	@samples[stack(), ustack()] = count();
+	@samples[stack(), jstack()] = count();
 }

@@ -24,6 +24,6 @@ syscall:::return
 	if (this->took >= limit) {
 		printf("\n%s took %d ms in thread %d and returned %d", probefunc,
 		    this->took / 1000000, tid, arg0);
-		ustack();
+		jstack();
 	}
 }

@@ -12,7 +12,7 @@
 libstdcxx$target:::throw
 {
 	this->type = (uintptr_t *)copyin(arg1, 2 * sizeof (uintptr_t));
-	@throws[copyinstr(this->type[1]), ustack()] = count();
+	@throws[copyinstr(this->type[1]), jstack()] = count();
 }
 
 END

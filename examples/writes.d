@@ -20,7 +20,7 @@ syscall::sendto:return, syscall::sendmsg:return
 /self->writing/
 {
 	if (!errno)
-		@bytes[self->fd, ustack()] = sum(arg0);
+		@bytes[self->fd, jstack()] = sum(arg0);
 	self->writing = 0;
 }
 

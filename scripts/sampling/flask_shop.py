@@ -1,0 +1,37 @@
+"""A threaded gunicorn worker that renders pages and takes orders with Flask."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from sampling.profile import profile
+from tests.runtimes.versions import builds
+from tests.support.gunicorn import serving
+
+BUILDS = builds("python", "python3", "/usr/bin/python3")
+SECONDS, THREADS = 10, 4
+
+
+def measure(python):
+    with tempfile.TemporaryDirectory() as packages:
+        install = ["install", "--quiet", "--target", packages, "flask", "gunicorn"]
+        subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
+        environment = os.environ | {"PYTHONPATH": packages}
+        with serving("--threads", str(THREADS), python=python, environment=environment) as shop:
+            return profile("-p", shop.worker, work=lambda: _load(shop))
+
+
+def _load(shop):
+    end = time.monotonic() + SECONDS
+
+    def customer(_):
+        while time.monotonic() < end:
+            for _ in range(10):
+                shop.ask()
+            shop.ask(audit=100, rounds=100)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(customer, range(THREADS)))
