@@ -15,7 +15,7 @@ from dtl.runtimes.python.layouts import MINORS, Layout, interpreters_offset, lay
 from dtl.runtimes.python.naming import Naming
 from dtl.unwind.runtime import Claim, RuntimeFile
 
-_FORMAT = 1  # of the cached ranges of the interpreter
+_FORMAT = 2  # of the cached ranges of the interpreter
 _INTERPRETER = "_PyEval_EvalFrameDefault"
 _FILE = header("python_layout.h").struct("python_file")
 _HEAD = _FILE.codec("interpreters", "start", "size", *(f"layout.{n}" for n in Layout._fields))

@@ -8,7 +8,7 @@ the chain's first frame is still the caller's.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from dtl.arch.base import Access, Architecture, Flow, Instruction
 from dtl.arch.machines import for_name
@@ -82,19 +82,24 @@ class _Unlinked:
             for address in self._successors(each):
                 leading.setdefault(address, []).append(each.address)
         returns = [each.address for each in self._code.values() if each.flow is Flow.RETURN]
-        after = self._reach(returns, lambda each: leading.get(each.address, ()))
+        exits = self._reach(returns, lambda each: leading.get(each.address, ()))
         # A store has not run yet while the thread is stopped at it.
-        return before | {address for address in after if not self._is_link(self._code[address])}
+        starts = [self._code[address].end for address in self._links(exits)]
+        after = self._reach(starts, self._successors)
+        return self._past_calls(before) | self._past_calls(after - self._links(after))
 
     def _reach(
-        self, starts: Iterable[int], onward: Callable[[Instruction], Iterable[int]]
+        self,
+        starts: Iterable[int],
+        onward: Callable[[Instruction], Iterable[int]],
+        known: Container[int] = (),
     ) -> set[int]:
         """All on the ways from the starts up to a link, with it; nothing if those lead too far."""
         seen: set[int] = set()
         pending = list(starts)
         while pending:
             each = self._code.get(pending.pop())
-            if each is None or each.address in seen:
+            if each is None or each.address in seen or each.address in known:
                 continue
             if self._has_anchors and each.flow is Flow.CALL:
                 continue
@@ -105,11 +110,28 @@ class _Unlinked:
                 pending += onward(each)
         return seen
 
+    def _past_calls(self, addresses: set[int]) -> set[int]:
+        """A call that never returns is followed by unrelated code, which soon shows itself."""
+
+        def onward(each: Instruction) -> Iterable[int]:
+            return [each.end] if each.flow is Flow.CALL else self._successors(each)
+
+        found = set(addresses)
+        for each in map(self._code.__getitem__, sorted(addresses)):
+            if each.flow is Flow.CALL and not self._links(
+                more := self._reach([each.end], onward, found)
+            ):
+                found |= more
+        return found
+
+    def _links(self, addresses: set[int]) -> set[int]:
+        return {address for address in addresses if self._is_link(self._code[address])}
+
     def _to_ends_of_runs(self, addresses: set[int]) -> set[int]:
         """With what follows each link, up to the next jump or call."""
         found = set(addresses)
-        for link in filter(self._is_link, map(self._code.__getitem__, addresses)):
-            each = self._code.get(link.end)
+        for link in self._links(addresses):
+            each = self._code.get(self._code[link].end)
             while each and each.flow is Flow.NEXT:
                 found.add(each.address)
                 each = self._code.get(each.end)
@@ -123,7 +145,8 @@ class _Unlinked:
 
     @staticmethod
     def _successors(instruction: Instruction) -> Iterator[int]:
-        if instruction.flow in (Flow.NEXT, Flow.CALL, Flow.BRANCH):
+        """Those that are certain, which a call has none of."""
+        if instruction.flow in (Flow.NEXT, Flow.BRANCH):
             yield instruction.end
         if instruction.flow in (Flow.JUMP, Flow.BRANCH) and instruction.target is not None:
             yield instruction.target
