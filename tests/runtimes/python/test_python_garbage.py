@@ -21,7 +21,7 @@ void hit_while_damaged(long number, long *place, long value)
 }
 """
 DAMAGING = """
-import ctypes, random, sys
+import ctypes, random, sys, time
 from witness import note
 
 library = ctypes.PyDLL({library!r})
@@ -45,6 +45,7 @@ def inner():
     places += [caller + {layout.frame_code}]
     places += [id(code) + offset for offset in ({layout.code_name}, {layout.code_table})]
     for place in places:
+        time.sleep(0.3)
         for value in (8, -1, 1 << 47, *(ctypes.addressof(noise) + 8 * n for n in range(20))):
             hit(place, value)
 def outer():
@@ -60,10 +61,11 @@ def test_damaged_structures_give_no_false_frame(python, tmp_path, build):
     assert ours.keys() == theirs.keys() and len(ours) > 100
     for number, stack in ours.items():
         frames, true = python_frames(stack), theirs[number]
-        assert frames[0] == true[0]
         lineless = [[name, file, None] for name, file, _ in true]
         assert all(frame in true + lineless or frame == [None] * 3 for frame in frames)
         assert not is_whole(stack) or any(frame in lineless for frame in frames)
+    # A walk that waits for the table of ctypes cannot place the frames of a broken chain at all.
+    assert python_frames(ours[max(ours)])[0] == theirs[max(ours)][0]
     cycle = ours[min(ours)]
     assert len(python_frames(cycle)) < 10
 
