@@ -7,7 +7,7 @@ import resource
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,7 +15,7 @@ from dtl.abi.linkage import Hook
 from dtl.base.errors import DtlError, Warn
 from dtl.process import hooks, ptrace, startup
 from dtl.process.family import Change, Family, OnChange
-from dtl.process.holds import Holds, Refused, refusal
+from dtl.process.holds import Guard, Holds, Refused, refusal
 from dtl.process.spawn import Child, Streams, inheritance, interpreter, split_command
 from dtl.process.target import Target, open_target
 from dtl.process.tracer import Tracer
@@ -26,20 +26,21 @@ _SECONDS_TO_LOAD = 0.05  # allowed to a launched program that cannot be held
 
 
 class Processes:
-    """A target that is only attached is never stopped, or touched by ptrace, until `hold`."""
+    """A target that is only attached is never stopped, or touched by ptrace, until `hold` or
+    `keep`."""
 
     def __init__(self, warn: Warn) -> None:
         inheritance()
         self._warn = warn
         self._family = Family()
         self._launched: list[Target] = []
+        self._refused: dict[int, str] = {}  # by pid: why it is not held
         self._at_start: set[Target] = set()
         self._tracer: Tracer | None = None
-        self._holds: Holds | None = None
+        self._holds = Holds(self._family)
         self._watcher: Watcher | None = None
         self._on_change: OnChange = lambda pid, change: None
-        self._follow = False
-        self._one_change = threading.Lock()
+        self._one_change, self._one_tracer = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
 
     def attach(self, pid: int) -> Target:
@@ -47,7 +48,7 @@ class Processes:
             return known
         target = open_target(pid)
         self._family.add(target)
-        if self._holds:
+        if self._holds.on_change:
             self._traced().run(partial(self._seize, self._holds, [target]))
         return target
 
@@ -80,15 +81,57 @@ class Processes:
         descendants have become targets on return, and later ones are announced.
         """
         tracer = self._traced()
-        if not self._holds:
-            self._on_change, self._follow = on_change, follow
+        if not self._holds.on_change:
+            self._on_change = on_change
             if follow:  # each descendant takes a few descriptors
                 _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
                 resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-            self._holds = Holds(self._family, self._announce, follow)
+            self._holds.follow, self._holds.on_change = follow, self._announce
             running = [target for target in self._family.living() if target not in self._at_start]
             tracer.run(partial(self._seize, self._holds, running))
         return hooks.hold_hook(tracer.tid)
+
+    @property
+    def is_holding(self) -> bool:
+        return self._holds.on_change is not None
+
+    def set_guard(self, guard: Guard) -> None:
+        """It is asked about the processes that are held, as well as those that are kept."""
+        self._holds.guard = guard
+
+    def keep(self, target: Target, *, stopped: bool = False) -> str:
+        """Traces a process for the guard, until it calls exec. Gives why it cannot, or "".
+
+        If the guard has `stopped` it, the program is spared the SIGCONT that is about to come.
+        """
+        holds, pid = self._holds, target.pid
+        refusals = [self._refused[pid]] if holds.announces(pid) and pid in self._refused else []
+
+        def seize() -> None:
+            try:
+                self._attend(holds)
+                holds.seize(target)
+            except Refused as reason:
+                holds.guarded.discard(pid)
+                refusals.append(str(reason))
+
+        is_settled = holds.wants(pid) or any(each.pid == pid for each in tuple(self._at_start))
+        holds.guarded.add(pid)
+        if not is_settled:
+            self._traced().run(seize)
+        if stopped and not refusals:
+            holds.continued.add(pid)
+        return "".join(refusals)
+
+    def as_tracer(self, job: Callable[[], None]) -> None:
+        """Does a job on the tracer's thread, which may first finish a call of `on_change`."""
+        self._traced().run(job)
+
+    def is_traced(self, pid: int) -> bool:
+        return self._holds.wants(pid)
+
+    def is_launched(self, pid: int) -> bool:
+        return any(target.pid == pid and not target.exited for target in tuple(self._launched))
 
     def release(self) -> None:
         """Lets the launched programs run."""
@@ -118,15 +161,18 @@ class Processes:
             self._tracer.close()
         if self._watcher:
             self._watcher.close()
-        self._tracer = self._watcher = self._holds = None
+        self._tracer = self._watcher = None
+        guard, self._holds = self._holds.guard, Holds(self._family)
+        self._holds.guard = guard
         self._at_start.clear()
         while self._launched:
             self._launched.pop().wait(_SECONDS_TO_DIE)
         self._family.close()
 
     def _traced(self) -> Tracer:
-        self._tracer = self._tracer or Tracer()
-        return self._tracer
+        with self._one_tracer:
+            self._tracer = self._tracer or Tracer()
+            return self._tracer
 
     def _announce(self, pid: int, change: Change) -> None:
         with self._one_change:
@@ -157,7 +203,7 @@ class Processes:
         while self._at_start:
             target = self._at_start.pop()
             with suppress(ProcessLookupError):
-                if self._holds:
+                if self._holds.wants(target.pid):
                     self._attend(self._holds)
                     self._holds.take_over(target)
                 else:
@@ -170,14 +216,16 @@ class Processes:
             try:
                 self._attend(holds)
                 holds.seize(target)
+                self._refused.pop(target.pid, None)
             except Refused as reason:
+                self._refused[target.pid] = str(reason)
                 self._warn(
                     f"cannot hold pid {target.pid}: {reason}; carrying on without, so the first"
                     " calls of a new library or process may be missed"
                 )
-                self._watcher = self._watcher or Watcher(self._family, self._announce, self._follow)
+                self._watcher = self._watcher or Watcher(self._family, self._announce, holds.follow)
                 self._watcher.add(target)
-            if self._follow:
+            if holds.follow:
                 targets += self._family.adopt_children(target)
 
     def _attend(self, holds: Holds) -> None:

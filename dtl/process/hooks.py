@@ -19,12 +19,15 @@ from dtl.abi.linkage import (
 FORKS = "forks"
 """A block whose one word counts the times that a process given to `fork_hook` was copied."""
 
+RELOCATING = MapSpec("relocating", MapKind.HASH, 4, 1, 1 << 14)
+"""The pids that `hold_hook` also stops when they have made memory read-only."""
+
 _FORK_PARENTS = MapSpec("fork_parents", MapKind.LRU_HASH, 4, 1, 1024)
 
 
 def hold_hook(tracer: int) -> Hook:
     """Stops the threads that this thread of dtl traces, whenever they have mapped code."""
-    library = Library((header_unit("hold.h"),), constants={"tracer_tid": tracer})
+    library = Library((header_unit("hold.h"),), (RELOCATING,), {"tracer_tid": tracer})
     return Hook("dtl_hold", ProgramKind.TRACEPOINT, library, (Tracepoint("mmap_lock_released"),))
 
 

@@ -6,6 +6,7 @@ import os
 
 from dtl.base.errors import DtlError
 
+_PARENT, _GROUP, _TERMINAL = 1, 2, 4  # in what `stat` gives
 _CODE_AND_STACK = slice(23, 26)  # startcode, endcode and startstack
 
 
@@ -34,6 +35,13 @@ def program(pid: int) -> bytes:
     """
     places = stat(pid)[_CODE_AND_STACK]
     return b"" if b"0" in places else b" ".join(places)
+
+
+def is_shell_job(pid: int) -> bool:
+    """Whether its parent is a shell with job control, or like one, and would act on a stop."""
+    own = stat(pid)
+    parent = stat(int(own[_PARENT])) if own else []
+    return bool(parent) and own[_TERMINAL] != b"0" and parent[_GROUP] != own[_GROUP]
 
 
 def threads(pid: int) -> set[int]:

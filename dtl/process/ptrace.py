@@ -16,6 +16,8 @@ LIBC.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_
 LIBC.ptrace.restype = ctypes.c_long
 
 SI_KERNEL = 0x80
+X86_64, AARCH64 = 0xC000003E, 0xC00000B7  # as audit numbers them
+_RIP = 16 * 8  # in x86-64's struct user
 _SIGINFO_BYTES = 128
 _SIGINFO = struct.Struct("=i4xi4xi4xi")  # signal, code, pid, status
 _SYSCALL_TRAP = signal.SIGTRAP | 0x80
@@ -26,6 +28,7 @@ _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 class _Request(IntEnum):
     PEEKTEXT = 1
     POKETEXT = 4
+    POKEUSER = 6
     CONT = 7
     DETACH = 17
     SYSCALL = 24
@@ -180,6 +183,10 @@ def position(tid: int) -> tuple[int, int]:
     """The thread's architecture, as audit numbers them, and its program counter."""
     architecture, pc = struct.unpack("=4xIQ", _fetch(_Request.GET_SYSCALL_INFO, tid, 16, 16))
     return architecture, pc
+
+
+def set_rip(tid: int, address: int) -> None:
+    _call(_Request.POKEUSER, tid, _RIP, address)
 
 
 def peek(tid: int, address: int) -> bytes:

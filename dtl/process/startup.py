@@ -20,7 +20,7 @@ from dtl.process.tracer import Tracer
 
 OPTIONS = Option.SYSGOOD | Option.EXEC | Option.EXITKILL
 
-_JUMP_TO_ITSELF = {0xC000003E: b"\xeb\xfe", 0xC00000B7: b"\x00\x00\x00\x14"}  # x86-64, aarch64
+_JUMP_TO_ITSELF = {ptrace.X86_64: b"\xeb\xfe", ptrace.AARCH64: b"\x00\x00\x00\x14"}
 _RT_ADD = 1
 _FIRST_LOOK, _LONGEST_LOOK = 0.0002, 0.01  # seconds
 

@@ -1,44 +1,33 @@
 /*
  * Makes a thread that dtl traces stop when it has mapped code from a file, by sending it a signal
- * that ptrace will report; see dtl/process/holds.py. The signal must do no harm if dtl dies first,
- * which rules out SIGSTOP.
+ * that ptrace will report; see dtl/process/holds.py.
  *
  * The tracepoint lies inside mmap, so no other system call pays for it.
  */
-#include "task.h"
+#include "harmless_signal.h"
 
-DTL_HELPER(117, long, bpf_send_signal_thread, u32 signal);
+#define PROT_READ 1
 
-#define SIGLIBC 33 /* glibc, musl and Go never block it, and their handlers ignore a stray one */
-
-DTL_INLINE int is_handled(u64 task, u64 signal)
+/* A loader ends a module's relocation by making a part of it read-only. */
+DTL_INLINE int ends_awaited_relocation(u64 task)
 {
-	u64 actions = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, sighand)) +
-		      DTL_OFFSET(sighand_struct, action);
+	u64 regs;
+	u32 pid;
 
-	return DTL_KERNEL(u64, actions + (signal - 1) * DTL_SIZEOF(k_sigaction)) > SIG_IGN;
-}
-
-DTL_INLINE u64 harmless_signal(u64 task)
-{
-	u64 open = ~DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, blocked));
-
-	if (open >> (SIGURG - 1) & 1 && !is_handled(task, SIGURG))
-		return SIGURG;
-	if (open >> (SIGWINCH - 1) & 1 && !is_handled(task, SIGWINCH))
-		return SIGWINCH;
-	if (open >> (SIGLIBC - 1) & 1 && is_handled(task, SIGLIBC))
-		return SIGLIBC;
-	if (open >> (SIGCHLD - 1) & 1)
-		return SIGCHLD;
-	return SIGCONT; /* the last resort, as it interrupts every thread */
+	if (!DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, ptrace)))
+		return 0;
+	regs = current_regs();
+	if (syscall_number(regs) != NR_MPROTECT || syscall_argument(regs, 2) != PROT_READ)
+		return 0;
+	pid = dtl_task_pid(task);
+	return !in_32_bit_syscall() && bpf_map_lookup_elem(DTL_MAP(relocating), &pid);
 }
 
 DTL_PROGRAM(dtl_hold, u64 *unused)
 {
 	u64 task = bpf_get_current_task();
 
-	if (!tracee_maps_code())
+	if (!tracee_maps_code() && !ends_awaited_relocation(task))
 		return 0;
 	if (dtl_task_tid(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, parent))) ==
 	    DTL_CONST(tracer_tid))

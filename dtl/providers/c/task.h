@@ -16,10 +16,12 @@
 
 #ifdef DTL_AARCH64
 #define NR_MMAP 222
+#define NR_MPROTECT 226
 #define NR_EXECVE 221
 #define NR_EXECVEAT 281
 #else
 #define NR_MMAP 9
+#define NR_MPROTECT 10
 #define NR_EXECVE 59
 #define NR_EXECVEAT 322
 #endif
