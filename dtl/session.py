@@ -146,6 +146,8 @@ class Session:
         with self._probing:
             for pid in self.targets if self._live else ():
                 self._running().tracing.forget(pid, wait=True)
+        if self._live and not self._closed:
+            self._live.tracing.sweep_targets()
         self._targets.close()
 
     def kill_commands(self) -> None:
@@ -226,6 +228,11 @@ class Session:
     def close(self) -> None:
         """Release everything, without running END."""
         self.stop()
+        self._targets.kill_launched()
+        if self._live and not self._closed:
+            with self._probing:  # a held target may have been getting new probes
+                self._live.tracing.halt()
+            self._live.tracing.end_guard()
         self._targets.close()
         with self._reading, self._probing:
             self._closed = True
@@ -325,7 +332,7 @@ class Session:
             self._live.rearm()
         elif clauses or not self.context.editable:
             with ExitStack() as opened:
-                tracing = Tracing(self._compilation)
+                tracing = Tracing(self._compilation, self._targets.processes)
                 opened.callback(tracing.close)
                 tracing.install(clauses, generated)
                 results = Results(self.options, self.context, *self._output)
@@ -344,6 +351,7 @@ class Session:
 
     def _hold_if_asked(self) -> None:
         wanted = self.options.follow or self._compilation.awaits_code()
+        wanted |= bool(self._live and self._live.tracing.awaits_relocation)
         if wanted and self._live and self.targets and not self._targets.holding:
             hook = self._targets.hold(self._catch_up, follow=self.options.follow)
             with self._probing:

@@ -61,6 +61,7 @@ class Options(NamedTuple):
     lines: bool = False
     maxstacks: int = 262_144
     nodemangle: bool = False
+    noguard: bool = False
     nomulti: bool = False
     noslide: bool = False
     nspec: int = 1024

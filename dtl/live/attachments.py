@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from types import MappingProxyType
+from typing import NamedTuple
 
 from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, Uprobes, scope_of
 from dtl.abi.scope import MACHINE, Scope
@@ -15,18 +16,35 @@ from dtl.kernel.compiler import Function, compile_units
 from dtl.kernel.linker import Linker
 from dtl.kernel.maps import Maps
 from dtl.kernel.program import Program, load
+from dtl.live.late_semaphores import LateSemaphores
 from dtl.live.ticker import Tick
+
+
+class UprobeCare(NamedTuple):
+    """What uprobes need besides their links."""
+
+    announce: Callable[[int, Sequence[Uprobes]], None]  # before any is placed in that pid
+    late: LateSemaphores
 
 
 class Attachments:
     """`shared` is the library that every hook here is linked against, besides its own."""
 
-    def __init__(self, shared: Library, maps: Maps, warn: Warn, *, multi: bool = True) -> None:
+    def __init__(
+        self,
+        shared: Library,
+        maps: Maps,
+        warn: Warn,
+        *,
+        multi: bool = True,
+        care: UprobeCare | None = None,
+    ) -> None:
         self.ticks: list[Tick] = []
         self._library = shared
         self._maps = maps
         self._warn = warn
         self._multi = multi
+        self._care = care
         self._functions: dict[str, Function] = {}
         self._compiled = Library()
         self._programs: dict[str, Program] = {}
@@ -42,8 +60,8 @@ class Attachments:
     @property
     def uprobes(self) -> dict[int, list[Uprobes]]:
         """Those that are attached, by pid."""
-        placed = ([point for _, point in each] for each in list(self._placed.values()))
-        return {points[0].pid: points for points in placed if points}
+        placed = [point for each in list(self._placed.values()) for _, point in each]
+        return _by_pid([*placed, *(self._care.late.attached() if self._care else ())])
 
     def add(
         self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]] = MappingProxyType({})
@@ -57,9 +75,24 @@ class Attachments:
                 if scope != MACHINE:
                     self._rows.setdefault(scope, []).append((name, list(rows)))
         semaphores = _semaphores(point for hook in hooks for point in hook.points)
+        uprobes = _by_pid(point for hook in hooks for point in hook.points)
+        for pid, points in uprobes.items():
+            if self._care:
+                self._care.announce(pid, points)
         for hook in hooks:
-            for point in hook.points:
-                self._attach(self._programs[hook.entry], _counting(point, semaphores))
+            program = self._programs[hook.entry]
+            for point in (_counting(each, semaphores) for each in hook.points):
+                if self._care and isinstance(point, Uprobes):
+                    self._attach(program, self._care.late.take(program, point))
+                else:
+                    self._attach(program, point)
+        self.review(uprobes)
+
+    def review(self, pids: Iterable[int]) -> None:
+        """These processes may have loaded or relocated a module that has a semaphore."""
+        for pid in pids:
+            if self._care:
+                self._care.late.review(pid)
 
     def reattach(self, pid: int) -> None:
         """Make a process's links anew. The old ones go first, or each hit would fire twice."""
@@ -69,6 +102,7 @@ class Attachments:
         self.await_detached()
         for program, point in placed:
             self._attach(program, point)
+        self.review([pid])
 
     def forget(self, scope: Scope) -> None:
         """Start to take down a scope's links, and free its rows."""
@@ -88,7 +122,7 @@ class Attachments:
 
     def detach(self, scope: Scope | None = None) -> None:
         """Start to take down one scope's links, or all."""
-        doomed = []
+        doomed = self._care.late.release(scope) if self._care else []
         for owner in list(self._links) if scope is None else [scope]:
             doomed += self._links.pop(owner, [])
             self._placed.pop(owner, None)
@@ -133,6 +167,14 @@ class Attachments:
             self._links.setdefault(scope, []).extend(made)
             if isinstance(point, Uprobes):
                 self._placed.setdefault(scope, []).append((program, point))
+
+
+def _by_pid(points: Iterable[Point]) -> dict[int, list[Uprobes]]:
+    found: dict[int, list[Uprobes]] = {}
+    for point in points:
+        if isinstance(point, Uprobes):
+            found.setdefault(point.pid, []).append(point)
+    return found
 
 
 def _semaphores(points: Iterable[Point]) -> dict[str, dict[int, int]]:

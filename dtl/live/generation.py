@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtl.abi.linkage import Hook, Library, MapKind, MapSpec
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, Uprobes
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.compile.probe_ids import ProbeIds
 from dtl.ir.tree import Clause
 from dtl.kernel.control import HITS, MOST_PROBES
 from dtl.kernel.maps import Maps
-from dtl.live.attachments import Attachments
+from dtl.live.attachments import Attachments, UprobeCare
+from dtl.live.late_semaphores import LateSemaphores
 from dtl.live.probe_names import ProbeNames
 from dtl.providers.base import Description, Enabled, Needs, Probe
 from dtl.providers.declaration import Declaration
@@ -38,6 +39,7 @@ class Surroundings(NamedTuple):
     names: ProbeNames
     counting: bool  # each probe's hits are counted
     multi: bool  # uprobe_multi may be used
+    announce: Callable[[int, Sequence[Uprobes]], None]  # before they are placed in that pid
 
 
 class _Group(NamedTuple):
@@ -76,8 +78,12 @@ class Generation:
         library = generated.library.join(support, Library((), (groups,), constants))
         around.maps.declare(library.maps)
         self._group(on_error)
-        warn = around.providers.context.warn
-        self.attachments = Attachments(library, around.maps, warn, multi=around.multi)
+        context = around.providers.context
+        self.late = LateSemaphores(context, around.maps)
+        care = UprobeCare(around.announce, self.late)
+        self.attachments = Attachments(
+            library, around.maps, context.warn, multi=around.multi, care=care
+        )
 
     def enable_checked(self, begun: Collection[int]) -> None:
         """Enable the clauses' probes. BEGIN has already run for those whose ids are in `begun`."""
@@ -89,6 +95,7 @@ class Generation:
 
     def enable_new(self, pids: Sequence[int]) -> None:
         """Enable the probes that have come to exist since in these processes."""
+        self.attachments.review(pids)
         rematch, scopes = self._around.providers.rematch, tuple(map(Scope.of_process, pids))
         self._enable(
             [
@@ -100,6 +107,7 @@ class Generation:
     def forget(self, pid: int) -> None:
         ended = Scope.of_process(pid)
         self.attachments.forget(ended)
+        self.late.forget(pid)
         if self.needs & Needs.NAMES:
             self._around.names.retract([(n, p) for p, n in self.live.items() if p.scope == ended])
         self.live = {probe: number for probe, number in self.live.items() if probe.scope != ended}
@@ -113,7 +121,7 @@ class Generation:
         return bitmaps
 
     def _enable(self, matches: Sequence[Sequence[Probe]]) -> None:
-        maps, providers, ids, names, counting, _ = self._around
+        maps, providers, ids, names, counting, *_ = self._around
         bitmaps = self._bitmaps(matches)
         if len(self.live) + len(bitmaps) > MOST_PROBES:
             raise DtlError(f"more than {MOST_PROBES} probes match; narrow the descriptions")

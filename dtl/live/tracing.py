@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtl.abi.linkage import Hook, Library, Once, ProgramKind
+from dtl.abi.linkage import Hook, Library, Once, ProgramKind, Uprobes
 from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader
@@ -37,6 +37,8 @@ from dtl.providers.base import Needs, Probe, Trap
 if TYPE_CHECKING:
     from dtl.collect.kernel_stacks import KernelStacks
     from dtl.collect.stacks import StackStore
+    from dtl.live.copy_guard import CopyGuard
+    from dtl.process.control import Processes
 
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
 
@@ -62,12 +64,14 @@ class Tracing:
     """Only `halt` may be called while another method runs."""
 
     FIXED_OPTIONS = (
-        *("aggsize", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "nomulti"),
-        *("nspec", "specsize", "strsize"),
+        *("aggsize", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "noguard"),
+        *("nomulti", "nspec", "specsize", "strsize"),
     )
     """These shape maps and other things that last as long as this does."""
 
-    def __init__(self, compilation: Compilation) -> None:
+    def __init__(self, compilation: Compilation, processes: Processes) -> None:
+        self._processes = processes
+        self._guard: CopyGuard | None = None
         self._context = context = compilation.providers.context
         self._options = options = compilation.options
         self._allocation = Allocation()  # of the clauses that have gone live
@@ -81,6 +85,7 @@ class Tracing:
             ProbeNames(self.maps),
             counting=context.editable or options.stats,
             multi=not options.nomulti,
+            announce=self._guard_uprobes,
         )
         self._goroutines = Goroutines(self.maps, context)
         self._sweeper = Sweeper(self._goroutines)
@@ -115,6 +120,11 @@ class Tracing:
             places=places,
             other_drops={"stack": self._stack_drops, "firing": self._firing_drops},
         )
+
+    @property
+    def awaits_relocation(self) -> bool:
+        """Whether some probes can be placed only once a target has relocated a module."""
+        return bool(self.generation and self.generation.late.awaits_relocation)
 
     def watch(self, hooks: Sequence[Hook]) -> None:
         """Attach hooks that fire no probe, for the rest of the session."""
@@ -180,12 +190,18 @@ class Tracing:
             self.generation.forget(pid)
             if wait:
                 self.generation.attachments.await_detached()
+        if self._guard:
+            self._guard.forget(pid)
 
     def tend(self, *, holding: bool) -> None:
         """The chores that are due every few milliseconds. A hold sees to an exec by itself."""
         if self.stacks:
             self.stacks.poll()
+        if self._guard:
+            self._guard.poll()
         if self.generation:
+            if not holding:
+                self.generation.late.poll()
             self._forks.poll(self.generation.attachments.uprobes)
             for process in self._main_threads.poll():
                 self.generation.attachments.reattach(process.pid)
@@ -221,6 +237,23 @@ class Tracing:
         self.halt()
         self._ticker.schedule(())
         self.control.quiesce()
+        if self._guard:
+            self._guard.report()
+        if self.generation:
+            self.generation.late.forget_all()
+
+    def sweep_targets(self) -> None:
+        """After each has been forgotten, and before they are let go."""
+        if self._guard:
+            self._guard.dismiss_all()
+
+    def end_guard(self) -> None:
+        """After `halt`, and before the targets are let go: take out copies of the breakpoints."""
+        if self._guard:
+            self._forks.close()
+            if self.generation:
+                self.generation.attachments.await_detached()
+            self._guard.close()
 
     def run_end(self) -> None:
         if self.generation:
@@ -229,6 +262,7 @@ class Tracing:
     def close(self) -> None:
         self.halt()
         self._ticker.schedule(())
+        self.end_guard()
         self._forks.close()
         self._main_threads.close()
         self._watches.close()
@@ -252,6 +286,13 @@ class Tracing:
             self._around.counting,
             MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
         ).join(self._goroutines.library(options))
+
+    def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
+        if self._guard is None:
+            from dtl.live.copy_guard import CopyGuard
+
+            self._guard = CopyGuard(self._context, self.maps, self._processes)
+        self._guard.admit(pid, points)
 
     def _keep_cpu_time(self) -> None:
         from dtl.providers.kernel_builtins import VTIMESTAMP_HOOK
