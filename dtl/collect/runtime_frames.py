@@ -129,6 +129,9 @@ class RuntimeFrames:
                 with self._lock:
                     if key not in self._by_key:
                         self._attach(key, file, biases[file.module])
+                    elif self._by_key[key] in self._starting:
+                        self._starting.remove(self._by_key[key])
+                        self._publish(self._by_key[key])
 
     def poll(self) -> None:
         """Takes up new functions at once, since they may not be there for long."""
@@ -148,14 +151,14 @@ class RuntimeFrames:
                 self._forget_the_dead()
 
     def frames(self, stored: Sequence[int]) -> Sequence[RuntimeFrame]:
-        """What the words of one frame stand for. There is always at least one."""
+        """What the words of one frame stand for."""
         id, deadline = stored[0] & words.ID, time.monotonic() + _PATIENCE
         while id and id not in self._functions and time.monotonic() < deadline:
             self.poll()
             if not self._ring.waiting():
                 break
         with self._lock, contextlib.suppress(*MALFORMED):
-            if (code := self._functions.get(id)) and (found := code(stored[1:])):
+            if (code := self._functions.get(id)) and (found := code(stored[1:])) is not None:
                 return found
         return [RuntimeFrame(self._runtimes[words.runtime_of(stored[0])].name)]
 

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 
 PART_INTERPRETER = header("runtime_state.h")["PART_INTERPRETER"]
 
-Code = Callable[[Sequence[int]], Sequence[RuntimeFrame]]
-"""From the words of runtime_add_frame() to the frames there, innermost first; none if in doubt.
+Code = Callable[[Sequence[int]], Sequence[RuntimeFrame] | None]
+"""From the words of runtime_add_frame() to the frames there, innermost first; None if in doubt.
 
-It is called when a stack is read, which can be long after the process has gone.
+There are none in code that the runtime hides from its own traces. It is called when a stack is
+read, which can be long after the process has gone.
 """
 
 

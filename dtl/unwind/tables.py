@@ -7,10 +7,11 @@ level, the number of a rule. The same bytes are cached on disk and searched from
 
 from __future__ import annotations
 
+import functools
 import gc
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -56,9 +57,9 @@ def unwind_table(module: Module, claims: Mapping[int, Sequence[Claim]] | None = 
         with _no_collections():
             offsets, found, summary = build_rows(module)
         for runtime, own in (claims or {}).items():
-            for claim in own:
-                if (start := module.offset_of(claim.start)) is not None:
-                    _mark(offsets, found, start, claim, runtime)
+            starts = ((module.offset_of(claim.start), claim) for claim in own)
+            placed = sorted((start, claim) for start, claim in starts if start is not None)
+            offsets, found = _marked(offsets, found, placed, runtime)
         pages = pack_pages(offsets, found)
         return pages + b"\n" + summary.encode()
 
@@ -67,20 +68,33 @@ def unwind_table(module: Module, claims: Mapping[int, Sequence[Claim]] | None = 
     return Table(pages, status.decode())
 
 
-def _mark(offsets: list[int], found: list[Rule], start: int, claim: Claim, runtime: int) -> None:
-    """Makes the rules of a claim, which begins at the offset `start`, call the runtime's hook."""
-    end = min(start + claim.end - claim.start, _C["MODULE_SPAN"] - 1)
-    if end <= start:
-        return
-    first, last = bisect_right(offsets, start), bisect_right(offsets, end - 1)
-    flags = rules.NEEDS_HOOK if claim.steps else 0
-    marked = [
-        rule._replace(runtime=runtime, part=claim.part, flags=rule.flags | flags)
-        for rule in found[first - 1 : last]
-    ]
-    # Of two rows with the same offset, the later one counts.
-    found[first:last] = *marked, found[last - 1]
-    offsets[first:last] = start, *offsets[first:last], end
+def _marked(
+    offsets: list[int], found: list[Rule], claims: Iterable[tuple[int, Claim]], runtime: int
+) -> tuple[list[int], list[Rule]]:
+    """The rows, with the rules of each claim made to call the runtime's hook.
+
+    The claims come in order, each with the offset at which it begins.
+    """
+
+    @functools.cache
+    def mark(rule: Rule, part: int, steps: bool) -> Rule:
+        flags = rule.flags | (rules.NEEDS_HOOK if steps else 0)
+        return rule._replace(runtime=runtime, part=part, flags=flags)
+
+    new_offsets: list[int] = []
+    new_rules: list[Rule] = []
+    copied = 0
+    for start, claim in claims:
+        end = min(start + claim.end - claim.start, _C["MODULE_SPAN"] - 1)
+        if end <= start:
+            continue
+        first, last = bisect_right(offsets, start), bisect_right(offsets, end - 1)
+        marked = [mark(rule, claim.part, claim.steps) for rule in found[first - 1 : last]]
+        # Of two rows with the same offset, the later one counts.
+        new_offsets += *offsets[copied:first], start, *offsets[first:last], end
+        new_rules += *found[copied:first], *marked, found[last - 1]
+        copied = last
+    return new_offsets + offsets[copied:], new_rules + found[copied:]
 
 
 @contextmanager

@@ -37,17 +37,23 @@ DTL_INLINE int is_told(u64 id)
 	return 0;
 }
 
-/* Sends Python a notice, which begins with its id. It is in the ring before a stack has the id. */
-DTL_INLINE void tell(u64 *notice, u64 size)
+/*
+ * Sends Python a notice, which begins with its id. It is in the ring before a stack has the id.
+ * False if the ring is full.
+ */
+DTL_INLINE int tell(u64 *notice, u64 size)
 {
 	u64 *set = told_set(*notice);
 
 	if (bpf_ringbuf_output(DTL_MAP(runtime_notices), notice, size, 0))
-		return;
+		return 0;
+	if (is_told(*notice))
+		return 1;
 #pragma unroll
 	for (int way = TOLD_WAYS - 1; way; way--)
 		DTL_SHARED(set[way]) = DTL_SHARED(set[way - 1]);
 	DTL_SHARED(set[0]) = *notice;
+	return 1;
 }
 
 DTL_FUNCTION(dtl_is_told, u64 id)
@@ -55,12 +61,12 @@ DTL_FUNCTION(dtl_is_told, u64 id)
 	return is_told(id);
 }
 
-/* A function's notice is of no use before that of its instance. */
+/* True if it was sent. A function's notice is of no use before that of its instance. */
 DTL_FUNCTION(dtl_describe_code, struct dtl_firing *f, u64 size)
 {
 	DTL_OPAQUE(size);
 	if (f && size <= DESCRIPTION_BYTES && is_told(call_of(f)->code.head.instance))
-		tell(&call_of(f)->code.head.id, sizeof(struct code_head) + size);
+		return tell(&call_of(f)->code.head.id, sizeof(struct code_head) + size);
 	return 0;
 }
 
@@ -220,6 +226,12 @@ DTL_INLINE u64 run_hook(struct dtl_firing *f, int all)
 		call->met |= 1 << call->number;
 		identify_process(f);
 		dtl_meet_runtime(f);
+	}
+	/* Anonymous code beyond this frame is the runtime's, even before Python knows the process. */
+	if (IS_AMONG(GENERATING_RUNTIMES, call->number)) {
+		call->generator = call->number;
+		call->generator_module = call->module;
+		call->generator_origin = call->origin;
 	}
 	verdict = CALL_HOOK(f, call->number, all);
 	call->repeats++;
