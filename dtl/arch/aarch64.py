@@ -20,6 +20,7 @@ from dtl.arch.base import (
     Registers,
     Shape,
     StackEffect,
+    Use,
     truth_table,
 )
 from dtl.arch.disassembler import disassemble
@@ -36,6 +37,9 @@ _WRITES_FIRST = frozenset(
     """mov movz movn movk mvn neg add adds sub subs and ands orr eor bic lsl lsr asr ubfx sbfx
     ubfiz sbfiz sxtb sxth sxtw uxtb uxth csel cset csinc mul""".split()  # noqa: SIM905
 )
+_UPDATES_FIRST = ("movk", "bfi", "bfxil")
+_LOADS_PAIR = ("ldp", "ldnp", "ldxp", "ldaxp")
+_STORES_EXCLUSIVE = ("stx", "stlx")
 _NOP = 0xD503201F
 # (mask, value): b and bl, b.cond, cbz and tbz, br blr and ret, adr and adrp, loads of a literal.
 _EMULATED = (
@@ -163,6 +167,13 @@ def _stack_effect(name: str, operands: str) -> StackEffect:
     return StackEffect(clobbers=_clobbered(name, names))
 
 
+def _vector_registers(shape: Shape) -> int:
+    """How many a value takes: one a member, if it is up to four floating-point values alike."""
+    kinds = {(size, floating) for _, size, floating in shape.scalars}
+    floats = len(set(shape.scalars)) if len(kinds) == 1 and kinds.pop()[1] else 0
+    return floats if floats <= 4 and not shape.by_reference else 0
+
+
 class Aarch64(Architecture):
     name = "aarch64"
     registers = (*(f"x{n}" for n in range(31)), "sp", "pc", "pstate")
@@ -170,6 +181,7 @@ class Aarch64(Architecture):
     sp, fp, pc, link = "sp", "x29", "pc", "x30"
     arguments = registers[:8]
     go_arguments = registers[:16]
+    go_floating = 16
     scratch = registers[:19]
     results = ("x0", "x1")
     stack_arguments = 0
@@ -183,10 +195,8 @@ class Aarch64(Architecture):
         registers = Registers(self)
         found = []
         for shape in shapes:
-            kinds = {(size, floating) for _, size, floating in shape.scalars}
-            floats = len(set(shape.scalars)) if len(kinds) == 1 and kinds.pop()[1] else 0
             # An argument that overflows a kind of register closes that kind to those after it.
-            if 0 < floats <= 4 and not shape.by_reference:
+            if floats := _vector_registers(shape):
                 fits = floats <= registers.floating
                 found.append(registers.take(shape, 0, floats))
                 registers.floating *= fits
@@ -199,8 +209,11 @@ class Aarch64(Architecture):
                 found.append(registers.take(shape, words, 0))
         return found
 
-    def is_result_in_register(self, result: Shape) -> bool:
-        return not result.aggregate and not any(floating for _, _, floating in result.scalars)
+    def result_registers(self, result: Shape) -> int:
+        # The address of a result in memory comes in x8, and is not handed back.
+        if self.is_result_in_memory(result) or _vector_registers(result):
+            return 0
+        return (result.size + 7) // 8
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         at, slots = 0, _Slots()
@@ -277,6 +290,22 @@ class Aarch64(Architecture):
         moved = self.stack_effect(instruction).sp
         return None if moved is None else Effect(sp=moved)
 
+    def use(self, instruction: Instruction, register: str) -> Use:
+        name = instruction.mnemonic
+        named = [FULL_NAMES.get(word) for word in re.findall(r"\w+", instruction.operands)]
+        outputs = 2 if name.startswith(_LOADS_PAIR) else 1
+        if instruction.flow or name in _READS_ONLY or name.startswith(("st", "prfm")):
+            outputs = int(name.startswith(_STORES_EXCLUSIVE))  # its first operand gets the status
+        writes = register in named[:outputs]
+        return Use(register in named[outputs:] or (writes and name in _UPDATES_FIRST), writes)
+
+    def loads(self, instruction: Instruction) -> Iterator[Operand]:
+        name, (targets, bracket, rest) = instruction.mnemonic, instruction.operands.partition("[")
+        if name.startswith("ld") and (found := self.operand(bracket + rest)):
+            yield found
+            if name.startswith(_LOADS_PAIR) and targets.startswith("x"):
+                yield found._replace(displacement=found.displacement + 8)
+
     def condition(self, branch: Instruction) -> Condition | None:
         name, word = branch.mnemonic, int.from_bytes(branch.code, "little")
         if "." in name:
@@ -314,16 +343,17 @@ class Aarch64(Architecture):
                 read = any(re.search(rf"\[{first}\b", i.operands) for i in run[n + 1 : n + 9])
                 yield Reference(address, read)
 
-    def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
+    def far_transfers(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
         for n, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
             if word & 0x1C000000 == 0x14000000:
                 for mask, value, low, width in _JUMPS:
                     if word & mask == value:
                         sign = 1 << width - 1
-                        yield address + 4 * (n + ((word >> low & 2 * sign - 1) ^ sign) - sign)
+                        words = ((word >> low & 2 * sign - 1) ^ sign) - sign
+                        yield address + 4 * n, address + 4 * (n + words)
 
     def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
-        return iter(())  # every word is an instruction, so far_jumps has them all
+        return iter(())  # every word is an instruction, so far_transfers has them all
 
     def operand(self, text: str) -> Operand | None:
         memory = text.startswith("[") and text.endswith("]")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from operator import itemgetter
 from typing import NamedTuple
 
-NEAR = 130
+NEAR = 130  # bytes: the reach of x86-64's short jumps, counted from their first byte
 
 
 class Flow(IntEnum):
@@ -80,6 +81,13 @@ class Effect(NamedTuple):
     writes: tuple[str, ...] = ()  # general registers, by their full names
     sp: int = 0  # added to the stack pointer
     access: Access = Access.NONE
+
+
+class Use(NamedTuple):
+    """What an instruction does with one register. If in doubt, it writes and does not read."""
+
+    reads: bool = False
+    writes: bool = False
 
 
 class Condition(NamedTuple):
@@ -168,6 +176,7 @@ class Architecture(ABC):
     link: str  # holds the return address at a function's entry; "" if the stack does
     arguments: tuple[str, ...]
     go_arguments: tuple[str, ...]  # Go's own convention, which uses them for results too
+    go_floating: int  # how many floating-point registers that convention has
     scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
     results: tuple[str, str]  # of C and Rust
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
@@ -190,8 +199,11 @@ class Architecture(ABC):
         """Where C's convention has each argument at the entry, as Registers.take gives it."""
 
     @abstractmethod
-    def is_result_in_register(self, result: Shape) -> bool:
-        """Whether the result register ends up with the value, or with an aggregate's address."""
+    def result_registers(self, result: Shape) -> int:
+        """How many general registers C's convention fills, with the value or with its address."""
+
+    def is_result_in_memory(self, result: Shape) -> bool:
+        return result.by_reference or result.size > 16
 
     @abstractmethod
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
@@ -224,6 +236,14 @@ class Architecture(ABC):
         """None for an instruction that jumps, or of whose effects dtl is not certain."""
 
     @abstractmethod
+    def use(self, instruction: Instruction, register: str) -> Use:
+        """Of an argument or result register. What a called function does is not counted."""
+
+    @abstractmethod
+    def loads(self, instruction: Instruction) -> Iterator[Operand]:
+        """The addresses that it reads from, or takes, as far as they are simple to say."""
+
+    @abstractmethod
     def condition(self, branch: Instruction) -> Condition | None:
         """None if the registers before the branch do not settle it."""
 
@@ -239,9 +259,13 @@ class Architecture(ABC):
     def references(self, run: Sequence[Instruction]) -> Iterator[Reference]: ...
 
     @abstractmethod
+    def far_transfers(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+        """(source, target) for all bytes that could be a direct call or jump, found without
+        decoding. Those of `near_jumps` are left out."""
+
     def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
-        """Without decoding: every target that a direct call or jump in this code could have,
-        but for those of `near_jumps`."""
+        """The targets of `far_transfers`."""
+        return map(itemgetter(1), self.far_transfers(code, address))
 
     @abstractmethod
     def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:

@@ -21,6 +21,7 @@ from dtl.arch.base import (
     Registers,
     Shape,
     StackEffect,
+    Use,
     truth_table,
 )
 from dtl.arch.disassembler import disassemble
@@ -34,6 +35,19 @@ _WRITES_FIRST = frozenset(
     """mov movabs movzx movsx movsxd lea add sub and or xor not neg inc dec shl shr sar rol ror
     bswap movd movq""".split()  # noqa: SIM905
 )
+_UPDATES_FIRST = frozenset(
+    """add adc sub sbb and or xor not neg inc dec shl shr sar rol ror shld shrd bswap bts btr btc
+    xchg xadd""".split()  # noqa: SIM905
+)
+# The registers that an instruction reads, and those that it writes, without naming them.
+_IMPLIED: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    **dict.fromkeys(("cdqe", "cwde"), (("rax",), ("rax",))),
+    **dict.fromkeys(("cqo", "cdq"), (("rax",), ("rdx",))),
+    **dict.fromkeys(("div", "idiv"), (("rax", "rdx"), ("rax", "rdx"))),
+    **dict.fromkeys(("rdtsc", "rdtscp", "cpuid", "xgetbv"), ((), ("rax", "rcx", "rdx"))),
+    "mul": (("rax",), ("rax", "rdx")),
+    "syscall": ((), ("rax", "rcx")),
+}
 _VECTOR_WRITES_FIRST = ("vmov", "vpbroadcast", "vpxor", "vpor", "vpcmpeq", "pxor", "xorps")
 _NOTHING = frozenset(("nop", "endbr64", "vzeroupper"))
 _FLAG_MASKS = (1 << 0, 1 << 2, 1 << 6, 1 << 7, 1 << 11)  # carry, parity, zero, sign, overflow
@@ -116,6 +130,32 @@ def _dereferenced(load: Instruction, following: Sequence[Instruction]) -> bool:
     return False
 
 
+def _integer_words(shape: Shape) -> set[int]:
+    """Which of a small value's eight-byte words go in general registers."""
+    return {at // 8 for at, _, floating in shape.scalars if not floating}
+
+
+@lru_cache(maxsize=4096)
+def _use(name: str, operands: str, register: str) -> Use:
+    if name == "nop" or (name, operands) == ("push", "rax"):  # the push only aligns the stack
+        return Use()
+    first, *rest = operands.split(", ")
+    is_first = FULL_NAMES.get(first) == register
+    if (name in ("xor", "sub", "sbb") and rest == [first]) or (name, rest) == ("or", ["-1"]):
+        return Use(writes=is_first)  # the outcome does not depend on the old value
+    sources = rest if first in FULL_NAMES else (first, *rest)
+    reads = any(FULL_NAMES.get(w) == register for each in sources for w in re.findall(r"\w+", each))
+    if name == "imul" and not rest:
+        name = "mul"
+    only_read = name in _READS_ONLY or name in _IMPLIED
+    updated = name in _UPDATES_FIRST or name.startswith("cmov") or (name, len(rest)) == ("imul", 1)
+    implied_reads, implied_writes = _IMPLIED.get(name, ((), ()))
+    return Use(
+        reads or (is_first and (only_read or updated)) or register in implied_reads,
+        (is_first and not only_read) or register in implied_writes,
+    )
+
+
 @lru_cache(maxsize=4096)
 def _stack_effect(name: str, operands: str) -> StackEffect:
     first, _, second = operands.partition(", ")
@@ -158,6 +198,7 @@ class X86_64(Architecture):
     sp, fp, pc, link = "rsp", "rbp", "rip", ""
     arguments = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
     go_arguments = ("rax", "rbx", "rcx", "rdi", "rsi", "r8", "r9", "r10", "r11")
+    go_floating = 15
     scratch = (*arguments, "rax", "r10", "r11")
     results = ("rax", "rdx")
     stack_arguments = 8
@@ -170,7 +211,7 @@ class X86_64(Architecture):
 
     def place_arguments(self, shapes: Sequence[Shape], result: Shape) -> list[Operand | None]:
         registers = Registers(self)
-        if result.by_reference or result.size > 16:
+        if self.is_result_in_memory(result):
             registers.address()
         found = []
         for shape in shapes:
@@ -180,14 +221,16 @@ class X86_64(Architecture):
                 found.append(registers.on_stack(shape))
             else:
                 words = {at // 8 for at, _, _ in shape.scalars}
-                general = {at // 8 for at, _, floating in shape.scalars if not floating}
+                general = _integer_words(shape)
                 found.append(registers.take(shape, len(general), len(words - general)))
         return found
 
-    def is_result_in_register(self, result: Shape) -> bool:
-        if result.aggregate:
-            return result.by_reference or result.size > 16
-        return not any(floating for _, _, floating in result.scalars)
+    def result_registers(self, result: Shape) -> int:
+        return 1 if self.is_result_in_memory(result) else len(_integer_words(result))
+
+    def is_result_in_memory(self, result: Shape) -> bool:
+        is_packed = any(at % size for at, size, _ in result.scalars)
+        return is_packed or super().is_result_in_memory(result)
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         at = 0
@@ -270,6 +313,16 @@ class X86_64(Architecture):
             return Effect((written,), access=access)
         return Effect(access=access) if re.match(r"[xyz]mm\d|k\d", first) else None
 
+    def use(self, instruction: Instruction, register: str) -> Use:
+        return _use(instruction.mnemonic.rpartition(" ")[2], instruction.operands, register)
+
+    def loads(self, instruction: Instruction) -> Iterator[Operand]:
+        operands = instruction.operands.split(", ")
+        for each in operands[1:] if "mov" in instruction.mnemonic else operands:
+            _, bracket, address = each.partition("[")
+            if bracket and (found := x86_operands.from_intel(f"qword ptr [{address}")):
+                yield found
+
     def condition(self, branch: Instruction) -> Condition | None:
         if branch.mnemonic in ("jrcxz", "jecxz"):
             return Condition("rcx", (_MASK if branch.mnemonic == "jrcxz" else 0xFFFFFFFF,), 0b01)
@@ -303,8 +356,8 @@ class X86_64(Architecture):
                 read = found[2] == "]" or _dereferenced(each, run[n + 1 : n + 9])
                 yield Reference(int(found[1], 16), read and each.mnemonic != "lea")
 
-    def far_jumps(self, code: bytes, address: int) -> Iterator[int]:
-        return x86_encoding.far_jumps(code, address)
+    def far_transfers(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+        return x86_encoding.far_transfers(code, address)
 
     def near_jumps(self, code: bytes, address: int) -> Iterator[tuple[int, int]]:
         return x86_encoding.near_jumps(code, address)

@@ -85,14 +85,14 @@ def condition_code(code: bytes) -> int | None:
     return code[at] & 15 if code[at] & 0xF0 == 0x70 else None
 
 
-def far_jumps(code: bytes, address: int) -> Iterator[int]:
+def far_transfers(code: bytes, address: int) -> Iterator[tuple[int, int]]:
     read = struct.Struct("<i").unpack_from
     # No module spans 512 MiB, so a displacement's top byte is near zero.
     for found in re.finditer(
         rb"(?s)(?:\xe8|\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x1f\xe0-\xff])", code
     ):
-        at = found.end()
-        yield address + at + 4 + read(code, at)[0]
+        start, at = found.span()
+        yield address + start, address + at + 4 + read(code, at)[0]
 
 
 def near_jumps(code: bytes, address: int) -> Iterator[tuple[int, int]]:

@@ -67,6 +67,8 @@ def _common_argument(checker: Checking, call: Call, number: int) -> Argument:
         if argument.unavailable:
             message = f"args[{number}] cannot be read at {probe}: {argument.unavailable}"
             raise error("D_ARGS_TYPE", call.span, message)
+        if argument.doubt:
+            checker.world.warn(f"args[{number}] may be false at {probe}: {argument.doubt}")
         first = first or argument
         if first.translated != argument.translated or not c.same(first.native, argument.native):
             message = (
@@ -80,7 +82,7 @@ def _common_argument(checker: Checking, call: Call, number: int) -> Argument:
 
 def _check_args(checker: Checking, call: Call) -> Expression:
     number = _constant_index(checker, call)
-    native, translated, _ = _common_argument(checker, call, number)
+    native, translated, *_ = _common_argument(checker, call, number)
     value: Expression = call._replace(arguments=(), type=native, detail=number)
     if isinstance(native, Struct | Array) or (isinstance(native, Floating) and native.size > WORD):
         space = (

@@ -18,6 +18,15 @@ _PROBES = (
     (r"(?:interval|i):(hz|s|ms|us):(\d+)", r"tick-\2\1"),
 )
 
+# As Go's `net/http.(*Server).Serve`, or `max<int>`. It ends at the probe's name, or with the text.
+# What ends in a slash is a predicate.
+_UNQUOTED_FUNCTION = re.compile(
+    r"""(?P<head>pid[$\w]+:[^\s:"]*:)
+    (?P<function>[^\s:"{,]{1,1024})(?<!/)
+    (?:(?P<name>:(?:entry|return|inline|\*|))(?=[\s{,/]|$)|\s*$)""",
+    re.VERBOSE,
+)
+
 _NAMES = {
     "args": "args[0], args[1] and so on",
     "comm": "execname",
@@ -59,6 +68,14 @@ def for_probe(description: str) -> str:
         if found := re.match(pattern, description):
             return f"{found[0]} is bpftrace's; in D, use {found.expand(spelling)}"
     return EATEN_TARGET if description.startswith("pid:") else ""
+
+
+def with_quotes(text: str, start: int) -> tuple[int, str] | None:
+    """For a pid description whose function needs quotes and lacks them: its end, and its form."""
+    found = _UNQUOTED_FUNCTION.match(text, start)
+    if found is None or not re.search(r"[(/<%]", found["function"]):
+        return None
+    return found.end(), f'{found["head"]}"{found["function"]}"{found["name"] or ""}'
 
 
 def for_name(name: str) -> str:

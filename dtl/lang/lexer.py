@@ -158,6 +158,13 @@ class Lexer:
         if found[0].endswith(":") and hints.for_probe(found[0]):
             # bpftrace has paths here. Read on, so that the rest of the clause is checked too.
             found = re.compile(r"[^\s{,]+").match(self._text, start) or found
+        if quoted := hints.with_quotes(self._text, start):
+            # Read it as it was meant, so that the rest of the clause gives no further errors.
+            span = self._take(quoted[0])
+            message = "a function whose name holds ( / < or % must be in double quotes"
+            hint = f"write {quoted[1]}"
+            self._diagnostics += error("D_PDESC_INVAL", span, message, hint).diagnostics
+            return Token("PROBE", quoted[1], span)
         span = self._take(found.end())
         try:
             text = self._pragmas.arguments.expand(found[0], span, self._pragmas.options.defaultargs)

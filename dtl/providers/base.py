@@ -86,6 +86,7 @@ class Argument(NamedTuple):
     native: Type
     translated: str = ""  # a D type name, as `psinfo_t *`, to which a translator converts it
     unavailable: str = ""  # why it cannot be read at this probe
+    doubt: str = ""  # why its value may be false
 
 
 _C = header("firing.h")

@@ -61,9 +61,9 @@ class Value(NamedTuple):
 
 
 class Results(NamedTuple):
-    """What a return gives by C's convention, beyond arg0 and arg1."""
+    """What a return gives beyond arg0 and arg1."""
 
-    second: bool = False  # arg2 is the second result register, and not an error
+    further: tuple[str, ...] = ()  # the registers for arg2 and on; a later argN is an error
     size: int = 0  # of args[1]; 0 if that is an error
     signed: bool = False
     typed: bool = False  # the script reads args[]
@@ -92,12 +92,18 @@ def fire(probe: int, group: int, past: int = 0, depth: int = 0) -> Step:
 
 
 def fire_return(probe: int, group: int, exit: int, known: bool, results: Results) -> Step:
-    """Fires a return probe. Unless the result is `known`, arg1 is 0."""
-    present = 0b11 | results.second << 2
+    """Fires a return probe. Unless the result is `known`, arg1 is 0 and the rest are errors."""
+    present = (1 << 2 + len(results.further)) - 1  # a bit for each slot
     if results.typed:
         present |= (0b11 if results.size else 0b01) << TYPED_SLOT
     fields = {"probe": probe, "group": group, "exit": exit, "known": known, "missing": ~present}
-    return Step("RESULT", {**fields, "size": results.size, "form": _SIGNED * results.signed})
+    fields |= {"size": results.size, "form": _SIGNED * results.signed}
+    return Step("RESULT", {**fields, "places": _places(results.further)})
+
+
+def _places(registers: Sequence[str]) -> int:
+    """Their indexes in struct pt_regs, a byte each, the first lowest."""
+    return sum(host().place(name) << 8 * n for n, name in enumerate(registers))
 
 
 def when(condition: Condition | None, steps: Sequence[Step]) -> list[Step]:
@@ -218,12 +224,10 @@ def _whole_cookie(steps: Sequence[Step]) -> int | None:
 
 def _library() -> Library:
     arch = host()
-    places = sum(arch.place(name) << 8 * n for n, name in enumerate(arch.arguments))
     defines = {
         "ARG_REGISTERS": len(arch.arguments),
-        "ARG_PLACES": places,
+        "ARG_PLACES": _places(arch.arguments),
         "RESULT_PLACE": arch.place(arch.results[0]),
-        "SECOND_RESULT_PLACE": arch.place(arch.results[1]),
         "STACK_ARGS": arch.stack_arguments,
     }
     return Library((header_unit("uprobe.h", defines),), _MAPS)

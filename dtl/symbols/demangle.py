@@ -80,10 +80,12 @@ def qualified_name(name: str) -> str:
     head = plain[:end]
     if conversion := re.search(r"\boperator[ \"]", head):
         head = head[: conversion.start()]
-    start = depth = 0
+    start = depth = parentheses = 0
     for index, character in enumerate(head):
-        depth += (character in "<({") - (character in ">)}")
-        if character == " " and not depth and head[index + 1 : index + 2] != "<":
+        # Between parentheses, as in `enable_if<(A > B)>`, these are no brackets.
+        parentheses += (character == "(") - (character == ")")
+        depth += 0 if parentheses else (character in "<{") - (character in ">}")
+        if character == " " and not depth + parentheses and head[index + 1 : index + 2] != "<":
             start = index + 1
     # Only templates have a return type; elsewhere a space is as in "non-virtual thunk to".
     return text[start if plain[:end].endswith(">") else 0 : end]

@@ -7,7 +7,8 @@ import pytest
 from dtl.binary.usdt import read_notes
 from dtl.lang.types import Pointer, Struct
 from dtl.providers.pid.inlined import count_copies, inlined_functions
-from dtl.providers.pid.prototypes import parameters, result
+from dtl.providers.pid.prototypes import parameters
+from dtl.providers.pid.results import result, returned
 from tests.pid.support import PROGRAMS, analysis_of
 
 
@@ -45,6 +46,8 @@ def test_debug_information(build, tmp_path):
         for function in analysis.module.functions:
             found += parameters(analysis, function.address)
             found += filter(None, [result(analysis, function.address)])
+            returned(analysis, function.address)
+            analysis.misplaced(function.address)
             count_copies(analysis.module, function.address)
         for name, addresses in inlined_functions(analysis.module, "*").items():
             found += [each for at in addresses for each in parameters(analysis, at, name)]

@@ -6,10 +6,9 @@ from itertools import pairwise
 import pytest
 
 from dtl.base.errors import DtlError
-from dtl.providers.base import Description, Enabled, Needs
-from dtl.providers.pid.provider import PidProvider
+from dtl.providers.base import Enabled, Needs
 from dtl.providers.pid.target import place_of
-from tests.pid.support import PROGRAMS, context_of
+from tests.pid.support import PROGRAMS
 from tests.support.tools import instructions
 
 WAITS = r"""
@@ -23,34 +22,6 @@ WAITS = r"""
     long atol(const char *text) { return 0; }
     #endif
     int main(void) { puts("ready"); fflush(stdout); return work(getchar()); }"""
-
-
-class Target:
-    def __init__(self, provider, said):
-        self.provider, self.said = provider, said
-
-    def match(self, module, function, name="entry"):
-        return self.provider.match(Description("pid$target", module, function, name))
-
-    def names(self, *fields):
-        return [f"{probe.module}`{probe.function}" for probe in self.match(*fields)]
-
-    def explain(self, module, function, name="entry"):
-        assert not self.match(module, function, name)
-        return self.provider.explain(Description("pid$target", module, function, name))
-
-
-@pytest.fixture
-def running(spawn, request):
-    def start(*command, **options):
-        process = spawn(*command)
-        process.stdout.readline()
-        manager = context_of(process.pid, **options)
-        context, said = manager.__enter__()
-        request.addfinalizer(lambda: manager.__exit__(None, None, None))
-        return Target(PidProvider(context), said)
-
-    return start
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@
  * No function here may use more than 48 bytes of stack, which the linker checks. That is why
  * the steps that need a map's key or value on the stack are functions of their own.
  *
- * The architecture comes in as ARG_REGISTERS, ARG_PLACES (a byte for each), RESULT_PLACE,
- * SECOND_RESULT_PLACE and STACK_ARGS (the offset of the first argument in memory).
+ * A register's "place" is its index in struct pt_regs. The architecture comes in as ARG_REGISTERS,
+ * ARG_PLACES (a byte for each), RESULT_PLACE and STACK_ARGS (the offset of the first argument in
+ * memory).
  */
 #include "fire.h"
 #include "uprobe_steps.h"
@@ -73,6 +74,9 @@ DTL_PROGRAM(dtl_uprobe, u64 *regs)
 	return 0;
 }
 
+/* Result registers are among the first 16 places, so this mask bounds the index with no branch. */
+#define RESULT_PLACE_BITS 4
+
 #define DESTINATION(f) ((f)->arg[DESTINATION_SLOT])
 
 /* A "turn" is the key of the step to run next. With this bit, a probe is to fire before that. */
@@ -124,13 +128,16 @@ DTL_INLINE void take_value(struct dtl_firing *f, struct step *s)
 		f->typed[slot] = value;
 }
 
+/* A return that fires at a tail jump has no `known` result. arg1 is then 0, and the rest are errors. */
 DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 {
 	f->arg[0] = f->typed[0] = s->result.exit;
 	f->arg[1] = known ? f->regs[RESULT_PLACE] : 0;
-	f->arg[2] = f->regs[SECOND_RESULT_PLACE];
+#pragma unroll
+	for (int n = 2; n < DTL_ARGS; n++)
+		f->arg[n] = f->regs[BITS(s->result.places, 8 * (n - 2), RESULT_PLACE_BITS)];
 	f->typed[1] = resized(f->arg[1], s->result.size, s->result.form);
-	f->bad_args = s->result.missing | (known ? 0 : 1u << 2);
+	f->bad_args = s->result.missing | (known ? 0 : ~(3u | 1u << TYPED_SLOT));
 	f->probe = s->result.probe;
 	f->group = s->result.group;
 }
@@ -151,7 +158,7 @@ DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
 	return s->when.table >> index & 1;
 }
 
-/* The key of the head of a step's chain. Every step that has a chain starts as a mark does. */
+/* The key of a chain's head. The steps that use one all begin with the same members as `mark`. */
 DTL_INLINE struct link_key head_key(struct dtl_firing *f, struct step *s)
 {
 	return (struct link_key){ s->mark.chain, 0, f->regs[DTL_REG_SP] + s->mark.depth };
@@ -194,7 +201,7 @@ DTL_INLINE u64 defer(struct dtl_firing *f, struct step *s, u64 turn)
 	if (!s)
 		return 0;
 	prepare_return(f, s, 0);
-	f->bad_args |= 1u << 1 | 1u << (TYPED_SLOT + 1);
+	f->bad_args |= 1u << 1;
 	return FIRES;
 }
 

@@ -33,7 +33,7 @@ struct step {
 		struct { u64 from_stack, depth; } arguments;
 		struct { u64 slot, base, scaled, scale, displacement, form, size; } value;
 		struct { u64 probe, group, past, depth; } fire;
-		struct { u64 probe, group, exit, known, size, form, missing; } result;
+		struct { u64 probe, group, exit, known, size, form, missing, places; } result;
 		struct { u64 skip, place, table, masks[CONDITION_MASKS]; } when;
 		struct { u64 skip, start, size; } within;
 		struct { u64 skip, chain; } followed;

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dtl.base.errors import did_you_mean
 from dtl.providers.base import Description
+from dtl.providers.pid.definitions import is_defined_without_symbol
 from dtl.providers.pid.inlined import inlined_functions, is_quickly_read
 from dtl.providers.pid.matching import ANY_ADDRESS, parse_offset
-from dtl.providers.pid.names import find_symbols, function_names, is_glob, matcher
+from dtl.providers.pid.names import find_symbols, function_names, is_glob, matcher, needs_quotes
 from dtl.providers.pid.process import Process
+from dtl.providers.pid.source_names import go_source_names, without_generics
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, some
 
 _NAMES = (ENTRY, RETURN, INLINE)
@@ -15,6 +17,10 @@ _NAMES = (ENTRY, RETURN, INLINE)
 
 def _joined(*parts: str) -> str:
     return "; ".join(filter(None, parts))
+
+
+def _as_written(name: str) -> str:
+    return f'"{name}"' if needs_quotes(name) else name
 
 
 def explain(knowledge: Knowledge, process: Process, description: Description) -> str:
@@ -61,16 +67,25 @@ def _explain_function(knowledge: Knowledge, process: Process, description: Descr
         inlined_functions(m, pattern) for m in modules if is_quickly_read(m)
     ):
         return f"{missing}: it is always inlined; did you mean {description._replace(name=INLINE)}?"
+    if not is_glob(pattern) and any(is_defined_without_symbol(m, pattern) for m in modules):
+        return (
+            f"{missing}: the source defines it, but the compiler or the linker has removed it, or "
+            "merged it with an identical function"
+        )
     bare, _, version = pattern.partition("@")
     if versions := [s.version for m in modules for s in find_symbols(m, bare) if version]:
         return (
             f"{missing}; the versions of {bare} are {', '.join(filter(None, versions)) or 'none'}"
         )
     names = [n for m in modules for n in function_names(m, knowledge.context.options.nodemangle)]
-    members = [name for name in names if matcher(f"*[:.]{pattern}")(name)]
+    names = [go_source_names(n)[0] if "." in n else without_generics(n) for n in names]
+    is_member = matcher(f"*[:./]{pattern}")
+    members = [name for name in names if is_member(name) or is_member(go_source_names(name)[1])]
     if members:
-        return f'{missing}; did you mean "{members[0]}"?'
-    if near := did_you_mean(pattern, (n for n in names if abs(len(n) - len(pattern)) < 8)):
+        return f"{missing}; did you mean {_as_written(members[0])}?"
+    plain = (go_source_names(name)[1] for name in names)
+    similar = (_as_written(n) for n in plain if abs(len(n) - len(pattern)) < 8)
+    if near := did_you_mean(pattern, similar):
         return f"{missing}; {near}"
     stripped = any(not m.section(".symtab") and not m.debug_file for m in modules)
     return _joined(missing, "without symbols, 'sub_*' lists a module's functions" * stripped)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from dtl.arch.base import Instruction
 from dtl.base import cache
+from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Prologue
@@ -15,7 +18,7 @@ from dtl.providers.pid.outline import Outline, Prologue
 if TYPE_CHECKING:
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 7
+_FORMAT = 8
 
 
 class FunctionCache:
@@ -122,6 +125,71 @@ class Analysis:
 
         name, count = self.recall("inlined", entry, work_out) if self.module.dwarf_file else ("", 0)
         return name, count
+
+    def misplaced(self, entry: int) -> list[int] | None:
+        """As prototypes.misplaced."""
+
+        def work_out() -> list[int] | None:
+            from dtl.providers.pid.prototypes import misplaced
+
+            return misplaced(self, entry)
+
+        found = self.recall("misplaced", entry, work_out) if self.module.dwarf_file else None
+        return None if found is None else list(found)
+
+    def unused(self, entry: int) -> list[int]:
+        """The numbers of the argument registers whose values a function certainly ignores."""
+
+        def work_out() -> list[int]:
+            from dtl.providers.pid.liveness import Fate, fate_at_entry
+
+            fates = (fate_at_entry(self, entry, each) for each in self.code.arch.arguments)
+            return [number for number, fate in enumerate(fates) if fate is Fate.UNUSED]
+
+        return list(self.recall("unused", entry, work_out))
+
+    def returned(self, entry: int) -> tuple[int, int, bool]:
+        """The fields of results.Returned."""
+
+        def work_out() -> tuple[int, int, bool]:
+            from dtl.providers.pid.results import returned
+
+            return returned(self, entry)
+
+        registers, certain, dropped = self.recall("results", entry, work_out)
+        return registers, certain, dropped
+
+    @cached_property
+    def tools(self) -> str:
+        """The names that compilers and linkers have left in the module, or "" if stripped."""
+        return self.module.debug_section_data(".comment").decode(errors="replace")
+
+    def callers(self, entry: int) -> Iterator[tuple[Instruction, int]]:
+        """Each direct call of a function, and tail jump to it, with the caller's own entry."""
+        targets, sources = self._calls
+        far = sources[bisect_left(targets, entry) : bisect_right(targets, entry)]
+        for source in (*far, *self.code.near_jumps(entry, entry + 1)):
+            caller = self.code.function(source)
+            site = next(self.code.decode(source, source + 16), None)
+            if caller and site and site.target == entry:
+                yield site, caller.parent or caller.address
+
+    @cached_property
+    def _calls(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The targets of all far calls and jumps, in order, and the source of each."""
+        module = self.module
+
+        def scan() -> bytes:
+            found: list[tuple[int, int]] = []
+            for segment in module.segments:
+                if segment.executable:
+                    start, code = segment.address, module.read(segment.address, segment.file_size)
+                    pairs = self.code.arch.far_transfers(code, start)
+                    found += ((to, at) for at, to in pairs if start <= to < start + len(code))
+            return columns.pack_rows(sorted(found), "nn")
+
+        targets, sources = columns.unpack(module.cached("callers", module.key, scan))
+        return columns.numbers(targets), columns.numbers(sources)
 
     def can_probe(self, address: int) -> bool:
         function = self.code.function(address)

@@ -1,4 +1,4 @@
-"""Where a probe finds arg0 to arg9 and args[], and what it cannot bear to have changed."""
+"""Where a probe finds arg0 to arg9 and args[], and how far from the entry they still hold."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dtl.arch.base import Access, Operand
 from dtl.arch.machines import host
 from dtl.providers import steps
 from dtl.providers.base import Enabled, Needs
+from dtl.providers.pid.compilers import is_go_assembly
 from dtl.providers.pid.outline import Stop
 from dtl.providers.pid.process import Spot
 from dtl.providers.pid.target import ENTRY, INLINE, Knowledge, place_of
@@ -42,6 +43,7 @@ class Gathering(NamedTuple):
 # Plain numbers, as arithmetic on flags is slow and these are used for every probe.
 _ARGS = int(Needs.ARGS)
 _SHOWS_PLACE = int(Needs.REGISTERS | Needs.USER_STACK)
+_FURTHER_RESULTS = _ARGS & ~int(Needs.ARG0 | Needs.ARG1)
 _ANY_ARGUMENT = int(Needs.ARGS | Needs.TYPED)
 
 
@@ -88,18 +90,25 @@ def gather(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> Gathering:
 def _go_argument(number: int, function: str) -> Operand:
     """Go has registers of its own for arguments; its assembly takes them all on the stack."""
     arch = host()
-    registers = () if function.endswith(".abi0") else arch.go_arguments
+    registers = () if is_go_assembly(function) else arch.go_arguments
     if number < len(registers):
         return Operand(registers[number])
     return Operand(arch.sp, 8 + 8 * (number - len(registers)), memory=True)
 
 
-def result_type(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> steps.Results:
-    """The size and signedness of a return probe's args[1], if the script reads args[]."""
-    if Needs.TYPED not in enabled.needs:
-        return steps.Results()
-    from dtl.providers.pid.prototypes import result
+def gather_results(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> steps.Results:
+    """What a return probe's clauses read beyond arg0 and arg1."""
+    analysis, found = knowledge.of(spot.module), steps.Results()
+    if int(enabled.needs) & _FURTHER_RESULTS and (function := analysis.code.function(spot.address)):
+        registers = host().go_arguments if analysis.code.is_go(function) else host().results
+        count = min(analysis.returned(spot.address)[0], steps.ARGS - 1)
+        found = found._replace(further=registers[1:count])
+    if Needs.TYPED in enabled.needs:
+        from dtl.providers.pid.results import result
 
-    found = result(knowledge.of(spot.module), spot.address)
-    value = found.value(0) if found else Value(0, None)
-    return steps.Results(False, value.size, value.signed, typed=True)
+        first = result(analysis, spot.address)
+        found = found._replace(typed=True)
+        if first and first.operand:
+            _, _, size, signed = first.value(0)
+            found = found._replace(size=size, signed=signed)
+    return found

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 from weakref import WeakKeyDictionary, proxy
 
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf.catalogue import Catalogue
+from dtl.binary.dwarf.index import DwarfIndex
 from dtl.binary.dwarf.types import TypeReader
+from dtl.binary.dwarf.units import Unit
 from dtl.binary.module import Module
 
 T = TypeVar("T")
@@ -16,12 +18,16 @@ T = TypeVar("T")
 
 class DebugInfo:
     def __init__(self, module: Module, file: DebugFile) -> None:
-        self._module, self._path = module, file.path
+        self._module, self._file = module, file
         self.catalogue = Catalogue(module, file)
         self.types = TypeReader(module, self.catalogue.definition)
 
+    def units(self) -> Iterator[Unit]:
+        sections = DwarfIndex(self._module, self._file).sections
+        return map(sections.unit, sections.unit_offsets)
+
     def attempt(self, read: Callable[[], T], otherwise: T) -> T:
-        return self._module.attempt("DWARF", read, otherwise, self._path)
+        return self._module.attempt("DWARF", read, otherwise, self._file.path)
 
 
 _opened: WeakKeyDictionary[Module, DebugInfo] = WeakKeyDictionary()

@@ -93,6 +93,16 @@ class Body:
                 read.add(start := found)
         return frozenset(filter(self._holds, read - {self._entry}))
 
+    def reads_stack(self, offset: int) -> bool:
+        """Whether the code loads from this far above the stack pointer that it was entered with."""
+        for each in self.instructions:
+            sp, fp = self._stacks[each.address]
+            for operand in self._arch.loads(each):
+                base = {self._arch.sp: sp, self._arch.fp: fp}.get(operand.base)
+                if base is not None and base + operand.displacement == offset:
+                    return True
+        return False
+
     def outline(self) -> Outline:
         exits, loops, calls = [], [], []
         for each in self.instructions:

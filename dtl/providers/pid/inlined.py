@@ -6,6 +6,7 @@ from dtl.binary.dwarf.catalogue import function_name
 from dtl.binary.module import Module
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.names import matcher, spellings
+from dtl.providers.pid.source_names import go_source_names
 
 _QUICKLY_READ = 1 << 20
 
@@ -21,6 +22,7 @@ def inlined_functions(module: Module, pattern: str) -> dict[str, list[int]]:
     copies = info.catalogue.copies if info else {}
     fits = matcher(pattern)
     names = [name for name in copies if pattern in spellings(name)]
+    names = names or [name for name in copies if "." in name and pattern in go_source_names(name)]
     names = names or [name for name in copies if name and any(map(fits, spellings(name)))]
     return {name: sorted(row.address for row in copies[name]) for name in sorted(names)}
 

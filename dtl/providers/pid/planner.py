@@ -13,8 +13,8 @@ from dtl.arch.machines import host
 from dtl.binary.module import Module
 from dtl.providers import steps
 from dtl.providers.base import Enabled, Needs, Probe
-from dtl.providers.pid.arguments import Gathering, gather, result_type
-from dtl.providers.pid.code import is_clone
+from dtl.providers.pid.arguments import Gathering, gather, gather_results
+from dtl.providers.pid.cautions import caution
 from dtl.providers.pid.outline import Stop
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, label, place_of, some
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _MARKS = 1 << 31  # a probe's marks have a chain to themselves
 _SHOWS_EXIT = Needs.ARG0 | Needs.TYPED | Needs.REGISTERS
+_READS_RESULT = Needs.ARGS & ~Needs.ARG0 | Needs.TYPED
 _NOTHING = Gathering()
 
 
@@ -72,6 +73,7 @@ class Planner:
         if exits:
             self._watch_entries(exits)
         self._emit()
+        caution(self._knowledge, enabled)
 
     def trap_of(self, probe: Probe) -> Spot:
         """An instruction that carries a probe which has been planned."""
@@ -135,14 +137,6 @@ class Planner:
             if self._mark_reentries(spot, siblings, _MARKS | each.id):
                 found = steps.unless_marked(_MARKS | each.id, stop.depth, found)
             self._add(spot._replace(address=spot.address + stop.past), _Order.ENTRY, found)
-        reading = (
-            each.probe for each in entries if "." in each.probe.function and each.needs & Needs.ARGS
-        )
-        if clones := [label(probe) for probe in reading if is_clone(probe.function)]:
-            self._context.hint(
-                f"the compiler made {some(clones)}, and may have dropped or reordered parameters; "
-                "with debug information, args[] has them as the source does"
-            )
         if skipped:
             self._context.warn(
                 f"skipped the entry of {some(skipped)}: the kernel cannot probe the first "
@@ -175,7 +169,7 @@ class Planner:
             Return(
                 each,
                 spot,
-                result_type(self._knowledge, each, spot),
+                gather_results(self._knowledge, each, spot),
                 siblings,
                 self._marks(each, spot),
             )
@@ -245,7 +239,7 @@ class Planner:
                 f"some returns of {names} will be missed: not every exit can be found and probed"
             )
         if uncertain := plan.uncertain():
-            reading = [r for r in uncertain if r.enabled.needs & (Needs.ARG1 | Needs.TYPED)]
+            reading = [r for r in uncertain if r.enabled.needs & _READS_RESULT]
             names = some([label(each.enabled.probe) for each in reading or uncertain])
             (self._context.warn if reading else self._context.hint)(
                 f"{names} can leave by a tail jump, as through a pointer, that dtl cannot always "

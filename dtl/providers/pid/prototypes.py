@@ -1,193 +1,290 @@
-"""The types and places of a function's parameters, from its debug information."""
+"""The types and places of a function's parameters, from its debug information.
+
+The location that DWARF gives decides. It often holds only once the prologue has run; the calling
+convention then stands in for it, if the compiler has left the parameters as they were declared.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from dtl.arch.base import Operand, Shape
+from dtl.arch.base import Operand
 from dtl.binary.dwarf import codes, locations
-from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
-from dtl.binary.dwarf.types import is_passed_by_reference
 from dtl.lang import types
-from dtl.lang.types import Array, Floating, Integer, Struct, Type
+from dtl.lang.types import Floating, Integer, Struct, Type
 from dtl.providers import steps
-from dtl.providers.base import Argument, Probe
+from dtl.providers.base import Argument
 from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.code import is_clone
+from dtl.providers.pid.compilers import takes_go_dictionary
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
-from dtl.providers.pid.target import RETURN, place_of
+from dtl.providers.pid.go_convention import GoRegisters
+from dtl.providers.pid.liveness import Fate, fate_at_entry
+from dtl.providers.pid.signature import Signature, has_location, is_aggregate, is_in_frame, shape
+from dtl.providers.pid.target import Place
 from dtl.providers.steps import Value
 from dtl.unwind.rules import Kind
 from dtl.unwind.tables import unwind_table
 
-_PARAMETER_PACK = 0x4108
-_NOT_CALLABLE = 3  # a calling convention
-_GO, _RUST = 0x16, 0x1C
-_MOST_PARTS = 4096
-_MOST_ELEMENTS = 16
+OPTIMIZED_AWAY = "was optimized away"
+IN_VECTOR_REGISTER = "is in a floating-point register, which a probe cannot read"
+_BY_VALUE = "is passed by value in registers; read those as arg0 to arg9"
+_NOT_YET = "has a location only once the prologue has run; read its register as arg0 to arg9"
+_CONSTANT = (
+    "was optimized away, and the constant that stands for it is either what every caller passes "
+    "or what the function assigns to it"
+)
+_UNLISTED = "is left out of the debug information; read it as arg0 to arg9"
+_UNNUMBERED = (
+    "follows unnamed parameters that the debug information leaves out, so its number is not "
+    "known; read it as arg0 to arg9"
+)
 
 
 class Parameter(NamedTuple):
     name: str
     type: Type
     operand: Operand | None  # gives the value, or the address of a struct
+    lack: str = ""  # why there is no operand, as a sentence less its subject
 
     def value(self, slot: int) -> Value:
-        size = 8 if _is_aggregate(self.type) else min(self.type.size, 8) or 8
+        size = 8 if is_aggregate(self.type) else min(self.type.size, 8) or 8
         return Value(slot, self.operand, size, isinstance(self.type, Integer) and self.type.signed)
 
-    def why_not(self) -> str:
-        if isinstance(self.type, Floating):
-            return f"{self.name} is in a floating-point register, which a probe cannot read"
-        if _is_aggregate(self.type):
-            return f"{self.name} is passed by value in registers; read those as arg0 to arg9"
-        return f"the debug information does not say where {self.name} is here"
 
-
-def _is_aggregate(kind: Type) -> bool:
-    return isinstance(kind, Struct | Array)
-
-
-def typed_arguments(analysis: Analysis, probe: Probe) -> Sequence[Argument]:
-    """A parameter is unavailable if no site of the probe has it. Where some do, the others give
-    an error when they fire."""
-    place = place_of(probe)
-    if probe.name == RETURN:
-        found = result(analysis, place.addresses[0])
-        if found is None:
-            return ()
-        offset = Argument(types.INT64)
-        return (offset,) if isinstance(found.type, types.Void) else (offset, _argument([found]))
+def typed_parameters(analysis: Analysis, place: Place) -> Sequence[Argument]:
+    """The args[] of an entry or inline probe."""
     sites = [parameters(analysis, address, place.origin) for address in place.addresses]
     same = (each for each in sites if len(each) == len(sites[0]))
-    return [_argument(column) for column in zip(*same, strict=True)][: steps.TYPED_ARGS]
+    columns = list(zip(*same, strict=True))[: steps.TYPED_ARGS]
+    return [argument(each)._replace(doubt="" if place.origin else _doubt(each)) for each in columns]
 
 
-def _argument(sites: Sequence[Parameter]) -> Argument:
-    located = any(each.operand for each in sites)
-    return Argument(sites[0].type, unavailable="" if located else sites[0].why_not())
+def _doubt(sites: Sequence[Parameter]) -> str:
+    """`f(p) { p = 9; ... }` gets the same DWARF as a function that is only ever called with 9."""
+    is_constant = any(each.operand and not each.operand.base for each in sites)
+    return f"{sites[0].name} {_CONSTANT}" if is_constant else ""
 
 
-def result(analysis: Analysis, entry: int) -> Parameter | None:
-    info = debug_info(analysis.module)
-
-    def read(info: DebugInfo) -> Parameter | None:
-        function = info.catalogue.function(entry)
-        if function is None:
-            return None
-        kind, arch = info.types.of(function), analysis.code.arch
-        standard = not _is_remade(analysis, function, entry)
-        held = standard and arch.is_result_in_register(_shape(kind, function))
-        return Parameter("the result", kind, Operand(arch.results[0]) if held else None)
-
-    return info.attempt(lambda: read(info), None) if info else None
+def argument(sites: Sequence[Parameter]) -> Argument:
+    """It is unavailable if no site has it. Where some do, the others fault when they fire."""
+    first, located = sites[0], any(each.operand for each in sites)
+    return Argument(first.type, unavailable="" if located else f"{first.name} {first.lack}")
 
 
 def parameters(analysis: Analysis, address: int, origin: str = "") -> list[Parameter]:
     """Those of the function at an address; with `origin`, of that function's copy there."""
+
+    def read(info: DebugInfo) -> list[Parameter]:
+        if origin:
+            row = next(row for row in info.catalogue.copies[origin] if row.address == address)
+            return _Reader(Signature(analysis, info, info.catalogue.entry(row), address)).inlined()
+        signature = Signature.at(analysis, info, address)
+        if signature is None:
+            return []
+        return _Reader(signature).of_go() if signature.is_go else _Reader(signature).at_entry
+
     info = debug_info(analysis.module)
-    if info is None:
-        return []
-    return info.attempt(lambda: _Reader(analysis, info, address).parameters(origin), [])
+    return info.attempt(lambda: read(info), []) if info else []
 
 
-def _formal_parameters(function: Die) -> Iterator[Die]:
-    for each in function.children():
-        packed = each.children() if each.tag == _PARAMETER_PACK else (each,)
-        yield from (inner for inner in packed if inner.tag == codes.PARAMETER)
+def misplaced(analysis: Analysis, entry: int) -> list[int] | None:
+    """Each N for which argN may not hold what the declaration suggests; None without types."""
 
+    def read(info: DebugInfo) -> list[int] | None:
+        signature = Signature.at(analysis, info, entry)
+        return _Reader(signature).misplaced() if signature and signature.has_types else None
 
-def _is_remade(analysis: Analysis, function: Die, entry: int) -> bool:
-    """Whether the compiler may have changed what the function takes and gives."""
-    symbol = analysis.code.function(entry)
-    return function.number(codes.CONVENTION) == _NOT_CALLABLE or bool(
-        symbol and is_clone(symbol.name)
-    )
-
-
-def _shape(kind: Type, holder: Die) -> Shape:
-    scalars = list(_scalars(kind))
-    alignment = max((size for _, size, _ in scalars), default=1)
-    by_reference = isinstance(kind, Struct) and is_passed_by_reference(holder)
-    return Shape(kind.size, alignment, _is_aggregate(kind), tuple(scalars), by_reference)
-
-
-def _scalars(whole: Type) -> Iterator[tuple[int, int, bool]]:
-    """All of them in a type that is small enough for registers; in another, enough to align it."""
-    pending = [(whole, 0)]
-    for _ in range(_MOST_PARTS):
-        if not pending:
-            return
-        kind, offset = pending.pop()
-        if isinstance(kind, Struct):
-            pending += [(types.CHAR if m.bits else m.type, offset + m.offset) for m in kind.members]
-        elif isinstance(kind, Array):
-            length = min(kind.length, _MOST_ELEMENTS)
-            pending += [(kind.element, offset + n * kind.element.size) for n in range(length)]
-        elif kind.size:
-            yield offset, kind.size, isinstance(kind, Floating)
+    info = debug_info(analysis.module)
+    return info.attempt(lambda: read(info), None) if info else None
 
 
 class _Reader:
-    def __init__(self, analysis: Analysis, info: DebugInfo, address: int) -> None:
-        self._analysis, self._info, self._address = analysis, info, address
-        self._arch = analysis.code.arch
+    def __init__(self, signature: Signature) -> None:
+        self._signature, self._address = signature, signature.address
+        self._analysis, self._info = signature.analysis, signature.info
+        self._arch = self._analysis.code.arch
         self._around = Surroundings(self._arch.dwarf, self._frame_base, self._cfa)
+        self._compiled = [compiled for _, compiled in signature.parameters]
+        self._declared = [
+            Parameter(each.name or f"parameter {number}", self._info.types.of(each), None)
+            for number, (each, _) in enumerate(signature.parameters)
+        ]
 
-    def parameters(self, origin: str) -> list[Parameter]:
-        catalogue = self._info.catalogue
-        if origin:
-            rows = (row for row in catalogue.copies[origin] if row.address == self._address)
-            function: Die | None = catalogue.entry(next(rows))
-        else:
-            function = catalogue.function(self._address)
-        if function is None:
-            return []
-        declared = list(_formal_parameters(function.abstract()))
-        compiled = {each.abstract().key: each for each in _formal_parameters(function)}
-        kinds = [self._info.types.of(each) for each in declared]
-        passed = None if origin else self._by_convention(function, declared, kinds)
+    def inlined(self) -> list[Parameter]:
+        return [
+            self._placed(n, self._locate(n), OPTIMIZED_AWAY) for n in range(len(self._declared))
+        ]
+
+    def _placed(self, n: int, operand: Operand | None, lack: str) -> Parameter:
+        """`lack` is the reason for an integer or a pointer that has no operand."""
+        declared = self._declared[n]
+        if operand:
+            return declared._replace(operand=operand)
+        is_gone = self._signature.is_optimized_by_llvm and not has_location(self._compiled[n])
+        if not is_gone and isinstance(declared.type, Floating):
+            lack = IN_VECTOR_REGISTER
+        elif not is_gone and is_aggregate(declared.type):
+            lack = _BY_VALUE
+        return declared._replace(lack=lack)
+
+    # C, C++ and Rust
+
+    @cached_property
+    def at_entry(self) -> list[Parameter]:
         found = []
-        for number, (each, kind) in enumerate(zip(declared, kinds, strict=True)):
-            concrete = compiled.get(each.key)
-            operand = passed[number] if passed else None
-            # A single location holds only once the prologue has run, so it is the last resort.
-            if concrete and (not passed or locations.is_listed(concrete)):
-                operand = self._locate(concrete, kind, at_entry=not origin) or operand
-            found.append(Parameter(each.name or f"parameter {number}", kind, operand))
+        for n, operand in enumerate(self._located):
+            passed = self._passed[n] if self._keeps_places else None
+            if passed and not (operand and self._is_incoming(operand)):
+                operand = passed if self._is_delivered(n) else None
+            lack = _NOT_YET if is_in_frame(self._compiled[n]) else OPTIMIZED_AWAY
+            found.append(self._placed(n, operand, lack))
         return found
 
-    def _by_convention(
-        self, function: Die, declared: Sequence[Die], kinds: Sequence[Type]
-    ) -> list[Operand | None] | None:
-        language, returned = function.unit.number(codes.LANGUAGE), self._info.types.of(function)
-        own_rules = language == _GO or (
-            language == _RUST and any(map(_is_aggregate, (returned, *kinds)))
-        )
-        if own_rules or _is_remade(self._analysis, function, self._address):
-            return None
-        shapes = []
-        for kind, holder in zip((*kinds, returned), (*declared, function), strict=True):
-            shapes.append(_shape(kind, holder))
-            if isinstance(kind, Struct) and not kind.complete and not shapes[-1].by_reference:
-                return None
-        return self._arch.place_arguments(shapes[:-1], shapes[-1])
+    def misplaced(self) -> list[int]:
+        signature, found = self._signature, [each.operand for each in self.at_entry]
+        pairs = [(self._number(p), p == f) for p, f in zip(self._passed, found, strict=True) if p]
+        if self._keeps_places:
+            return [number for number, is_there in pairs if not is_there and number is not None]
+        if not self._is_conventional and not signature.is_marked_changed and not self._lacks_any:
+            return []
+        confirmed = {number for number, is_there in pairs if is_there}
+        return [number for number in range(steps.ARGS) if number not in confirmed]
 
-    def _locate(self, entry: Die, kind: Type, at_entry: bool) -> Operand | None:
-        found = locations.locate(entry, codes.LOCATION, self._address, self._around)
+    def _number(self, passed: Operand) -> int | None:
+        """The N of the argN that reads a place of the calling convention."""
+        registers = self._arch.arguments
+        if passed.base in registers:
+            return registers.index(passed.base)
+        word = (passed.displacement - self._arch.stack_arguments) // 8
+        return len(registers) + word if passed.memory else None
+
+    @cached_property
+    def _passed(self) -> list[Operand | None]:
+        """Where C's convention has each parameter."""
+        signature = self._signature
+        pairs = zip(self._declared, signature.parameters, strict=True)
+        shapes = [shape(each.type, entry) for each, (entry, _) in pairs]
+        returned = shape(self._info.types.of(signature.function), signature.function)
+        return self._arch.place_arguments(shapes, returned)
+
+    @cached_property
+    def _is_conventional(self) -> bool:
+        """Whether `_passed` applies. Rust has no fixed rules for anything but scalars."""
+        signature = self._signature
+        if signature.has_own_convention:
+            return False
+        holders = [*(entry for entry, _ in signature.parameters), signature.function]
+        for holder in holders:
+            kind = self._info.types.of(holder)
+            # A result moves the parameters only if it goes by address, as one in between may.
+            moves_others = holder is not signature.function or 8 < kind.size <= 16
+            if signature.is_rust and is_aggregate(kind) and moves_others:
+                return False
+            is_opaque = isinstance(kind, Struct) and not kind.complete
+            if is_opaque and not shape(kind, holder).by_reference:
+                return False
+        return True
+
+    @property
+    def _lacks_any(self) -> bool:
+        pairs = zip(self._declared, self._compiled, strict=True)
+        return any(each.type.size and not has_location(compiled) for each, compiled in pairs)
+
+    @cached_property
+    def _keeps_places(self) -> bool:
+        """Whether every parameter has the place that the convention gives it."""
+        signature = self._signature
+        if not self._is_conventional or is_clone(signature.name):
+            return False
+        if not signature.is_open_to_llvm:
+            return not signature.is_marked_changed
+        # One dropped or split parameter moves all that follow, so each needs a witness.
+        return not self._lacks_any and all(
+            located == passed if located else self._is_delivered(n)
+            for n, (located, passed) in enumerate(zip(self._located, self._passed, strict=True))
+            if passed
+        )
+
+    def _is_delivered(self, n: int) -> bool:
+        """Whether callers fill a parameter's conventional place. LLVM's do not, if it is unused."""
+        signature, passed, compiled = self._signature, self._passed[n], self._compiled[n]
+        if not signature.is_optimized_by_llvm or passed is None:
+            return True
+        if passed.base == self._arch.sp:
+            if is_in_frame(compiled) or (has_location(compiled) and not passed.memory):
+                return True
+            return self._analysis.body(self._address).reads_stack(passed.displacement)
+        if is_in_frame(compiled) and not signature.is_open_to_llvm:
+            return True
+        return fate_at_entry(self._analysis, self._address, passed.base) is Fate.READ
+
+    def _is_incoming(self, operand: Operand) -> bool:
+        """Whether it is a place that a caller fills, and not a constant or a sum."""
+        return operand.base == self._arch.sp or operand in map(Operand, self._arch.arguments)
+
+    @cached_property
+    def _located(self) -> list[Operand | None]:
+        """What DWARF says of each parameter, where that can be true at the entry."""
+        found = []
+        for n in range(len(self._declared)):
+            operand = self._locate(n)
+            if operand and operand.base == self._arch.sp:
+                # The frame has yet to be made, and LLVM's lone locations assume that it has been.
+                compiled, by_llvm = self._compiled[n], self._signature.is_optimized_by_llvm
+                is_early = by_llvm and not (compiled and locations.is_listed(compiled))
+                if is_early or operand.displacement < self._arch.stack_arguments:
+                    operand = None
+            elif operand and operand.base not in ("", self._arch.pc):
+                # For `n += 1` as the first statement, LLVM gives only the sum, even at the entry.
+                is_sum = not operand.memory and not self._is_incoming(operand)
+                is_stale = is_sum and self._signature.is_optimized_by_llvm
+                operand = None if is_stale or operand.base not in self._arch.arguments else operand
+            found.append(operand)
+        return found
+
+    # Go
+
+    def of_go(self) -> list[Parameter]:
+        """Old releases do not list unnamed parameters. A gap in the registers gives them away."""
+        registers, found = GoRegisters(self._arch), []
+        hidden = int(takes_go_dictionary(self._signature.name))
+        is_numbered = True
+        for n, declared in enumerate(self._declared):
+            operand, first = self._locate(n), registers.used
+            if operand and operand in map(Operand, registers.names[first:]):
+                registers.used = registers.names.index(operand.base)
+                if gap := registers.used - first:
+                    gap, hidden = gap - hidden, 0
+                if gap:
+                    found.append(Parameter("an unnamed parameter", types.INT64, None, _UNLISTED))
+                    is_numbered &= gap == 1
+            taken = registers.take(declared.type)
+            if taken is None:
+                operand = operand if operand and operand.base == self._arch.sp else None
+            elif operand not in [Operand(name) for name in taken]:
+                operand = None  # the slot to which a register is spilled is not filled yet
+            each = self._placed(n, operand, OPTIMIZED_AWAY)
+            found.append(each if is_numbered else declared._replace(lack=_UNNUMBERED))
+        return found
+
+    # DWARF
+
+    def _locate(self, n: int) -> Operand | None:
+        compiled, kind = self._compiled[n], self._declared[n].type
+        if compiled is None:
+            return None
+        found = locations.locate(compiled, codes.LOCATION, self._address, self._around)
         if found is None:
             return None
-        if at_entry and found.memory and found.base != FILE_ADDRESS:
-            above = found.base == self._arch.sp and found.displacement >= self._arch.stack_arguments
-            if not above and found.base not in self._arch.arguments:
-                return None  # in a frame that has yet to be made
         if found.base == FILE_ADDRESS:
             found = found._replace(
                 base=self._arch.pc, displacement=found.displacement - self._address
             )
-        if _is_aggregate(kind):
+        if is_aggregate(kind):
             return found._replace(memory=False) if found.memory else None
         return found if kind.size <= 8 else None
 

@@ -10,8 +10,9 @@ from dtl.arch.base import Probing
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
+from dtl.providers.pid.folding import warn_of_folding
 from dtl.providers.pid.matching import Matcher
-from dtl.providers.pid.names import is_glob
+from dtl.providers.pid.names import MANGLED, is_glob, needs_quotes
 from dtl.providers.pid.planner import Planner
 from dtl.providers.pid.process import Process, Spot, split_provider
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
@@ -42,6 +43,7 @@ class PidProvider(Provider):
         for process in self._processes(description):
             with self.context.modules.progress(f"matching {description}"):
                 found += Matcher(self._knowledge, process, description, self._titles).probes()
+        warn_of_folding(self._knowledge, found, by_name=not is_glob(description.function))
         if found and str(description) not in self._hinted and not self.context.options.quiet:
             self._hinted.add(str(description))
             self._hint(description, found)
@@ -63,8 +65,9 @@ class PidProvider(Provider):
         module, addresses, _ = place_of(probe)
         name, count = self._knowledge.of(module).inlined_copies(addresses[0])
         if count:
-            function = description.function if name.startswith("_Z") else name
+            function = description.function if name.startswith(MANGLED) else name
             instead = description._replace(function=function, name=INLINE)
+            instead = instead._replace(quoted=needs_quotes(function))
             self.context.hint(
                 f"{probe.function} is also inlined in {count} place(s), where entry does not fire; "
                 f"add {instead} for those"
@@ -79,9 +82,14 @@ class PidProvider(Provider):
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         if probe.name not in (ENTRY, RETURN, INLINE):
             return ()
-        from dtl.providers.pid.prototypes import typed_arguments
+        from dtl.providers.pid.prototypes import typed_parameters
+        from dtl.providers.pid.results import typed_results
 
-        return typed_arguments(self._knowledge.of(place_of(probe).module), probe)
+        place = place_of(probe)
+        analysis = self._knowledge.of(place.module)
+        if probe.name == RETURN:
+            return typed_results(analysis, place.addresses[0])
+        return typed_parameters(analysis, place)
 
     def refuse(self, probe: Probe, needs: Needs) -> str:
         if probe.name != INLINE or not needs & Needs.ARGS:
