@@ -137,6 +137,7 @@ def test_rust(build, flags):
         "dead:entry": ("args[1], args[2]", [4096, 3]),
         "promoted:entry": ("args[1]", [6]),
         "whole:entry": ("args[1], arg0", [-2, 9]),
+        "pair:entry": ("args[0]", [10]),
         "dead:return": ("args[1], arg1", [12288, 12288]),
         "pair:return": ("arg1, arg2", [11, 30]),
         "narrow:return": ("arg1 & 255, arg2 & 255", [21, 40]),

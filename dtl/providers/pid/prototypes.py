@@ -102,6 +102,13 @@ def misplaced(analysis: Analysis, entry: int) -> list[int] | None:
     return info.attempt(lambda: read(info), None) if info else None
 
 
+def _is_rust_pair(kind: Type) -> bool:
+    """Whether it is a tuple of two scalars or a wide reference, which go in two registers."""
+    if not isinstance(kind, Struct) or not kind.name.startswith(("struct (", "struct &")):
+        return False
+    return len(kind.members) == 2 and not any(is_aggregate(each.type) for each in kind.members)
+
+
 class _Reader:
     def __init__(self, signature: Signature) -> None:
         self._signature, self._address = signature, signature.address
@@ -181,7 +188,8 @@ class _Reader:
         for holder in holders:
             kind = self._info.types.of(holder)
             # A result moves the parameters only if it goes by address, as one in between may.
-            moves_others = holder is not signature.function or 8 < kind.size <= 16
+            may_go_by_address = 8 < kind.size <= 16 and not _is_rust_pair(kind)
+            moves_others = holder is not signature.function or may_go_by_address
             if signature.is_rust and is_aggregate(kind) and moves_others:
                 return False
             is_opaque = isinstance(kind, Struct) and not kind.complete
