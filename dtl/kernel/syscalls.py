@@ -33,6 +33,7 @@ class Command(IntEnum):
     MAP_UPDATE_BATCH = 26
     MAP_DELETE_BATCH = 27
     LINK_CREATE = 28
+    ENABLE_STATS = 32
 
 
 def address(buffer: bytes | bytearray) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import forks, hits, machine, offline, pages, runs, soak
+from benchmark import forks, hits, machine, offline, pages, python, runs, soak
 from benchmark.tools import Workloads, WrongResult, sized
 
 Round = dict[str, float]
@@ -109,6 +110,31 @@ COMPARISONS = (
         slow=True,
         warm=False,
     ),
+    Comparison(
+        "python-hit",
+        "`@[jstack()] = count()`, 20 Python frames",
+        python.hit,
+        (_hit("20 native frames"),),
+    ),
+    Comparison(
+        "python-profile",
+        "profiling Python at 997 Hz for 10 s, CPU time",
+        python.profile,
+        (_time("py-spy"),),
+        slow=True,
+    ),
+    Comparison(
+        "python-slowdown",
+        "Python's own work, profiled at 997 Hz",
+        python.slowdown,
+        (Ratio("dtl", "no tracer", "ms"),),
+    ),
+    Comparison(
+        "python-attach",
+        "attaching to Python, caches warm",
+        python.attach,
+        (_time("a C program"), Ratio("dtl, CPU time", "a C program, CPU time", "s")),
+    ),
 )
 
 
@@ -117,7 +143,8 @@ def _figure(value: float) -> str:
 
 
 def _key(comparison: Comparison, ratio: Ratio) -> pages.Key:
-    return comparison.work + ratio.ours.removeprefix("dtl"), ratio.theirs.removesuffix(", memory")
+    aspect = ratio.ours.removeprefix("dtl")
+    return comparison.work + aspect, ratio.theirs.removesuffix(aspect)
 
 
 def _cells(comparison: Comparison, ratio: Ratio, rounds: Sequence[Round]) -> tuple[str, ...]:
@@ -172,6 +199,8 @@ def _rounds(comparison: Comparison, count: int, cold: bool) -> list[Round]:
 def main() -> int:
     arguments = _arguments()
     Workloads.size = arguments.size
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that tracers and scratch files go too
+        signal.signal(ending, signal.default_int_handler)
     if arguments.soak:
         print(soak.run(arguments.soak))
         return 0

@@ -1,6 +1,6 @@
 /*
  * The benchmarks' target. For each line "KIND COUNT" it makes that many calls, and prints the
- * nanoseconds that they took.
+ * nanoseconds of CPU time that they took, which includes a probe's trap and its program.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,7 +51,7 @@ static long now(void)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
 	return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 

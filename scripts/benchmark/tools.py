@@ -1,4 +1,4 @@
-"""Builds the targets, and runs the two tracers."""
+"""Builds the targets, and runs the tracers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,13 @@ DTL = str(Path(sys.executable).with_name("dtl"))
 _SCRATCH = tempfile.TemporaryDirectory(prefix="dtl-bench-")
 SCRATCH = Path(_SCRATCH.name)
 _ATTACHED = "__BPFTRACE_NOTIFY_PROBES_ATTACHED"
-ENVIRONMENT = {**os.environ, "DTL_CACHE_DIR": str(SCRATCH / "cache"), _ATTACHED: "1"}
+_LIVE = f"matched|{_ATTACHED}|Sampling process"  # from dtl, bpftrace and py-spy
+ENVIRONMENT = {
+    **os.environ,
+    "DTL_CACHE_DIR": str(SCRATCH / "cache"),
+    "PATH": f"{Path(DTL).parent}:{os.environ['PATH']}",
+    _ATTACHED: "1",
+}
 _SIGNALS_TO_BPFTRACE = 600  # a second apart; it removes 200 probes in half a minute
 
 
@@ -93,7 +99,12 @@ def total(output: str) -> int:
 
 @contextmanager
 def tracing(
-    command: Sequence[str], pid: int, output: Path, ending: signal.Signals = signal.SIGTERM
+    command: Sequence[str],
+    pid: int,
+    output: Path,
+    ending: signal.Signals = signal.SIGTERM,
+    *,
+    settle: bool = True,
 ) -> Iterator[int]:
     """Gives the tracer's pid. The probes are live within the block, and the output whole after."""
     with (
@@ -110,14 +121,15 @@ def tracing(
         fcntl.fcntl(tracer.stderr, fcntl.F_SETPIPE_SZ, 1 << 20)  # it is read only at the end
         try:
             said = []
-            while not re.search(f"matched|{_ATTACHED}", line := tracer.stderr.readline()):
+            while not re.search(_LIVE, line := tracer.stderr.readline()):
                 said.append(line)
                 expect(f"{command} is running; it said {said}", bool(line), True)
-            time.sleep(0.3)  # what is left of its start-up would compete with the target
+            if settle:
+                time.sleep(0.3)  # what is left of its start-up would compete with the target
             yield tracer.pid
         finally:
             tracer.send_signal(ending)
-            if command[0] != DTL:
+            if command[0] == "bpftrace":
                 _insist(tracer)
             out.write(last_words := tracer.stderr.read())
         status = -signal.SIGKILL if ending == signal.SIGKILL else 0
