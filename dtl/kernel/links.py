@@ -35,7 +35,13 @@ _PERF_SOFTWARE, _PERF_CPU_CLOCK = 1, 0
 _UPROBE_MULTI = struct.Struct("IIIIQQQQIII4x")
 _REFUSALS = (ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
 _CLOSING_THREADS = 64
+_CLOSING_THREADS_FOR_LARGE = 8
+_LARGE_SITES = 16
 _MANY_EVENTS = 500
+
+
+class _LargeLink(int):
+    """The descriptor of a link that has many sites."""
 
 
 def idle_program(multi: bool) -> Program:
@@ -93,14 +99,23 @@ def attach(program: Program, point: Uprobes | Tracepoint | Sampling, warn: Warn)
 
 
 def detach(links: Sequence[int]) -> None:
-    """Each close waits out a grace period in the kernel, so they wait side by side."""
+    """Each close waits out a grace period in the kernel, so they wait side by side.
+
+    Before that, it takes a lock once for each site, and every fork on the machine queues for that
+    lock behind all the closing threads. So few threads work on large links.
+    """
 
     def close_all(share: Sequence[int]) -> None:
         for link in share:
             os.close(link)
 
-    count = min(len(links), _CLOSING_THREADS)
-    threads = [threading.Thread(target=close_all, args=(links[n::count],)) for n in range(count)]
+    large = [link for link in links if isinstance(link, _LargeLink)]
+    small = [link for link in links if not isinstance(link, _LargeLink)]
+    threads = [
+        threading.Thread(target=close_all, args=(group[n::most],))
+        for group, most in ((small, _CLOSING_THREADS), (large, _CLOSING_THREADS_FOR_LARGE))
+        for n in range(min(len(group), most))
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -180,7 +195,8 @@ def _link_multi(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
     attributes = _UPROBE_MULTI.pack(
         program.fd, 0, ATTACH_UPROBE_MULTI, 0, *arrays, len(sites), point.on_return, point.pid
     )
-    return bpf(Command.LINK_CREATE, attributes)
+    link = bpf(Command.LINK_CREATE, attributes)
+    return _LargeLink(link) if len(sites) >= _LARGE_SITES else link
 
 
 def _link_single(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
