@@ -193,6 +193,8 @@ DTL_FUNCTION(dtl_python_take_frame, struct dtl_firing *f)
 		return lose_chain(f);
 	walk->frame = MEMBER(u64, LAYOUT->frame_previous);
 	owner = MEMBER(u8, LAYOUT->frame_owner);
+	if (LAYOUT->minor >= 15 && !walk->frame) /* the state's base_frame, which is in no group */
+		return start_over(f);
 	if (LAYOUT->minor >= 12 && owner >= OWNED_BY_INTERPRETER)
 		return end_group(f);
 	code = MEMBER(u64, LAYOUT->frame_code) & ~(u64)REFERENCE_TAGS;
