@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
 
 from dtl.base.errors import DtlError, Warn
@@ -17,7 +18,7 @@ from dtl.binary.mapped_modules import MappedModules
 from dtl.binary.mappings import Mapping, proc_directory, read_mappings, read_memory
 from dtl.binary.module import Module
 from dtl.binary.module_files import ModuleFiles
-from dtl.binary.moved_code import MovedCode, copied_code
+from dtl.binary.moved_code import Home, MovedCode, Sample, code_size, copied_code, replaced_code
 from dtl.binary.roots import Roots, remember
 from dtl.binary.symtab import Function
 from dtl.config.options import Options
@@ -30,6 +31,7 @@ __all__ = ["Loaded", "Modules", "Names"]
 
 _ANONYMOUS = "[anon]"
 _VDSO = "[vdso]"
+_MOST_STRANGERS_CODE = 32 << 20  # bytes
 
 
 class Names(Protocol):
@@ -108,6 +110,30 @@ class Modules:
             for mapping in others:
                 found += copied_code(mapping, modules, partial(read_memory, directory))
         return sorted(found, key=lambda each: each.start)
+
+    def moved_into(self, pid: int, mapping: Mapping, sample: Sample) -> list[MovedCode]:
+        """The modules' code in a mapping that a stack has met, and that may be gone by now."""
+        directory = proc_directory(pid)
+        memory = partial(read_memory, directory)
+        with contextlib.suppress(DtlError):  # dtl may not look into the process
+            loaded = self.loaded(pid) if sample.is_current(memory) else []
+            for each in loaded:
+                for held in (x for x in each.mappings if x.start <= sample.address < x.end):
+                    if found := replaced_code(held, [Home(each.module, each.bias)], memory):
+                        return found
+            modules = [each.module for each in loaded]
+            found = copied_code(mapping, modules, memory, sample.places(mapping, modules))
+            if loaded and (found or sample.is_current(memory)):
+                return found
+        # Only the sample is left. A process that was brief may never have been looked into.
+        others = self._files.made[::-1]
+        sizes = accumulate(map(code_size, others))
+        recent = [x for x, size in zip(others, sizes, strict=True) if size < _MOST_STRANGERS_CODE]
+        for candidates in (self.scope(pid), recent):
+            places = sample.places(mapping, candidates)
+            if found := copied_code(mapping, candidates, sample.read, places):
+                return found
+        return []
 
     def of_mapping(self, pid: int, mapping: Mapping) -> Module | None:
         """The module that is really mapped, even if its path now leads elsewhere or nowhere."""

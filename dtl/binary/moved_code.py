@@ -7,6 +7,7 @@ except where a breakpoint stands.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -23,12 +24,37 @@ _PAGE = 4096
 _WINDOW = 256  # bytes compared at a time; also the least that proves a copy by its length alone
 _WINDOWS = 8  # places at which a mapping is sampled
 _CHUNK = 1 << 20
+_MOST_SEARCHED = 64 << 20  # bytes, for one sample
 _SHORTEST_NEEDLE, _LONGEST_NEEDLE = 12, 64
 _MOST_MATCHES = 16  # of one needle in one module
 _FEWEST_VALUES = 6  # distinct bytes. Padding has fewer, and is the same everywhere.
 _INT3, _BRK = b"\xcc", bytes.fromhex("a00020d4")  # the kernel's uprobe instruction on each machine
 # The nops that Linux can turn into a call to its uprobe trampoline.
 _OPTIMIZED_NOPS = (bytes.fromhex("0f1f440000"), bytes.fromhex("662e0f1f840000000000"))
+
+
+class Sample(NamedTuple):
+    """The page around an address, as it was when a stack had a frame there."""
+
+    address: int
+    page: bytes  # empty if it was not taken
+
+    def read(self, address: int, size: int) -> bytes:
+        """As a Memory that has nothing else."""
+        at = address - (self.address & -_PAGE)
+        return self.page[at : at + size] if at >= 0 else b""
+
+    def is_current(self, memory: Memory) -> bool:
+        start = self.address & -_PAGE
+        now = memory(start, _PAGE)
+        return bool(now) and not mismatch(self.page, now, os.uname().machine, start)
+
+    def places(self, mapping: Mapping, modules: Iterable[Module]) -> list[int]:
+        """Where to look for a copy. Each place costs a search of all the modules' code."""
+        page = range(self.address & -_PAGE, (self.address & -_PAGE) + _PAGE, _WINDOW)
+        places = (self.address, page[0], *_spread(mapping.start, mapping.end), *page)
+        searched = sum(map(code_size, modules))
+        return list(dict.fromkeys(places))[: max(2, _MOST_SEARCHED // (searched + 1))]
 
 
 class Home(NamedTuple):
@@ -52,6 +78,10 @@ class MovedCode(NamedTuple):
     def address(self) -> int:
         """Of `start`, in the module's file."""
         return self.start - self.bias & _ADDRESS_MASK
+
+
+def code_size(module: Module) -> int:
+    return sum(each.file_size for each in module.segments if each.executable)
 
 
 def home_of_program(program: Module, start_of_code: int) -> list[Home]:
@@ -104,10 +134,8 @@ def _overlap(mapping: Mapping, segment: Segment, bias: int) -> tuple[int, int]:
     return max(start, mapping.start), min(start + segment.file_size, mapping.end)
 
 
-def replaced_code(
-    mapping: Mapping, homes: Iterable[Home], memory: Memory, hints: Sequence[int] = ()
-) -> list[MovedCode]:
-    """The code whose place the mapping has taken. `hints` are addresses to compare, besides others.
+def replaced_code(mapping: Mapping, homes: Iterable[Home], memory: Memory) -> list[MovedCode]:
+    """The code whose place the mapping has taken.
 
     The address is strong evidence already, so the bytes are only sampled, and a few samples may
     differ: some programs patch their code.
@@ -119,7 +147,7 @@ def replaced_code(
             if not segment.executable or start >= end:
                 continue
             same = different = 0
-            for at in {*_spread(start, end), *(hint for hint in hints if start <= hint < end)}:
+            for at in _spread(start, end):
                 copy = memory(at, min(_WINDOW, end - at))
                 original = module.read(at - bias & _ADDRESS_MASK, len(copy))
                 if _is_telling(original):
@@ -131,14 +159,14 @@ def replaced_code(
 
 
 def copied_code(
-    mapping: Mapping, modules: Iterable[Module], memory: Memory, hints: Sequence[int] = ()
+    mapping: Mapping, modules: Iterable[Module], memory: Memory, places: Sequence[int] = ()
 ) -> list[MovedCode]:
     """Copies at other addresses than the original's, which takes a search of each module's code.
 
-    A copy is found if it covers a hint or one of a few sampled places, the first byte among them.
+    A copy is found if it covers one of the places: by default a few, the first byte among them.
     """
     needles = {}
-    for at in (*hints, *_spread(mapping.start, mapping.end)):
+    for at in places or _spread(mapping.start, mapping.end):
         if needle := _needle(memory(at, min(_WINDOW, mapping.end - at))):
             needles[at + needle[0]] = needle[1]
     matches: dict[int, list[tuple[Module, Segment, int]]] = {at: [] for at in needles}

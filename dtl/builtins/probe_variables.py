@@ -161,7 +161,13 @@ def _vtimestamp(gen: Emitter, call: Call) -> str:
 
 def _unwound(gen: Emitter, call: Call) -> str:
     use_unwinder(gen)
-    return gen.local(f"dtl_{call.builtin.name}(f)", call.builtin.name)
+    gen.include("record.h")
+    value = gen.local(f"dtl_{call.builtin.name}(f)", call.builtin.name)
+    # An error for each would flood the terminal while a large table is being built.
+    loss = f"{value} == DTL_WALK_BROKEN ? DTL_DROP_BROKEN_WALK : DTL_DROP_EARLY_WALK"
+    gen.line(f"if ({value} >= DTL_WALK_TOO_EARLY)")
+    gen.line(f"\treturn dtl_drop({loss}), 0;")
+    return value
 
 
 def _variable(signature: str, summary: str, emit: _Emit, needs: Needs = Needs.NOTHING) -> Builtin:

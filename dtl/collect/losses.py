@@ -26,6 +26,12 @@ _WORDING: dict[Loss | str, _Wording] = {
     Loss.SPECULATION: _Wording(
         "speculation", "failed speculation", " (no speculative buffer available); raise -x nspec"
     ),
+    Loss.EARLY_WALK: _Wording(
+        "clause", "clause drop", " (ucaller or ustackdepth needed a table that was not loaded yet)"
+    ),
+    Loss.BROKEN_WALK: _Wording(
+        "clause", "clause drop", " (ucaller or ustackdepth met a broken stack; ustack() says why)"
+    ),
     "stack": _Wording("stack", "stack drop", "; raise -x maxstacks"),
     "firing": _Wording("firing", "firing drop", " (too many threads were in probes at once)"),
 }

@@ -1,35 +1,41 @@
-"""What the kernel's module ids stand for, and the loading of their unwind tables."""
+"""What the ids in the kernel's words stand for, and the loading of unwind tables.
+
+The kernel gives an id to each mapping that is new to it, and announces it. This finds out which
+modules' code the mapping holds, loads their tables under ids of their own, and then tells the
+kernel where each lies: a placement. Until then, walks through the mapping are deferred.
+"""
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import os
 import struct
 import threading
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from os.path import basename
 from typing import NamedTuple
 
-from dtl.abi.linkage import ProgramKind, header_unit
+from dtl.abi.headers import header
 from dtl.base.errors import DtlError, Warn
-from dtl.binary.mappings import Mapping
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
-from dtl.kernel import program
-from dtl.kernel.compiler import compile_units
-from dtl.kernel.linker import Linker
+from dtl.collect.announcements import Announcement, FileKey, FileKeys, parse
 from dtl.kernel.maps import Maps
 from dtl.kernel.ring import Ring
 from dtl.model.frames import Image, ImageKind
 from dtl.unwind import words
 from dtl.unwind.tables import PAGE_BYTES, Table, table_of_guesses, unwind_table
 
-_ANNOUNCEMENT = struct.Struct("<IIQQQQQ")
-_MINOR_BITS = 20  # of a device's number inside the kernel
+_C = header("mapping_keys.h")
+_ID = struct.Struct("Q")
+_KNOWN_MAPPING = _C.struct("known_mapping").codec("id")
+_PART = _C.struct("placed_part").codec("start", "end", "to_word")
+_PLACEMENT_BYTES = _C.struct("placement").size
+_PLACEMENTS = _C.struct("walk_totals").offset("placements")
+_SPAN = _C["MODULE_SPAN"]
+_WORD = (1 << 64) - 1
 _KEPT_TABLES = 32
 _PATIENCE = 0.1  # seconds, for an announcement that another CPU has yet to finish
 
@@ -40,6 +46,15 @@ class Origin(NamedTuple):
     module: Module | None
     image: Image | None = None
     base: int = 0  # added to an offset, where there is no module
+
+
+class _Part(NamedTuple):
+    """Some of the offsets of an announced id, at which a module lies."""
+
+    start: int
+    end: int
+    module: Module
+    shift: int  # added to such an offset, it gives the offset from the module's ELF header
 
 
 _UNKNOWN = Origin(None, Image(ImageKind.ANONYMOUS, "[unknown]"))
@@ -55,16 +70,19 @@ class ModuleIds:
         warn: Warn,
         table_of: Callable[[int, Module], Table] = lambda _, module: unwind_table(module),
     ) -> None:
-        self._modules, self._warn, self._table_of = modules, warn, table_of
-        self._tables = maps["unwind_tables"]
+        self._maps, self._modules, self._warn, self._table_of = maps, modules, warn, table_of
         self._ring = Ring(maps["announcements"])
-        linker = Linker(compile_units([header_unit("identify_file.h")]), maps, {})
-        self._identifier = program.load(linker, "dtl_identify_file", ProgramKind.DIRECT)
-        self._lock = threading.RLock()  # never held while a table is built
+        self._keys = FileKeys(maps)
+        self._lock = threading.RLock()  # never held while code is examined or a table is built
+        self._examining = threading.Lock()
         self._loading = threading.RLock()
         self._origins = {words.UNKNOWN_MODULE: _UNKNOWN}
         self._ids: dict[Module, int] = {}
+        self._by_key: dict[FileKey, Module] = {}
+        self._unexamined: dict[int, Announcement] = {}
+        self._parts: dict[int, Sequence[_Part]] = {}
         self._loaded: set[int] = set()
+        self._placed: set[int] = set()
         self._wanted: deque[int] = deque()
         self._builder: threading.Thread | None = None
         self.table = lru_cache(maxsize=_KEPT_TABLES)(self._table)
@@ -76,24 +94,39 @@ class ModuleIds:
         return self._ring.fileno()
 
     def prepare(self, module: Module) -> None:
+        """Loads a module's table, so that no walk through a loader's mapping of it is deferred."""
+        blob = module.elf.blob
+        if blob.descriptor < 0 or blob.rewritten() or blob.start + blob.size >= _SPAN:
+            return  # the kernel will announce it, if a stack reaches it
         with self._lock:
-            number = self._ids.get(module) or self._identify(module)
-            if not number:
-                return  # the kernel will announce it, if a stack reaches it
-            self._ids[module] = number
-            self._origins.setdefault(number, Origin(module))
-        self._load(number)
+            offsets = [blob.start + each.offset for each in module.segments if each.executable]
+            keys = [key for at in offsets if (key := self._keys.of(blob.descriptor, at))]
+            self._by_key.update((key.untouched(), module) for key in keys)
+            number = self._id_of(module)
+        self._place(number, [_whole(module)])
+        for key in keys:
+            self._maps["mapping_ids"].update(key.pack(), _KNOWN_MAPPING.pack(number), only_new=True)
 
     def poll(self) -> None:
         """Opens what has been announced, at once, since it may not be there for long."""
         with self._lock:
             for record in self._ring.take():
-                self._accept(record)
+                self._accept(parse(record))
             if self._wanted and self._builder is None:
                 self._builder = threading.Thread(target=self._build, name="unwind", daemon=True)
                 self._builder.start()
 
+    def placed(self, word: int, *, exact: bool) -> int:
+        """The word as the kernel gives it once it has the placement."""
+        number, offset = words.module_of(word), words.offset_of(word)
+        self.origin(number)
+        for start, end, module, shift in self._parts_of(number):
+            if start <= offset - (not exact) < end:
+                return word + (self._id_of(module) - number) * _SPAN + shift
+        return word
+
     def origin(self, number: int) -> Origin:
+        """Of the id in a word that `placed` has given."""
         deadline = time.monotonic() + _PATIENCE
         while number not in self._origins:
             self.poll()
@@ -108,52 +141,76 @@ class ModuleIds:
             builder = self._builder
         if builder:
             builder.join()
-        self._identifier.close()
+        self._keys.close()
         self._ring.close()
 
-    def _accept(self, record: bytes) -> None:
-        number, pid, start, end, offset, device, inode = _ANNOUNCEMENT.unpack_from(record)
-        if number in self._origins:
+    def _id_of(self, module: Module) -> int:
+        with self._lock:
+            if module not in self._ids:
+                self._ids[module] = _C["FIRST_OWN_ID"] + len(self._ids)
+                self._origins[self._ids[module]] = Origin(module)
+            return self._ids[module]
+
+    # What an announced mapping holds
+
+    def _accept(self, announced: Announcement) -> None:
+        number, pid, key, mapping, _, is_region = announced
+        if key and key.offset == _C["PROGRAM_OFFSET"]:
+            # It only joins the modules that are searched, so the bytes will tell if it is wrong.
+            files = (x for x in self._modules.possible_files(pid, mapping) if x.size == key.size)
+            if file := next(files, None):
+                self._modules.of_file(file, pid, mapping)
             return
-        if not device:
-            self._origins[number] = Origin(None, self._modules.anonymous(pid), offset)
-            return
-        names = record[_ANNOUNCEMENT.size :].split(b"\0")[:-1]
-        path = os.fsdecode(b"/" + b"/".join(reversed(names)))
-        device = os.makedev(device >> _MINOR_BITS, device & ((1 << _MINOR_BITS) - 1))
-        mapping = Mapping(start, end, "r-xp", offset, device, inode, path)
-        if module := self._open(number, pid, mapping):
-            self._origins[number] = Origin(module)
-        else:
-            self._warn(f"cannot read {path} as it was mapped, so its frames have no names")
-            image = Image(ImageKind.ANONYMOUS, os.path.basename(path), path, key=str(number))
+        if key and (module := self._open(announced, key)):
+            self._parts[number] = [_whole(module)]
+        elif not is_region:
+            self._unexamined[number] = announced
+        if key:
+            name = basename(mapping.path)
+            image = Image(ImageKind.ANONYMOUS, name, mapping.path, key=str(number))
             self._origins[number] = Origin(None, image)
-        self._wanted.append(number)
+        else:
+            base = mapping.start - mapping.offset
+            self._origins[number] = Origin(None, self._modules.anonymous(pid), base)
+        if not is_region:
+            self._wanted.append(number)
 
-    def _open(self, number: int, pid: int, mapping: Mapping) -> Module | None:
-        """The process may be gone, and the path may lead elsewhere by now: the id must agree."""
-        found = self._candidates(pid, mapping)
-        return next(
-            (module for module in found if module and self._identify(module) == number), None
-        )
+    def _open(self, announced: Announcement, key: FileKey) -> Module | None:
+        """The process may be gone, and the path may lead elsewhere by now: the key must agree."""
+        pid, mapping, wanted = announced.pid, announced.mapping, key.untouched()
+        known = self._by_key.get(wanted)
+        if known and known.open_path and not known.elf.blob.rewritten():
+            return known
+        for file in self._modules.possible_files(pid, mapping):
+            found = self._keys.of(file.descriptor, key.offset)
+            if found and found.untouched() == wanted:
+                if module := self._modules.of_file(file, pid, mapping):
+                    self._by_key[wanted] = module
+                return module
+        return None
 
-    def _candidates(self, pid: int, mapping: Mapping) -> Iterator[Module | None]:
-        yield self._modules.of_mapping(pid, mapping)
-        yield self._modules.of_path(mapping.path, pid)
-        yield self._modules.of_path(mapping.path)
+    def _parts_of(self, number: int) -> Sequence[_Part]:
+        if number in self._unexamined:
+            with self._examining:
+                if announced := self._unexamined.get(number):
+                    self._parts[number] = self._examine(announced)
+                    del self._unexamined[number]
+        return self._parts.get(number, ())
 
-    def _identify(self, module: Module) -> int:
-        """The kernel's id for the module's file, or 0. No page of the mapping is touched."""
-        descriptor = module.elf.blob.descriptor
-        if descriptor < 0 or module.elf.blob.rewritten():
-            return 0
-        try:
-            with mmap.mmap(descriptor, 1, access=mmap.ACCESS_COPY) as mapped:
-                address = ctypes.addressof(ctypes.c_char.from_buffer(mapped))
-                number = self._identifier.run([address])
-        except (OSError, ValueError):
-            return 0
-        return 0 if number == words.UNKNOWN_MODULE else number
+    def _examine(self, announced: Announcement) -> list[_Part]:
+        """A mapping that is of no module's file may hold a copy of a module's code."""
+        mapping, parts = announced.mapping, []
+        base = mapping.start - mapping.offset
+        for moved in self._modules.moved_into(announced.pid, mapping, announced.sample):
+            offset = moved.module.offset_of(moved.address)
+            if offset is not None and offset + moved.end - moved.start < _SPAN:
+                start, end = moved.start - base, moved.end - base
+                parts.append(_Part(max(start, 0), min(end, _SPAN), moved.module, offset - start))
+        if announced.key and not parts:
+            self._warn(f"cannot read {mapping.path} as it was mapped, so its frames have no names")
+        return [part for part in parts if part.start < part.end][: _C["PLACED_PARTS"]]
+
+    # Telling the kernel
 
     def _build(self) -> None:
         while True:
@@ -163,21 +220,43 @@ class ModuleIds:
                     return
                 number = self._wanted.popleft()
             try:
-                self._load(number)
+                self._place(number, self._parts_of(number))
             except DtlError as error:
                 self._warn(f"cannot load an unwind table: {error}")
 
+    def _place(self, number: int, parts: Sequence[_Part]) -> None:
+        """The tables go in first. A placement is never replaced, so no walk can see it torn."""
+        packed = b""
+        for start, end, module, shift in parts:
+            self._load(self._id_of(module))
+            packed += _PART.pack(start, end, self._id_of(module) * _SPAN + shift & _WORD)
+        with self._lock:
+            if number in self._placed:
+                return
+            self._placed.add(number)
+            self._maps["placements"].update(_ID.pack(number), packed.ljust(_PLACEMENT_BYTES, b"\0"))
+            _ID.pack_into(self._maps["walk_totals"].memory, _PLACEMENTS, len(self._placed))
+
     def _table(self, number: int) -> Table:
         module = self.origin(number).module
+        if module is None:
+            return table_of_guesses()
         with self._loading:  # whoever comes second finds it in the cache
-            return self._table_of(number, module) if module else table_of_guesses()
+            return self._table_of(number, module)
 
     def _load(self, number: int) -> None:
         with self._loading:
             if number in self._loaded:
                 return
             self._loaded.add(number)
-            pages, root = self._table(number).pages, number << 32
+            tables, pages = self._maps["unwind_tables"], self._table(number).pages
+            root = number * _SPAN
             keys = array("Q", range(root + 1, root + len(pages) // PAGE_BYTES))
-            self._tables.update_packed(keys.tobytes(), pages[PAGE_BYTES:])
-            self._tables.update(struct.pack("Q", root), pages[:PAGE_BYTES])
+            tables.update_packed(keys.tobytes(), pages[PAGE_BYTES:])
+            tables.update(_ID.pack(root), pages[:PAGE_BYTES])
+
+
+def _whole(module: Module) -> _Part:
+    """Its place among the offsets of the file that it is, or is a member of."""
+    blob = module.elf.blob
+    return _Part(blob.start, blob.start + blob.size, module, -blob.start)

@@ -123,11 +123,14 @@ class StackStore:
         return finish(found, depth, limit, registers, self._rule)
 
     def _rule(self, word: int) -> Rule:
+        word = self._ids.placed(word, exact=True)
         return self._ids.table(words.module_of(word)).rule_at(words.offset_of(word))
 
     def _locate(self, word: int) -> Location:
-        module, image, base = self._ids.origin(words.module_of(word))
-        offset, exact = words.offset_of(word), bool(word & words.EXACT)
+        exact = bool(word & words.EXACT)
+        placed = self._ids.placed(word, exact=exact)
+        module, image, base = self._ids.origin(words.module_of(placed))
+        offset = words.offset_of(placed)
         address = base + offset
         if module:
             # A return address can be the first byte past its segment.

@@ -140,8 +140,9 @@ class Tracing:
             new = Generation(clauses, generated, self._support(clauses, generated), self._around)
             try:
                 if needs & Needs.USER_STACK:
+                    stacks = self._user_stacks()  # with no target too, to load tables as it goes
                     for pid in self._context.targets():
-                        self._user_stacks().prepare(pid)
+                        stacks.prepare(pid)
                 if needs & Needs.VTIMESTAMP:
                     self._keep_cpu_time()
                 new.enable_checked(self._begun)

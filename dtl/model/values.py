@@ -140,7 +140,8 @@ class Fault(NamedTuple):
 class Drop(NamedTuple):
     """Data lost since the last Drop of this kind. `str(drop)` is the line that reports it."""
 
-    kind: str  # record, aggregation, dynamic variable, speculative, speculation, stack, firing
+    # record, aggregation, dynamic variable, speculative, speculation, stack, firing or clause
+    kind: str
     lost: int
     message: str  # the count, the cause, and the option that raises the limit
 

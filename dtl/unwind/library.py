@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, Unit, data_map
-from dtl.config.options import KIB, MIB, Options
+from dtl.config.options import MIB, Options
 from dtl.unwind.runtime import Runtime, Traits
 
 MOST_INSTANCES = 1 << 14
 
 _C = header("walk_tables.h")
 _ID_BYTES = 8
-_ANNOUNCEMENT_BYTES = 256 * KIB
+_ANNOUNCEMENT_BYTES = MIB
 _NOTICE_BYTES = 2 * MIB
-_MOST_MODULES = 1 << 15
+_MOST_IDS = _C["FIRST_OWN_ID"]
 _MOST_PAGES = 1 << 16
 _FEWEST_CHUNKS = 1 << 19
 _SETS = {
@@ -32,10 +32,13 @@ def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool 
     chunks = max(2 * options.maxstacks, _FEWEST_CHUNKS)
     maps = (
         data_map("walk_totals", _size("walk_totals")),
-        data_map("own_search", _size("vma_search")),
+        data_map("own_search", _size("own_search")),
         data_map("rule_cache", _size("rule_cache")),
         data_map("told_ids", _size("told_ids")),
-        MapSpec("module_ids", MapKind.HASH, _size("module_key"), _ID_BYTES, _MOST_MODULES),
+        MapSpec(
+            "mapping_ids", MapKind.HASH, _size("mapping_key"), _size("known_mapping"), _MOST_IDS
+        ),
+        MapSpec("placements", MapKind.HASH, _ID_BYTES, _size("placement"), _MOST_IDS),
         MapSpec("unwind_tables", MapKind.HASH, _ID_BYTES, _size("table_page"), _MOST_PAGES),
         MapSpec("stack_chunks", MapKind.HASH, _ID_BYTES, _size("chunk"), chunks),
         MapSpec("announcements", MapKind.RINGBUF, entries=_ANNOUNCEMENT_BYTES),

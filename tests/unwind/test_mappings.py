@@ -4,14 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from tests.support.running import Tracer, wait_until
+from tests.unwind.plugins import finish, one_round, through, tracing
 from tests.unwind.support import (
     AT_MARK,
-    PROGRAMS,
     REAL_FRAMES,
     START,
     THREAD_START,
@@ -20,42 +19,6 @@ from tests.unwind.support import (
 )
 
 pytestmark = pytest.mark.kernel
-
-
-@pytest.fixture
-def host(build):
-    return build(PROGRAMS / "host.c", "-O2")
-
-
-@pytest.fixture
-def plugin(build):
-    def built(name, *flags):
-        flags = ("-O2", "-shared", "-fPIC", f"-DNAME={name}", *flags)
-        return build(PROGRAMS / "plugin.c", *flags, name=f"lib{name}.so")
-
-    return built
-
-
-def through(name):
-    return ("mark", name, "run", "use", *START)
-
-
-def one_round(target):
-    target.stdin.write("\n")
-    target.stdin.flush()
-    return target.stdout.readline()
-
-
-@contextmanager
-def tracing(target):
-    assert target.stdout.readline() == "ready\n"
-    with Tracer(*REAL_FRAMES, "-n", AT_MARK, "-p", target.pid) as tracer:
-        yield tracer
-
-
-def finish(target, tracer):
-    target.stdin.close()
-    return by_functions(tracer.finish().stacks)
 
 
 def test_libraries_that_come_and_go_with_their_process_before_dtl_looks(host, plugin, spawn):

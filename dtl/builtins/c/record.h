@@ -37,6 +37,8 @@ enum dtl_loss {
 	DTL_DROP_DYNAMIC,
 	DTL_DROP_SPECULATIVE,
 	DTL_DROP_SPECULATION,
+	DTL_DROP_EARLY_WALK,
+	DTL_DROP_BROKEN_WALK,
 };
 
 /* What clauses share with the reader, besides the ring buffer. */

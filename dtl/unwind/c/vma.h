@@ -1,5 +1,5 @@
 /*
- * Finds the kernel's own record of a mapping, and the module id of its file.
+ * Finds the kernel's own record of a mapping.
  *
  * bpf_find_vma fails whenever another thread holds the mapping lock, and works once per
  * interrupt. So this reads the maple tree of mappings without a lock, and checks what it finds.
@@ -18,6 +18,7 @@
 /* What the unwinder counts; dtl/collect/stacks.py reads it. */
 struct walk_totals {
 	u64 modules, stacks, snapshot_chunks, drops;
+	u64 placements; /* Python counts these; see mapping_keys.h */
 	u64 runtimes_passed; /* bit n: a walk for machine frames has been through runtime n */
 	u64 ends[END_SLOTS];
 };
@@ -42,12 +43,6 @@ struct vma_search {
 	u64 vma; /* the result; 0 for a hole */
 	u64 found;
 	u64 parent, pivots[MAPLE_PIVOTS]; /* a copy of the start of the node at hand */
-};
-
-/* With the size and time, a file that is overwritten in place becomes another module. */
-struct module_key {
-	u32 device, generation;
-	u64 inode, size, modified;
 };
 
 /* Goes down one level. A tree that is being changed sends the search back to the root. */
@@ -100,54 +95,6 @@ DTL_INLINE void vma_search_begin(struct vma_search *s, u64 mm, u64 address)
 	s->mm = mm;
 	s->address = address;
 	s->node = s->vma = s->found = 0;
-}
-
-/* Seconds and nanoseconds in one word. The members have been renamed twice since Linux 6.1. */
-DTL_INLINE u64 inode_modified(u64 inode)
-{
-	u64 seconds = DTL_OFFSET(inode, i_mtime_sec), nanoseconds = DTL_OFFSET(inode, i_mtime_nsec);
-
-	if (seconds == DTL_MISSING) {
-		seconds = DTL_OFFSET(inode, __i_mtime);
-		if (seconds == DTL_MISSING)
-			seconds = DTL_OFFSET(inode, i_mtime);
-		nanoseconds = seconds + 8;
-	}
-	return DTL_KERNEL(u64, inode + seconds) << 30 | DTL_KERNEL(u32, inode + nanoseconds);
-}
-
-DTL_INLINE void key_of_file(struct module_key *key, u64 file)
-{
-	u64 inode = DTL_KERNEL(u64, file + DTL_OFFSET(file, f_inode));
-	u64 super = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_sb));
-
-	key->device = DTL_KERNEL(u32, super + DTL_OFFSET(super_block, s_dev));
-	key->generation = DTL_KERNEL(u32, inode + DTL_OFFSET(inode, i_generation));
-	key->inode = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_ino));
-	key->size = DTL_KERNEL(u64, inode + DTL_OFFSET(inode, i_size));
-	key->modified = inode_modified(inode);
-}
-
-/* 0 if the key has no id yet. */
-DTL_INLINE u64 module_of(struct module_key *key)
-{
-	u64 *known = bpf_map_lookup_elem(DTL_MAP(module_ids), key);
-
-	return known ? *known : 0;
-}
-
-DTL_INLINE u64 new_module(void)
-{
-	u64 module = MODULE_VDSO + 1 + __sync_fetch_and_add(&WALK_TOTALS->modules, 1);
-
-	return module < MODULE_UNKNOWN ? module : MODULE_UNKNOWN;
-}
-
-/* Gives the key's id: this one, unless another CPU has registered the key in the meantime. */
-DTL_INLINE u64 register_module(struct module_key *key, u64 module)
-{
-	bpf_map_update_elem(DTL_MAP(module_ids), key, &module, BPF_NOEXIST);
-	return module_of(key) ?: MODULE_UNKNOWN;
 }
 
 #endif

@@ -149,7 +149,8 @@ DTL_INLINE int choose_rule(struct dtl_firing *f)
 	if (w->range.kind != RANGE_MODULE) {
 		w->rule = (union rule){ .kind = KIND_GUESS, .part = PART_GENERATED };
 		w->rule.runtime = find_generator(f);
-		return 1;
+		/* A runtime that knows the process's code need not wait for it to be examined. */
+		return w->rule.runtime || w->range.kind != RANGE_UNEXAMINED;
 	}
 	if (!dtl_find_rule(f, word))
 		return 0;
@@ -263,10 +264,12 @@ DTL_FUNCTION(dtl_end_walk, struct dtl_firing *f)
 	if (!f)
 		return 0;
 	w = walk_of(f);
-	if (w->purpose == WALK_CALLER)
-		return w->depth == 2 ? w->frame_pc : 0;
-	if (w->purpose == WALK_DEPTH)
-		return w->depth;
+	if (w->purpose == WALK_CALLER && w->depth == 2)
+		return w->frame_pc;
+	if (!w->storing && w->end == END_COMPLETE)
+		return w->purpose == WALK_DEPTH ? w->depth : 0;
+	if (!w->storing)
+		return w->end == END_NO_TABLE ? DTL_WALK_TOO_EARLY : DTL_WALK_BROKEN;
 	if (w->dropped) {
 		w->end = END_DROPPED;
 		__sync_fetch_and_add(&WALK_TOTALS->drops, 1);

@@ -26,6 +26,8 @@ DTL_INLINE int check_ranges(struct walk *w)
 		return 0;
 	/* Without that count, before Linux 6.4, ranges last for one walk. */
 	now.version = changes == DTL_MISSING ? w->stamp.version + 1 : MEMBER(u32, mm, changes);
+	/* A new placement changes what a range stands for. */
+	now.version = (u32)now.version | DTL_SHARED(WALK_TOTALS->placements) << 32;
 	now.process_start = MEMBER(u64, leader, DTL_OFFSET(task_struct, start_time));
 	now.exec_count = MEMBER(u64, task, DTL_OFFSET(task_struct, self_exec_id));
 	differs = (now.version ^ w->stamp.version) | (now.process_start ^ w->stamp.process_start) |

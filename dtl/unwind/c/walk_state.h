@@ -2,9 +2,9 @@
 #ifndef DTL_WALK_STATE_H
 #define DTL_WALK_STATE_H
 
+#include "mapping_keys.h"
 #include "runtime_state.h"
 #include "ustack.h"
-#include "vma.h"
 #include "walk_registers.h"
 #include "walk_words.h"
 
@@ -65,7 +65,13 @@ union plain_rule {
 };
 
 /* Part of an address space: a mapping, or the hole between two. */
-enum { RANGE_NOT_CODE, RANGE_MODULE, RANGE_ANONYMOUS, RANGE_UPROBES };
+enum {
+	RANGE_NOT_CODE,
+	RANGE_MODULE,
+	RANGE_ANONYMOUS,
+	RANGE_UNEXAMINED, /* anonymous, and Python has yet to say whether it is a module's code */
+	RANGE_UPROBES,
+};
 struct range {
 	u64 start, size;
 	u64 to_word; /* add it to an address */
@@ -91,17 +97,6 @@ union chunk {
 	u64 all[2 + CHUNK_WORDS];
 };
 
-#define PATH_BYTES 2048
-#define NAME_BYTES 256
-
-/* Tells Python what a new module id stands for. */
-struct announcement {
-	u32 module, pid;
-	u64 start, end, offset;
-	u64 device, inode; /* both 0 for anonymous code */
-	char path[PATH_BYTES + NAME_BYTES]; /* the last name first; each ends with a zero */
-};
-
 /* What the next step of a walk does. See dtl_walk_step. */
 enum walk_stage {
 	STAGE_FRAME,
@@ -113,7 +108,16 @@ enum walk_stage {
 };
 
 /* What the next step does while a range is being learnt. See walk_learn.h. */
-enum { LEARN_NOTHING, LEARN_MAPPING, LEARN_MODULE, LEARN_PATH, LEARN_ID };
+enum {
+	LEARN_NOTHING,
+	LEARN_MAPPING,
+	LEARN_KEY,
+	LEARN_ID,
+	LEARN_PATH,
+	LEARN_ANNOUNCE,
+	LEARN_CONTENT,
+	LEARN_PLACEMENT,
+};
 
 /* 2^64 over the golden ratio. A product with it has every bit of a word in its top bits. */
 #define MIX 0x9e3779b97f4a7c15ull
@@ -152,8 +156,7 @@ struct walk {
 	u64 snapshot_base, snapshot_bytes, snapshot_position, snapshot_words;
 	u64 context[REG_PC + 1];
 	struct vma_search search;
-	struct module_key module_key;
-	u64 dentry, mount, path_size;
+	u64 file, program_first, mapping_id, region_id, dentry, mount;
 	struct announcement announcement;
 	struct runtime_call runtime;
 };
