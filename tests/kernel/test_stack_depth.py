@@ -96,8 +96,8 @@ def figures(monkeypatch):
         return links[-1]
 
     def logging(command, attributes):
-        name = bytes(attributes[48:64]).rstrip(b"\0").decode() if len(attributes) > 64 else ""
-        if command != Command.PROG_LOAD or not links or name != links[-1].functions[0][1].name[:15]:
+        name = attributes[48:64].rstrip(b"\0").decode() if command == Command.PROG_LOAD else ""
+        if not links or name != links[-1].functions[0][1].name[:15]:
             return bpf(command, attributes)
         log = bytearray(1 << 16)
         struct.pack_into("IIQ", attributes, 24, LOG_STATS, len(log), address(log))
