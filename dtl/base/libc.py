@@ -14,8 +14,10 @@ P_PIDFD = 3
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on both architectures
-_TGKILL = 131 if os.uname().machine == "aarch64" else 234
+_TGKILL, _STATX = (131, 291) if os.uname().machine == "aarch64" else (234, 332)
 _MFD_CLOEXEC = 1
+_AT_EMPTY_PATH = 0x1000
+_STATX_BYTES = 256
 
 syscall = LIBC.syscall
 syscall.restype = ctypes.c_long
@@ -43,6 +45,14 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(descriptor: int, number: int) -> None:
     checked(syscall(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0, 0))
+
+
+def statx(descriptor: int, mask: int) -> bytes:
+    """The struct statx of an open file."""
+    path, result = ctypes.create_string_buffer(1), ctypes.create_string_buffer(_STATX_BYTES)
+    path_at, result_at = ctypes.addressof(path), ctypes.addressof(result)
+    checked(syscall(_STATX, descriptor, path_at, _AT_EMPTY_PATH, mask, result_at))
+    return result.raw
 
 
 def tgkill(pid: int, tid: int, number: int) -> None:

@@ -10,7 +10,7 @@ import ctypes
 import os
 import struct
 
-from dtl.base.libc import LIBC
+from dtl.base.libc import LIBC, statx
 
 _AT_EMPTY_PATH = 0x1000
 _AT_HANDLE_FID = 0x200  # the handle need only be comparable, which an overlay allows from 6.6
@@ -55,9 +55,10 @@ def lasting_name(descriptor: int, status: os.stat_result) -> str:
 
 def _unique_mount(descriptor: int) -> str:
     """A name for the mount that no other ever gets; "" before Linux 6.8."""
-    result = ctypes.create_string_buffer(_STATX.size)
-    LIBC.statx(descriptor, b"", _AT_EMPTY_PATH, _STATX_MNT_ID_UNIQUE, result)
-    valid, mount = _STATX.unpack(result.raw)
+    try:
+        valid, mount = _STATX.unpack(statx(descriptor, _STATX_MNT_ID_UNIQUE))
+    except OSError:
+        return ""
     if not valid & _STATX_MNT_ID_UNIQUE:
         return ""
     with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
