@@ -20,6 +20,12 @@ from readers.swap import READERS
 STACK = "pid$target:libc:write:entry { ustack(); exit(0); }"
 C = ("gcc -O2 -g", "hello.c", '#include <stdio.h>\nint main(void) { puts("hello"); }')
 RUST = ("rustc -O -g", "hello.rs", 'fn main() { println!("hello"); }')
+CPP = (
+    "g++ -O2 -g",
+    "hello.cc",
+    "#include <iostream>\n#include <regex>\n"
+    'int main() { std::cout << std::regex_replace("hallo", std::regex("a"), "e") << std::endl; }',
+)
 GO = (
     "go build",
     "hello.go",
@@ -27,17 +33,19 @@ GO = (
     'func main() { http.Header{"Say": {"hello"}}.Write(os.Stdout) }',
 )
 RETURN = "pid$target:libLLVM*:LLVMInitializeX86TargetInfo:return { trace(probefunc); exit(0); }"
-CASES = {  # a script; a program to build, or else clang; the readers that have much to do
+CASES = {  # a script; a command, or a program to build; the readers that have much to do
     "c": (STACK, C, list(READERS)),
     "rust": (STACK, RUST, ["entries", "lines"]),
+    "c++": (STACK, CPP, ["entries", "lines"]),
     "go": (STACK.replace("libc:write", "a.out:syscall.write"), GO, ["entries", "lines"]),
-    "llvm": (RETURN, None, ["symbols", "relocations"]),
+    "python": (STACK, "/usr/bin/python3 -c 'print(1)'", ["frames"]),
+    "llvm": (RETURN, f"{shutil.which('clang')} --version", ["symbols", "relocations"]),
 }
 
 
 def command_of(program, folder):
-    if program is None:
-        return f"{shutil.which('clang')} --version"
+    if isinstance(program, str):
+        return program
     compiler, name, text = program
     (folder / name).write_text(text)
     subprocess.run([*compiler.split(), "-o", "hello", name], cwd=folder, check=True)
