@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -58,7 +59,7 @@ def test_a_million_sections_are_damage(build):
 
 
 def unit_with(section):
-    sections = SimpleNamespace(data=lambda _: section, range_reads=0)
+    sections = SimpleNamespace(data=lambda _: section, range_reads=Counter())
     return SimpleNamespace(version=5, base=0x1000, sections=sections)
 
 
@@ -79,6 +80,16 @@ def test_range_lists_that_all_overlap():
     with pytest.raises(CorruptFile, match="implausibly large"):
         for n in range(3000):
             decoding.range_list(unit, (forms.SEC_OFFSET, 3 * n))
+
+
+def test_a_file_with_many_ranges_in_dwarf_4_and_few_in_dwarf_5():
+    """As when Go 1.19 is linked with C."""
+    old, new = struct.pack("<QQ", 1, 2) * 3000 + bytes(16), b"\4\1\2\0"
+    unit = unit_with(None)
+    unit.sections.data = {".debug_ranges": old, ".debug_rnglists": new}.get
+    for version, count in ((4, 3000), (5, 1)):
+        unit.version = version
+        assert decoding.range_list(unit, (forms.SEC_OFFSET, 0)) == [(0x1001, 0x1002)] * count
 
 
 @pytest.mark.parametrize("layout", [b"\0", b"\1\1\x19"], ids=["no fields", "a path of no bytes"])

@@ -79,10 +79,11 @@ def location_list(unit: Unit, value: forms.Value) -> list[tuple[int, int, bytes]
 
 
 def range_list(unit: Unit, value: forms.Value) -> list[tuple[int, int]]:
-    """Lists can overlap, so all those of a file share a budget in proportion to their section."""
+    """Lists can overlap, so all those in a section share a budget in proportion to its size."""
     sections, (form, offset) = unit.sections, value
-    data = sections.data(".debug_rnglists" if unit.version == 5 else ".debug_ranges")
-    allowed = min(_RANGE_READS, PAGE + 4 * len(data) - sections.range_reads)
+    section = ".debug_rnglists" if unit.version == 5 else ".debug_ranges"
+    data = sections.data(section)
+    allowed = min(_RANGE_READS, PAGE + 4 * len(data) - sections.range_reads[section])
     stream = Stream.of(data, allowed)
     if form == forms.RNGLISTX:
         offset = _listed(unit, ".debug_rnglists", codes.RNGLISTS_BASE, offset)
@@ -95,7 +96,7 @@ def range_list(unit: Unit, value: forms.Value) -> list[tuple[int, int]]:
                 found = _old(unit, lists.get_range_list_at_offset(offset))
             return [(start, end) for start, end, _ in found]
     finally:
-        sections.range_reads += allowed - stream.reads
+        sections.range_reads[section] += allowed - stream.reads
 
 
 def _listed(unit: Unit, section: str, base: int, index: int) -> int:

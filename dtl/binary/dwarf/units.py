@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -52,7 +53,7 @@ class DebugSections:
         self.module, self.elf = module, elf
         self.supplement = supplement
         self.range_lists: dict[tuple[int, Value], list[tuple[int, int]]] = {}  # by unit, and place
-        self.range_reads = 0  # that those took
+        self.range_reads: Counter[str] = Counter()  # that those took, by section
         self._whole: dict[str, bytes] = {}
         self._units: dict[int, Unit] = {}
         self._abbreviations: dict[tuple[int, int, int], Abbreviations] = {}
