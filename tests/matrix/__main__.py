@@ -1,6 +1,7 @@
 """Builds programs with many toolchains, traces each, and prints a table of the outcomes."""
 
 import argparse
+import json
 import string
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -23,14 +24,20 @@ def selected(options):
     return list(dict.fromkeys([b for b in pool if any(b.has(*w) for w in wanted)] + exact))
 
 
-def examine(build, seed):
+def examine(build, seed, resume):
     """The verdict, or None if the toolchain made no program that works."""
     try:
         program = builds.make(build, STORE, seed)
     except (AssertionError, pytest.skip.Exception) as error:
         print(f"{build}: not built: {str(error)[-300:]}", file=sys.stderr, flush=True)
         return None
+    passed = program.path.with_name("passed.json")
+    if resume and passed.exists():
+        return checks.Verdict.of_counts(*json.loads(passed.read_text()))
+    passed.unlink(missing_ok=True)
     verdict = checks.judge(program)
+    if not verdict.wrong:
+        passed.write_text(json.dumps([verdict.right, verdict.refused]))
     lines = [f"{build}: {'WRONG; see ' + str(program.path.parent) if verdict.wrong else 'ok'}"]
     for check, problems in verdict.wrong.items():
         lines += [f"  {check} ({len(problems)}): {problem}" for problem in problems[:SHOWN]]
@@ -68,6 +75,7 @@ def main():
     add("--all", action="store_true", help="every combination, not just every pair of values")
     add("--list", action="store_true", help="print the builds' names, and stop")
     add("--seed", type=int, default=0, help="another seed gives other C and C++ programs")
+    add("--resume", action="store_true", help="keep the results of builds that passed last time")
     add("--jobs", type=int, default=1, help="builds to examine at a time")
     options = parser.parse_args()
     chosen = selected(options)
@@ -77,7 +85,7 @@ def main():
         print(*chosen, sep="\n")
         return 0
     with ThreadPoolExecutor(options.jobs) as pool:
-        verdicts = list(pool.map(lambda build: examine(build, options.seed), chosen))
+        verdicts = list(pool.map(lambda b: examine(b, options.seed, options.resume), chosen))
     judged = {build: each for build, each in zip(chosen, verdicts, strict=True) if each}
     print(table(judged))
     if unbuilt := [str(build) for build in chosen if build not in judged]:

@@ -60,6 +60,13 @@ class Verdict:
         self.refused = defaultdict(Counter)  # {check: {reason: how many answers}}
         self.wrong = defaultdict(list)  # {check: descriptions}
 
+    @classmethod
+    def of_counts(cls, right, refused):
+        verdict = cls()
+        verdict.right.update(right)
+        verdict.refused.update({check: Counter(each) for check, each in refused.items()})
+        return verdict
+
 
 def judge(program, trace=tracing.trace):
     """`trace` runs dtl. The tests of these checks pass one that tells lies."""
@@ -211,10 +218,11 @@ class _Examiner:
 
     def typed_places(self, function):
         """(probe's name, index in args[], index in the journal, type) for each integer value."""
-        for index, type_name in enumerate(function.parameters):
-            if type_name.rstrip("?") not in ("float", "pair", "hidden"):
-                yield "entry", index, len(words(function.parameters[:index])), type_name
-        if function.results and function.results != ["pair"] and not self.build.has("go"):
+        for n, type_name in enumerate(function.parameters):
+            before = function.parameters[:n]
+            if type_name.rstrip("?") not in ("float", "pair", "hidden", "implicit"):
+                yield "entry", n - before.count("implicit"), len(words(before)), type_name
+        if function.results and function.results != ["pair"]:
             yield "return", 1, 0, function.results[0]
 
     # Asking dtl, and reading its answers.
@@ -328,6 +336,8 @@ class _Examiner:
             self.differs(question, problem, messages, gave_value=len(records) > len(calls))
             return
         for call, (stack,) in zip(calls, records, strict=True):
+            if call.chain.callers[0].in_tail_call:
+                stack = stacks.without_inlined_exit(stack, self.program.path)
             self.stack("stacks", stack, call.chain, where)
 
     def stack(self, check, value, chain, where, within=None):

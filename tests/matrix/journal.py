@@ -15,8 +15,9 @@ A journal has one event a line. Numbers are hexadecimal.
 
 The program's own functions have `own_` in their names, and KEY is the name from there on.
 PARAMETERS and RESULTS are `-`, or types with commas between: i8 to u64, `pair` for two words,
-`float` for none, and `hidden` for a word that the program does not know. A type ends in `?` if
-the compiler may drop or replace that parameter: it is unused, constant or only dereferenced.
+`float` for none, `hidden` for a word that the program does not know, and `implicit` for such a word
+that is no parameter in the source. A type ends in `?` if the compiler may drop or replace that
+parameter: it is unused, constant or only dereferenced.
 """
 
 import re
@@ -29,7 +30,7 @@ FIXED = "fixed"  # never inlined, and keeps the calling convention
 FREE = "free"  # never inlined, but the compiler may drop or change its parameters
 INLINE = "inline"  # always inlined
 
-_WORDS = {"pair": ["u64", "u64"], "float": []}
+_WORDS = {"pair": ["u64", "u64"], "float": [], "implicit": ["hidden"]}
 _GENERATED = re.compile(r"\.func\d|\.gowrap|\.deferwrap|-fm$|\{closure|\{shim|_cgo|_Cfunc_")
 
 

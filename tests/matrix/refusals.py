@@ -55,14 +55,9 @@ REASONS = [
     ),
     Reason(
         "The compiler changed the function's parameters, so `argN` is not the source's.",
-        r"calling convention",
+        r"optimized away or moved parameters",
         lambda asked: asked.check == "arguments" and asked.may_drop_parameters,
         warns=True,
-    ),
-    Reason(
-        "Without debug information, nothing shows that the function has a second result.",
-        r"argument #2 is not available",
-        lambda asked: asked.check == "results" and not asked.build.has("dwarf"),
     ),
     Reason(
         "libgcc is overwriting its own frame to enter an exception's handler, so the stack ends.",

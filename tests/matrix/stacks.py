@@ -44,6 +44,18 @@ def shows_described_calls(value, path):
     return True
 
 
+def without_inlined_exit(value, path):
+    """A function that ends by calling an inlined one can have its exit in that one's code.
+
+    The frames are taken off only if llvm-symbolizer finds as many inlined calls there.
+    """
+    frames = value["stack"]
+    shown = next((n for n, frame in enumerate(frames) if frame["kind"] != "inlined"), 0)
+    if shown and shown == witnesses.inlined_calls(path, frames[shown]["address"]):
+        return value | {"stack": frames[shown:]}
+    return value
+
+
 def agrees(frames, chain, functions, *, inlined_are_known, within=None):
     """Whether the frames show the chain, with nothing added and only these calls left out:
 

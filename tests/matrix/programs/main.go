@@ -163,7 +163,7 @@ func main() {
 	say("function main.own_inlined inline u64 u64")
 	say("function main.own_many fixed i8,u16,i32,float,u64,u64,u64,u64,u64,u64 u64,i32")
 	say("function main.own_deep fixed u64,u64 u64")
-	say("function main.own_generic fixed hidden,i32 i32") // The first is the type's dictionary.
+	say("function main.own_generic fixed implicit,i32 i32") // The first is the type's dictionary.
 	say("function main.(*Box).own_method fixed hidden,u64 u64")
 	say("function main.own_panic fixed u64 u64")
 	say("function main.own_deferred fixed u64 -")
