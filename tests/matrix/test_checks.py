@@ -19,7 +19,7 @@ def judge(tmp_path_factory):
         def trace(program, name, script, *flags):
             if script not in answers:
                 answers[script] = tracing.trace(program, name, script, *flags)
-            if name != run:
+            if name != run or answers[script].status:  # which names the args[] that are gone
                 return answers[script]
             told = copy.deepcopy(answers[script])
             return lie(told) or told
