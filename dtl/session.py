@@ -72,6 +72,7 @@ class Session:
         self._show = warn or (lambda message: self._notices.append(Notice(message)))
         self._probing, self._reading = threading.RLock(), threading.RLock()
         self._started = self._stopping = self._closed = False
+        self._holds_to_end = False  # and not only until a runtime has started
         self._output: tuple[Writer | None, BinaryIO | None] = (None, None)
         self._live: Readout | None = None  # an editable session has none until its first clause
         self._cleanup = ExitStack()
@@ -350,14 +351,24 @@ class Session:
             self.remove(())
 
     def _hold_if_asked(self) -> None:
-        wanted = self.options.follow or self._compilation.awaits_code()
-        wanted |= bool(self._live and self._live.tracing.awaits_relocation)
-        if wanted and self._live and self.targets and not self._targets.holding:
+        if self._live and self.targets and not self._targets.holding and self._needs_hold():
             hook = self._targets.hold(self._catch_up, follow=self.options.follow)
             with self._probing:
                 self._live.tracing.watch([hook])
                 # Whatever was loaded or forked since the check has had no hold.
                 self._live.tracing.follow(self.targets)
+
+    def _needs_hold(self) -> bool:
+        assert self._live
+        tracing = self._live.tracing
+        if self.options.follow or self._compilation.awaits_code() or tracing.awaits_relocation:
+            self._holds_to_end = True
+        stacks, pids = tracing.stacks, self.targets
+        if self._holds_to_end or not (
+            stacks and all(map(self._targets.processes.is_launched, pids))
+        ):
+            return self._holds_to_end
+        return any(map(stacks.awaits_runtime, pids))
 
     def _catch_up(self, pid: int, change: family.Change) -> None:
         with self._probing:
@@ -365,6 +376,10 @@ class Session:
                 if change is family.Change.THREAD_EXEC:  # the links were the old main thread's
                     self._live.tracing.forget(pid, wait=True)
                 self._live.tracing.follow([pid])
+                # Just after an exec, nothing shows yet what the program will load.
+                self._holds_to_end |= change is not family.Change.LIBRARY
+                if not self._needs_hold():
+                    self._targets.let_go()
 
     def _notice_exits(self) -> None:
         for target in self._targets.processes.collect():

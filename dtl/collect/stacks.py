@@ -50,6 +50,11 @@ class StackStore:
             self._ids.prepare(loaded.module)
         self._runtimes.attach(pid)
 
+    def awaits_runtime(self, pid: int) -> bool:
+        """Whether a process is about to start a runtime, whose first frames would be missed."""
+        names = {loaded.module.name for loaded in self._modules.loaded(pid)}
+        return any(runtime.is_starting(names) for runtime in RUNTIMES)
+
     def fileno(self) -> int:
         """Readable when `poll` has work."""
         return self._work.fileno()
@@ -114,13 +119,13 @@ class StackStore:
             last = last or fields[:3]
             found[:0] = fields[3 : 3 + count]
         assert last is not None
-        end, depth, limit = last
-        if end != End.DEFERRED:
+        end, _, limit = last
+        if not limit:
             return words.all_frames(found), End(end or End.DROPPED)
         from dtl.unwind.walker import finish
 
         registers = rules.BY_MACHINE[os.uname().machine]
-        return finish(found, depth, limit, registers, self._rule)
+        return finish(found, limit, End(end), registers, self._rule)
 
     def _rule(self, word: int) -> Rule:
         word = self._ids.placed(word, exact=True)

@@ -39,6 +39,10 @@ class Targets:
         self.holding = True
         return self.processes.hold(on_change, follow=follow)
 
+    def let_go(self) -> None:
+        self.holding = False
+        self.processes.let_go()
+
     def require_running(self, *, same_program: bool = False) -> None:
         """A link names a process by its pid, so it is the right one only if that is still there.
 

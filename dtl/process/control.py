@@ -91,6 +91,10 @@ class Processes:
             tracer.run(partial(self._seize, self._holds, running))
         return hooks.hold_hook(tracer.tid)
 
+    def let_go(self) -> None:
+        """Undoes `hold`. It is for `on_change` to call."""
+        self._holds.let_go()
+
     @property
     def is_holding(self) -> bool:
         return self._holds.on_change is not None

@@ -89,6 +89,13 @@ class Holds:
         ptrace.set_options(target.pid, OPTIONS)
         ptrace.resume(target.pid)
 
+    def let_go(self) -> None:
+        """Each thread that no guard needs is detached at its next stop, which this brings about."""
+        self.on_change = None
+        for tid in list(self._process_of):
+            with suppress(ProcessLookupError):
+                ptrace.interrupt(tid)
+
     def _seize_thread(self, tid: int, pid: int) -> None:
         try:
             ptrace.seize(tid, OPTIONS)

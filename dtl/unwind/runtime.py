@@ -11,7 +11,7 @@ which counts as having no answer.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Flag, auto
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -97,6 +97,10 @@ class Traits(Flag):
     CHAINED = auto()
     """The hook can follow its frames with no registers, so a deferred walk keeps them."""
 
+    ANCHORED = auto()
+    """The hook can find the generated frame that called native code, so a deferred walk goes on
+    from there. It needs STEPS."""
+
 
 class Runtime(NamedTuple):
     name: str  # as frames show it. The hook is the DTL_FUNCTION dtl_NAME_hook.
@@ -106,4 +110,9 @@ class Runtime(NamedTuple):
     """Asked once about every file that a stack can reach, so it must refuse most of them cheaply.
 
     For a version that it does not know, it calls `module.warn` and gives None.
+    """
+    is_starting: Callable[[Collection[str]], bool] = lambda _: False
+    """From the names of a process's modules: whether it is about to load and start the runtime.
+
+    A command that dtl launches is held at each new library for as long as this is true.
     """

@@ -7,7 +7,6 @@ address as a word, a stack address as a small number, or absent.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 
 from dtl.abi.headers import header
 from dtl.unwind import rules, words
@@ -17,6 +16,7 @@ from dtl.unwind.words import Stored
 
 _C = header("walk_state.h")
 _REGISTER_POSITIONS = _C["REG_SLOTS"]
+_ANCHOR_SLACK = 16  # what generated code can push between leaving an anchor and making its call
 
 _Values = dict[int, int | None]
 
@@ -28,51 +28,46 @@ class _Stop(Exception):
 
 def finish(
     stored: Sequence[int],
-    depth: int,
     limit: int,
+    end: End,
     registers: Registers,
     rule_of: Callable[[int], Rule],
 ) -> tuple[list[Stored], End]:
-    """All the frames, from the words of a walk that was deferred after `depth` frames."""
+    """All the frames of a walk that was deferred. `end` is why the kernel stopped."""
     rest = iter(stored)
-    *found, word = islice(words.frames(rest), depth)
-    assert isinstance(word, int)  # it is the native frame that had no table
-    groups, purpose = _drained(rest)
-    walker = _Walker(list(rest), registers)
-    native: list[tuple[int, Rule]] = []
-    try:
-        while True:
-            rule = rule_of((word & words.PLACE) - (not word & words.EXACT))
-            if rule.flags & rules.TRAMPOLINE and (found or native):
-                word |= words.EXACT
-            native.append((word, rule))
-            if rule.flags & rules.NEEDS_HOOK:
-                raise _Stop(End.NO_TABLE)
-            if rule.kind is Kind.OUTERMOST:
-                raise _Stop(End.COMPLETE)
-            if len(found) + len(native) >= limit:
-                raise _Stop(End.FRAME_LIMIT)
-            word = walker.step(rule, bool(word & words.GUESSED))
-    except _Stop as stop:
-        end = stop.end
-    if purpose == _C["WALK_ALL_FRAMES"]:
-        found += _interleaved(native, groups, limit, end)
-    else:
-        found += [word for word, _ in native]
+    found: list[Stored] = []
+    for frame in words.frames(rest):
+        if not isinstance(frame, int) or words.module_of(frame):
+            found.append(frame)
+            continue
+        purpose, groups = frame, _drained(found)
+        word = found.pop()
+        assert isinstance(word, int)  # it is the native frame that had no table
+        walker = _Walker(rest, registers)
+        native, stop = walker.frames(word, len(found), limit, rule_of)
+        if purpose == _C["WALK_ALL_FRAMES"]:
+            found += _interleaved(native, groups, limit, stop or End.NO_TABLE)
+        else:
+            found += [word for word, _ in native]
+        if stop and (stop is End.FRAME_LIMIT or not walker.anchor_runtime):
+            end = stop
+            break
+        if stop:
+            found.append(words.gap(walker.anchor_runtime))
     return (found, end) if len(found) <= limit else (found[:limit], End.FRAME_LIMIT)
 
 
-def _drained(rest: Iterator[int]) -> tuple[list[list[Stored]], int]:
-    """The groups of frames that the kernel took from a runtime, and the word that follows them."""
+def _drained(found: list[Stored]) -> list[list[Stored]]:
+    """Takes off the end of a list the groups of frames that the kernel drained from a runtime."""
+    start = 1 + max(n for n, frame in enumerate(found) if isinstance(frame, int))
     groups: list[list[Stored]] = [[]]
-    for frame in words.frames(rest):
-        if isinstance(frame, int):
-            return groups[:-1], frame
-        if frame[0] & words.BOUNDARY:
+    for frame in found[start:]:
+        if not isinstance(frame, int) and frame[0] & words.BOUNDARY:
             groups.append([])
         else:
             groups[-1].append(frame)
-    raise AssertionError("the kernel stores the purpose of every deferred walk")
+    del found[start:]
+    return groups[:-1]
 
 
 def _interleaved(
@@ -104,8 +99,16 @@ def _is_stack(value: int | None) -> bool:
 
 
 class _Walker:
-    def __init__(self, snapshot: Sequence[int], registers: Registers) -> None:
-        values = {word >> words.PLACE_BITS: word & words.PLACE for word in snapshot}
+    def __init__(self, stored: Iterator[int], registers: Registers) -> None:
+        """It takes the words of one snapshot."""
+        values = {}
+        self.anchor_runtime = self._anchor = 0  # if the kernel's walk went on: whose, and where
+        for word in stored:
+            position, value = word >> words.PLACE_BITS, word & words.PLACE
+            if _is_stack(value) and value % 2:
+                self.anchor_runtime, self._anchor = value // 2, 8 * (position - _REGISTER_POSITIONS)
+                break
+            values[position] = value
         self._registers = registers
         self._values: _Values = {n: v for n, v in values.items() if n < _REGISTER_POSITIONS}
         self._stack = {
@@ -114,7 +117,35 @@ class _Walker:
         self._last = max(self._stack, default=0)
         self._visited: set[tuple[int | None, int]] = set()
 
-    def step(self, rule: Rule, after_guess: bool) -> int:
+    def frames(
+        self, word: int, depth: int, limit: int, rule_of: Callable[[int], Rule]
+    ) -> tuple[list[tuple[int, Rule]], End | None]:
+        """From this one on, and why they end; None if they lead up to the anchor."""
+        native: list[tuple[int, Rule]] = []
+        try:
+            while True:
+                rule = rule_of((word & words.PLACE) - (not word & words.EXACT))
+                is_generated = rule.kind is Kind.GUESS or rule.runtime == self.anchor_runtime
+                if is_generated and self._is_at_anchor():
+                    return native, None
+                if rule.flags & rules.TRAMPOLINE and (depth or native):
+                    word |= words.EXACT
+                native.append((word, rule))
+                if rule.flags & rules.NEEDS_HOOK:
+                    return native, End.NO_TABLE
+                if rule.kind is Kind.OUTERMOST:
+                    return native, End.COMPLETE
+                if depth + len(native) >= limit:
+                    return native, End.FRAME_LIMIT
+                word = self._step(rule, bool(word & words.GUESSED))
+        except _Stop as stop:
+            return native, stop.end
+
+    def _is_at_anchor(self) -> bool:
+        sp = self._values.get(self._registers.sp)
+        return bool(self.anchor_runtime and sp and 0 <= self._anchor - sp <= _ANCHOR_SLACK)
+
+    def _step(self, rule: Rule, after_guess: bool) -> int:
         """Moves to the caller, and gives its word."""
         if rule.kind is Kind.SIGNAL:
             pc, marks = self._leave_signal(), words.EXACT

@@ -73,6 +73,15 @@ DTL_INLINE int runtime_is_draining(struct dtl_firing *f)
 	return walk_of(f)->stage == STAGE_DRAIN;
 }
 
+/*
+ * Whether the frame has no table yet, and the hook is only to name the next generated frame, with
+ * runtime_step_to(): see Traits.ANCHORED.
+ */
+DTL_INLINE int runtime_is_seeking(struct dtl_firing *f)
+{
+	return walk_of(f)->stage == STAGE_ANCHOR;
+}
+
 /* Whether interpreted frames are wanted, as by jstack(). Machine frames always are. */
 DTL_INLINE int runtime_wants_interpreted(struct dtl_firing *f)
 {

@@ -60,7 +60,7 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 	w->purpose = purpose;
 	w->storing = purpose >= WALK_MACHINE_FRAMES;
 	w->stage = STAGE_FRAME;
-	w->depth = w->bad_call_depth = w->dropped = 0;
+	w->depth = w->bad_call_depth = w->dropped = w->has_deferred = 0;
 	w->descents = w->odd_descents = w->last_descent = 0;
 	w->window_size = w->window_room = w->uprobes_checked = 0;
 	w->runtime.met = w->runtime.calls = w->runtime.generator = 0;
@@ -102,7 +102,13 @@ DTL_INLINE u64 defer(struct dtl_firing *f, int all)
 	w->depth++;
 	if (!w->storing || WALK_TOTALS->snapshot_chunks >= DTL_CONST(most_snapshot_chunks))
 		return END_NO_TABLE;
-	w->stage = all && CHAINED_RUNTIMES && begin_drain(f) ? STAGE_DRAIN : STAGE_SNAPSHOT_BOUNDS;
+	w->has_deferred = 1;
+	w->has_anchor = 0;
+	w->stage = STAGE_SNAPSHOT_BOUNDS;
+	if (all && CHAINED_RUNTIMES && begin_drain(f))
+		w->stage = STAGE_DRAIN;
+	else if (ANCHORED_RUNTIMES && begin_seeking(f))
+		w->stage = STAGE_ANCHOR;
 	return 0;
 }
 
@@ -224,7 +230,14 @@ DTL_INLINE u64 take_step(struct dtl_firing *f, int all)
 		return 0;
 	case STAGE_RUNTIME:
 	case STAGE_DRAIN:
+	case STAGE_ANCHOR:
 		verdict = run_hook(f, all);
+		if (ANCHORED_RUNTIMES && w->stage == STAGE_ANCHOR) {
+			w->has_anchor = verdict == RUNTIME_STEPPED;
+			if (verdict != RUNTIME_AGAIN)
+				w->stage = STAGE_SNAPSHOT_BOUNDS;
+			return 0;
+		}
 		if (all && CHAINED_RUNTIMES && w->stage == STAGE_DRAIN) {
 			if (!go_on_draining(f, verdict))
 				w->stage = STAGE_SNAPSHOT_BOUNDS;
@@ -240,7 +253,7 @@ DTL_INLINE u64 take_step(struct dtl_firing *f, int all)
 		begin_snapshot(f);
 		return 0;
 	default:
-		return extend_snapshot(f) ? END_DEFERRED : 0;
+		return extend_snapshot(f) ? end_snapshot(f) : 0;
 	}
 	return leave_frame(f, verdict);
 }
@@ -300,7 +313,7 @@ DTL_INLINE u64 walk(struct dtl_firing *f, u64 limit, u64 purpose, int all)
 	if (w->storing) {
 		w->chunk.end = w->end;
 		w->chunk.depth = w->depth;
-		if (w->end == END_DEFERRED)
+		if (w->has_deferred)
 			w->chunk.limit = w->limit;
 		dtl_close_chunk(f);
 	}

@@ -1,9 +1,9 @@
 /*
  * The walk's side of runtime.h. dtl/unwind/library.py defines these in front of the unit. Each of
- * the last four has a bit for each runtime of its kind; Traits in dtl/unwind/runtime.py has the kinds.
+ * the last five has a bit for each runtime of its kind; Traits in dtl/unwind/runtime.py has the kinds.
  *
  *     CALL_HOOK(f, number, all)   calls a runtime's hook; `all` is true in the walk for jstack()
- *     NAMING_RUNTIMES, STEPPING_RUNTIMES, GENERATING_RUNTIMES, CHAINED_RUNTIMES
+ *     NAMING_RUNTIMES, STEPPING_RUNTIMES, GENERATING_RUNTIMES, CHAINED_RUNTIMES, ANCHORED_RUNTIMES
  */
 #ifndef DTL_WALK_RUNTIMES_H
 #define DTL_WALK_RUNTIMES_H
@@ -258,6 +258,18 @@ DTL_INLINE int begin_drain(struct dtl_firing *f)
 	call->number = dtl_find_instance(f, CHAINED_RUNTIMES);
 	call->part = PART_INTERPRETER;
 	call->repeats = call->added = call->drained = 0;
+	return call->number != 0;
+}
+
+/* Generated code cannot be walked in a snapshot either. False if no runtime here has anchors. */
+DTL_INLINE int begin_seeking(struct dtl_firing *f)
+{
+	struct runtime_call *call = call_of(f);
+
+	identify_process(f);
+	call->number = dtl_find_instance(f, ANCHORED_RUNTIMES);
+	call->part = PART_GENERATED;
+	call->repeats = 0;
 	return call->number != 0;
 }
 

@@ -11,6 +11,10 @@
  * Code addresses are resolved here, so it does not matter what is mapped when Python looks.
  * Counters and heap pointers are left out, so a million hits in a loop make the same snapshot,
  * and it is stored once, as part of the stack.
+ *
+ * If a runtime's anchor gives a frame further out, the snapshot stops there. A last word has that
+ * position and an odd value, twice the runtime's number plus one. The walk then goes on, and can be
+ * deferred again.
  */
 #ifndef DTL_WALK_SNAPSHOT_H
 #define DTL_WALK_SNAPSHOT_H
@@ -42,6 +46,10 @@ DTL_FUNCTION(dtl_bound_snapshot, struct dtl_firing *f)
 	end = w->range.start + w->range.size;
 	if (arguments - sp < end - sp)
 		end = arguments + 8;
+	if (w->cfa - sp >= end - sp)
+		w->has_anchor = 0;
+	if (w->has_anchor)
+		end = w->cfa;
 	w->snapshot_base = base;
 	w->snapshot_bytes = end - base;
 	if (w->snapshot_bytes > 8 * (SNAPSHOT_POSITIONS - REG_SLOTS))
@@ -102,6 +110,21 @@ DTL_INLINE int extend_snapshot(struct dtl_firing *f)
 	}
 	return ++w->snapshot_position >= REG_SLOTS + w->snapshot_bytes / 8 ||
 	       w->snapshot_words == SNAPSHOT_WORDS;
+}
+
+/* Gives 0 if the walk goes on, or else why it ends. */
+DTL_INLINE u64 end_snapshot(struct dtl_firing *f)
+{
+	struct walk *w = walk_of(f);
+	u64 position = REG_SLOTS + w->snapshot_bytes / 8;
+
+	if (!w->has_anchor)
+		return END_DEFERRED;
+	position -= position == SNAPSHOT_POSITIONS;
+	add_word(f, position << WORD_BITS | (2 * w->runtime.number + 1));
+	w->stage = STAGE_FRAME;
+	w->uprobes_checked = 0;
+	return w->depth >= w->limit ? END_FRAME_LIMIT : enter_given_caller(w);
 }
 
 #endif

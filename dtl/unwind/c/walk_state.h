@@ -90,8 +90,8 @@ union chunk {
 		u64 previous;
 		u16 count; /* of words; a frame is never split between chunks */
 		u16 end; /* this and the next two are set only in the last chunk */
-		u16 depth; /* in frames; walk_snapshot.h says what follows them in a deferred walk */
-		u16 limit;
+		u16 depth; /* in frames */
+		u16 limit; /* of frames, if the walk was deferred; else 0 */
 		u64 words[CHUNK_WORDS];
 	};
 	u64 all[2 + CHUNK_WORDS];
@@ -103,6 +103,7 @@ enum walk_stage {
 	STAGE_PROBED_RETURN,
 	STAGE_RUNTIME,
 	STAGE_DRAIN,
+	STAGE_ANCHOR,
 	STAGE_SNAPSHOT_BOUNDS,
 	STAGE_SNAPSHOT,
 };
@@ -154,6 +155,7 @@ struct walk {
 	char window[WINDOW_BYTES]; /* a copy of part of the stack */
 
 	u64 snapshot_base, snapshot_bytes, snapshot_position, snapshot_words;
+	u64 has_deferred, has_anchor; /* the second says that ra, cfa and fp are where to go on */
 	u64 context[REG_PC + 1];
 	struct vma_search search;
 	u64 file, program_first, mapping_id, region_id, dentry, mount;

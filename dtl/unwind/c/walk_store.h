@@ -37,7 +37,7 @@ DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 	if (__sync_fetch_and_add(&totals->stacks, last) >= DTL_CONST(most_stacks) ||
 	    bpf_map_update_elem(DTL_MAP(stack_chunks), id, &w->chunk, BPF_NOEXIST))
 		__sync_fetch_and_add(&totals->stacks, -last);
-	else if (w->end == END_DEFERRED)
+	else if (w->chunk.limit)
 		__sync_fetch_and_add(&totals->snapshot_chunks, 1);
 }
 
