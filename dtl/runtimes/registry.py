@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dtl.runtimes.hotspot import JAVA
 from dtl.runtimes.python import PYTHON
 from dtl.unwind.runtime import Runtime
 
-RUNTIMES: list[Runtime] = [PYTHON]
+RUNTIMES: list[Runtime] = [PYTHON, JAVA]
 """A runtime's number in the kernel is its place here, counted from 1. It is never stored."""

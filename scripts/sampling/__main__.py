@@ -2,10 +2,10 @@
 
 import argparse
 
-from sampling import flask_shop
+from sampling import flask_shop, javac
 from sampling.profile import WHOLE
 
-WORKLOADS = (flask_shop,)
+WORKLOADS = (flask_shop, javac)
 """Each has BUILDS, by name, and a measure() that profiles one of them."""
 
 
