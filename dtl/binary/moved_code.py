@@ -181,7 +181,7 @@ def copied_code(
         best, *others = [*sorted(copies, key=lambda each: each.start - each.end), None]
         # Code that is the same in two places has no one name.
         tied = best and others[0] and others[0].end - others[0].start == best.end - best.start
-        if best and not tied and _is_proof(best):
+        if best and not tied and _is_proof(best, at):
             found.append(best)
     return sorted(found, key=lambda each: each.start)
 
@@ -247,11 +247,14 @@ def _extend(
     return MovedCode(start, end, module, bias, False, mapping)
 
 
-def _is_proof(copy: MovedCode) -> bool:
-    """Whether it is too long to be chance: a few hundred bytes, or else a whole function."""
+def _is_proof(copy: MovedCode, at: int) -> bool:
+    """Whether it is too long to be chance: a few hundred bytes, or else a whole function.
+
+    It was found by the bytes `at` one address. The rest can be padding, as in a huge page.
+    """
     size = copy.end - copy.start
     sections = [each for each in copy.module.elf.sections if each.executable]
-    if sections and not any(each.holds(copy.address + size // 2) for each in sections):
+    if sections and not any(each.holds(copy.address + at - copy.start) for each in sections):
         return False  # a template for a JIT compiler, among constants that share the segment
     if size >= _WINDOW:
         return True
