@@ -159,7 +159,9 @@ def make(build, store, seed=0):
     compile_(build, [folder / name for name in sources], program.unstripped)
     finished = folder / "finished"
     if build.has("stripped"):
-        run("strip", "-o", finished, program.unstripped)
+        # GNU strip breaks what BOLT's -hugify makes of mold's output.
+        strip = "llvm-strip" if build.has("mold", "hugify") else "strip"
+        run(strip, "-o", finished, program.unstripped)
     else:
         os.link(program.unstripped, finished)
     assert run(finished, timeout=60).endswith("end\n"), "the program does not work"

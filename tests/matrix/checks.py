@@ -126,7 +126,8 @@ class _Examiner:
         for key in self.probed:
             for name, calls in self.sides(key):
                 self.count("counts", f"{key}:{name}", counts[key, name], len(calls), trace)
-        if marks:  # Go's scheduler makes no two runs alike.
+        # Go has no mark, as its scheduler makes no two runs alike. A moved one cannot fire.
+        if marks and not self.build.has("hugify"):
             self.counts_of_others(trace)
 
     def counts_of_others(self, trace):
@@ -179,8 +180,7 @@ class _Examiner:
                 self.verdict.right["all stacks"] += 1
             else:
                 question = Question("all stacks", self.build, frames=tuple(map(str, frames)))
-                said = [f"[stack ends: {each.name}]" for each in frames if each.kind == "end"]
-                self.differs(question, f"not whole: {stacks.spell(frames)}", said)
+                self.differs(question, f"not whole: {stacks.spell(frames)}", stacks.ends(frames))
 
     def typed_values(self):
         """args[], with a clause for each value. Those that dtl refuses are left out of a retry."""
@@ -343,9 +343,9 @@ class _Examiner:
     def stack(self, check, value, chain, where, within=None):
         frames = stacks.frames_of(value, self.symbols)
 
-        def agrees(known):
-            functions = self.journal.functions
-            return stacks.agrees(frames, chain, functions, inlined_are_known=known, within=within)
+        def agrees(known, **how):
+            how |= {"inlined_are_known": known, "within": within}
+            return stacks.agrees(frames, chain, self.journal.functions, **how)
 
         # BOLT drops some inlined calls from the debug information.
         if agrees(self.build.has("dwarf")) or (
@@ -357,4 +357,5 @@ class _Examiner:
             return
         true = [f"{c.key}{' (tail)' * c.in_tail_call} by {c.reached_by}" for c in chain.callers]
         problem = f"at {where}: {stacks.spell(frames)}\n    is not {stacks.spell(true)}"
-        self.verdict.wrong[check].append(problem)
+        is_true_so_far = agrees(False, may_end=True)
+        self.differs(Question(check, self.build), problem, stacks.ends(frames) * is_true_so_far)

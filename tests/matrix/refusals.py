@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tests.matrix.builds import Build
 from tests.matrix.journal import Call, Function
 
+_HUGIFY_ENTRY = "__bolt_hugify_start_program"
 _ENTERING_HANDLER = re.compile(
     r"(uw_install_context\S* |_Unwind_DebugHook )?_Unwind_(Raise|Resume)"
 )
@@ -63,6 +64,16 @@ REASONS = [
         "libgcc is overwriting its own frame to enter an exception's handler, so the stack ends.",
         r"\[stack ends: ",
         lambda asked: bool(_ENTERING_HANDLER.match(" ".join(asked.frames))),
+    ),
+    Reason(
+        "BOLT's own start-up code has no call-frame information, so the stack ends.",
+        r"\[stack ends: ",
+        lambda asked: asked.build.has("hugify") and asked.frames[:1] == (_HUGIFY_ENTRY,),
+    ),
+    Reason(
+        "The stack met moved code before dtl had examined that, and is larger than a snapshot.",
+        r"\[stack ends: unwind table was not loaded yet",
+        lambda asked: asked.build.has("hugify"),
     ),
     Reason(
         "The instances of a generic function differ in the parameter's type.",

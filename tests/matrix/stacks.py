@@ -33,6 +33,11 @@ def spell(frames):
     return " < ".join(map(str, frames))
 
 
+def ends(frames):
+    """What dtl says of a stack that is cut short, as it prints that."""
+    return [f"[stack ends: {each.name}]" for each in frames if each.kind == "end"]
+
+
 def shows_described_calls(value, path):
     """Whether each caller in the program has as many inlined calls as llvm-symbolizer finds."""
     shown = 0
@@ -56,7 +61,7 @@ def without_inlined_exit(value, path):
     return value
 
 
-def agrees(frames, chain, functions, *, inlined_are_known, within=None):
+def agrees(frames, chain, functions, *, inlined_are_known, within=None, may_end=False):
     """Whether the frames show the chain, with nothing added and only these calls left out:
 
     - inlined ones, where the program has no debug information;
@@ -64,7 +69,8 @@ def agrees(frames, chain, functions, *, inlined_are_known, within=None):
     - the tail calls of a function that was called through a pointer, which leave no evidence.
 
     Other people's frames may come last, wherever the chain has a callback, and first if `within`
-    names the function of theirs in which the stack was taken.
+    names the function of theirs in which the stack was taken. If it `may_end`, a frame that
+    says so can stand for all the rest.
     """
     callers = chain.callers
 
@@ -80,6 +86,8 @@ def agrees(frames, chain, functions, *, inlined_are_known, within=None):
 
     def match(index, level, marked=False):
         rest = frames[index:]
+        if may_end and rest and rest[0].kind == "end":
+            return True
         if level == len(callers):
             outer = " ".join(frame.name for frame in rest if frame.kind != "unknown-tail-calls")
             whole = re.fullmatch(_root(chain), outer)
@@ -97,9 +105,9 @@ def agrees(frames, chain, functions, *, inlined_are_known, within=None):
             return match(index + 1, level, marked)
         return may_be_absent(level, marked) and match(index, level + 1, marked)
 
-    if not frames or frames[-1].kind == "end" or (within and within not in frames[0].name):
+    if not frames or (within and within not in frames[0].name):
         return False
-    return match(0, 0)
+    return (may_end or frames[-1].kind != "end") and match(0, 0)
 
 
 def _root(chain):
