@@ -40,6 +40,7 @@ _DATA_BYTES = _C["RUNTIME_DATA_BYTES"]
 
 _ADDRESS = (1 << 64) - 1
 _MOST_FUNCTIONS = 1 << 20
+_MOST_REMEMBERED_FRAMES = 1 << 16
 _RETRY_SECONDS = 0.02  # between questions to a runtime that has not started
 _SWEEP_SECONDS = 5.0
 _PATIENCE = 0.1  # seconds, for a notice that waits behind one that another CPU has yet to finish
@@ -101,6 +102,7 @@ class RuntimeFrames:
         self._starting: list[_Attached] = []
         self._retry_at = self._sweep_at = 0.0
         self._functions: dict[int, Code | None] = {}
+        self._frames: dict[Sequence[int], Sequence[RuntimeFrame]] = {}  # stacks share most
         self._searcher: ThreadPoolExecutor | None = None
 
     def fileno(self) -> int:
@@ -152,6 +154,8 @@ class RuntimeFrames:
 
     def frames(self, stored: Sequence[int]) -> Sequence[RuntimeFrame]:
         """What the words of one frame stand for."""
+        if known := self._frames.get(stored):
+            return known
         id, deadline = stored[0] & words.ID, time.monotonic() + _PATIENCE
         while id and id not in self._functions and time.monotonic() < deadline:
             self.poll()
@@ -159,6 +163,9 @@ class RuntimeFrames:
                 break
         with self._lock, contextlib.suppress(*MALFORMED):
             if (code := self._functions.get(id)) and (found := code(stored[1:])) is not None:
+                if len(self._frames) >= _MOST_REMEMBERED_FRAMES:
+                    self._frames.clear()
+                self._frames[stored] = found
                 return found
         return [RuntimeFrame(self._runtimes[words.runtime_of(stored[0])].name)]
 

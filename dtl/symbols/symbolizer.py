@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from dtl.base.errors import Warn
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
@@ -135,6 +137,7 @@ class Symbolizer:
         return self._namers[module]
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _runtime_frame(frame: RuntimeFrame) -> Frame:
     runtime, function, file, line, inlined = frame
     if not function:
