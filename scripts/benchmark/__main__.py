@@ -120,14 +120,14 @@ COMPARISONS = (
         "python-profile",
         "profiling Python at 997 Hz for 10 s, CPU time",
         python.profile,
-        (_time("py-spy"),),
+        (_time("py-spy"), Ratio("dtl, while sampling", "py-spy, while sampling", "s")),
         slow=True,
     ),
     Comparison(
         "python-slowdown",
         "Python's own work, profiled at 997 Hz",
         python.slowdown,
-        (Ratio("dtl", "no tracer", "ms"),),
+        (Ratio("dtl", "no tracer", "times"),),
     ),
     Comparison(
         "python-attach",

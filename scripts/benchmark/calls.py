@@ -4,7 +4,9 @@ All its work is done 20 Python frames deep.
 """
 
 import ctypes
+import itertools
 import marshal
+import statistics
 import sys
 import time
 
@@ -24,12 +26,19 @@ def deep(count):
 
 
 def compute(count):
-    """The time of that many steps of plain Python, interrupts and stops included."""
-    started, words = _time_not_queued(), {}
-    for n in range(count):
-        word = _spell(n % 1000)
-        words[word] = words.get(word, 0) + len(word)
-    return _time_not_queued() - started
+    """Does that many equal pieces of plain Python, and gives their mean time over their median.
+
+    A piece is too short for most to be interrupted. So this is what interruptions add, whatever the
+    machine's speed at the moment.
+    """
+    started, words, times = _time_not_queued(), {}, []
+    for _ in range(count):
+        times.append(time.monotonic_ns())
+        for n in range(100):
+            word = _spell(n)
+            words[word] = words.get(word, 0) + len(word)
+    taken = _time_not_queued() - started
+    return taken / count / statistics.median(b - a for a, b in itertools.pairwise(times))
 
 
 def _spell(number):

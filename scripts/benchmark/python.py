@@ -23,7 +23,7 @@ _PROFILE = [DTL, "-n", f"profile-{_RATE} /pid == $target/ {{ @[jstack()] = count
 _PROFILE_SECONDS = 10
 _TURNS = 15
 _CALLS_A_TURN = 4000
-_STEPS_A_TURN = 20_000  # some tens of milliseconds
+_PIECES_A_TURN = 200  # some tens of milliseconds
 
 
 def _python() -> AbstractContextManager[Target]:
@@ -62,19 +62,19 @@ def hit() -> dict[str, float]:
     return {"dtl": ours, "20 native frames": theirs}
 
 
-def _turn(target: Target) -> int:
-    return int(target.ask(f"compute {sized(_STEPS_A_TURN)}"))
+def _turn(target: Target) -> float:
+    return float(target.ask(f"compute {max(2, sized(_PIECES_A_TURN))}"))
 
 
 def slowdown() -> dict[str, float]:
-    """Milliseconds for a piece of work: under the profiler, and both before and after it."""
+    """How far interruptions stretch the target's work: under dtl, and both before and after it."""
     with _python() as target:
         untraced = [_turn(target) for _ in range(_TURNS)]
         with tracing(_PROFILE, target.pid, OUTPUT):
             traced = [_turn(target) for _ in range(2 * _TURNS)]
         untraced += [_turn(target) for _ in range(_TURNS)]
     _expect_profile(_deep_stacks(OUTPUT.read_text()), total(OUTPUT.read_text()))
-    return {"dtl": median(traced) / 1e6, "no tracer": median(untraced) / 1e6}
+    return {"dtl": median(traced), "no tracer": median(untraced)}
 
 
 def _expect_profile(deep: int, samples: int) -> None:
@@ -106,19 +106,26 @@ def _program_seconds(pid: int) -> float:
     return nanoseconds / 1e9
 
 
-def _keep_busy(target: Target) -> None:
-    deadline = time.monotonic() + _PROFILE_SECONDS
+def _process_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")  # user and system
+
+
+def _keep_busy(target: Target, tracer: int) -> float:
+    """Gives the CPU time that the tracer's process took meanwhile."""
+    before, deadline = _process_seconds(tracer), time.monotonic() + _PROFILE_SECONDS
     while time.monotonic() < deadline:
         _turn(target)
+    return _process_seconds(tracer) - before
 
 
 def profile() -> dict[str, float]:
-    """CPU seconds from start to exit, with the time in dtl's BPF programs."""
+    """CPU seconds, from start to exit and while sampling, with the time in dtl's BPF programs."""
     with _python() as target:
         _turn(target)
         before = _children_seconds()
         with _timing_programs(), tracing(_PROFILE, target.pid, OUTPUT) as tracer:
-            _keep_busy(target)
+            our_sampling = _keep_busy(target, tracer)
             programs = _program_seconds(tracer)
         ours = _children_seconds() - before + programs
         expect("the kernel timed dtl's programs", programs > 0, True)
@@ -128,12 +135,17 @@ def profile() -> dict[str, float]:
         # It says that it has started on standard output, where the other tracers have results.
         spy = ["sh", "-c", 'exec py-spy record "$@" >&2', "py-spy"]
         spy += ["--rate", str(_RATE), "--format", "raw", "--output", str(folded)]
-        with tracing(spy, target.pid, OUTPUT, signal.SIGINT):
-            _keep_busy(target)
+        with tracing(spy, target.pid, OUTPUT, signal.SIGINT) as tracer:
+            their_sampling = _keep_busy(target, tracer)
         theirs = _children_seconds() - before
     counts = [(s.count(";") + 1, int(s.split()[-1])) for s in folded.read_text().splitlines()]
     _expect_profile(sum(n for depth, n in counts if depth >= _FRAMES), sum(n for _, n in counts))
-    return {"dtl": ours, "py-spy": theirs}
+    return {
+        "dtl": ours,
+        "py-spy": theirs,
+        "dtl, while sampling": our_sampling + programs,
+        "py-spy, while sampling": their_sampling,
+    }
 
 
 def attach() -> dict[str, float]:
