@@ -120,6 +120,11 @@ class RuntimeFrames:
             claims[runtime] = file.claims
         return unwind_table(module, claims)
 
+    def remapped(self, module: Module) -> list[int]:
+        """The offsets at which runtimes begin mappings of their own of the module's code."""
+        addresses = (at for file in self._recognise(module).values() for at in file.remapped)
+        return [offset for offset in map(module.offset_of, addresses) if offset is not None]
+
     def attach(self, pid: int) -> None:
         """To the runtimes of a process, among the files whose tables have been loaded."""
         if not any(self._names(runtime) for _, runtime in list(self._files)):

@@ -93,14 +93,17 @@ class ModuleIds:
     def fileno(self) -> int:
         return self._ring.fileno()
 
-    def prepare(self, module: Module) -> None:
-        """Loads a module's table, so that no walk through a loader's mapping of it is deferred."""
+    def prepare(self, module: Module, starts: Sequence[int] = ()) -> None:
+        """Loads a module's table, so that no walk through a loader's mapping of it is deferred,
+        nor one through a mapping that begins at one of these offsets."""
         blob = module.elf.blob
         if blob.descriptor < 0 or blob.rewritten() or blob.start + blob.size >= _SPAN:
             return  # the kernel will announce it, if a stack reaches it
         with self._lock:
-            offsets = [blob.start + each.offset for each in module.segments if each.executable]
-            keys = [key for at in offsets if (key := self._keys.of(blob.descriptor, at))]
+            offsets = [*starts, *(each.offset for each in module.segments if each.executable)]
+            keys = [
+                key for at in offsets if (key := self._keys.of(blob.descriptor, blob.start + at))
+            ]
             self._by_key.update((key.untouched(), module) for key in keys)
             number = self._id_of(module)
         self._place(number, [_whole(module)])

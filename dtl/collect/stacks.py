@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from dtl.abi.headers import header
 from dtl.base.errors import Warn
+from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.runtime_frames import RuntimeFrames
 from dtl.collect.stack_modules import ModuleIds
@@ -35,9 +36,7 @@ class StackStore:
         maps.declare(library(options, RUNTIMES).maps)
         self._maps, self._modules, self._warn = maps, modules, warn
         self._may_hint = not options.quiet
-        self._runtimes = RuntimeFrames(
-            RUNTIMES, maps, modules, warn, lambda module: self._ids.prepare(module)
-        )
+        self._runtimes = RuntimeFrames(RUNTIMES, maps, modules, warn, self._prepare)
         self._ids: ModuleIds = ModuleIds(maps, modules, warn, self._runtimes.table)
         self._locations: dict[int, Location] = {}
         self._work = select.epoll()
@@ -47,7 +46,7 @@ class StackStore:
     def prepare(self, pid: int) -> None:
         """Loads the tables of all that a process has mapped, so that no walk has to wait."""
         for loaded in self._modules.loaded(pid):
-            self._ids.prepare(loaded.module)
+            self._prepare(loaded.module)
         self._runtimes.attach(pid)
 
     def awaits_runtime(self, pid: int) -> bool:
@@ -126,6 +125,9 @@ class StackStore:
 
         registers = rules.BY_MACHINE[os.uname().machine]
         return finish(found, limit, End(end), registers, self._rule)
+
+    def _prepare(self, module: Module) -> None:
+        self._ids.prepare(module, self._runtimes.remapped(module))
 
     def _rule(self, word: int) -> Rule:
         word = self._ids.placed(word, exact=True)

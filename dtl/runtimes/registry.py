@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dtl.runtimes.hotspot import JAVA
 from dtl.runtimes.python import PYTHON
+from dtl.runtimes.v8 import V8
 from dtl.unwind.runtime import Runtime
 
-RUNTIMES: list[Runtime] = [PYTHON, JAVA]
+RUNTIMES: list[Runtime] = [PYTHON, JAVA, V8]
 """A runtime's number in the kernel is its place here, counted from 1. It is never stored."""

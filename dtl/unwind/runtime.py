@@ -82,6 +82,7 @@ class RuntimeFile(NamedTuple):
     claims: Sequence[Claim]  # at least one, and none overlaps another
     data: bytes = b""  # for runtime_file()
     attach: Callable[[Process], Instance] = lambda _: Instance()
+    remapped: Sequence[int] = ()  # addresses from which the runtime maps its own file again
 
 
 class Traits(Flag):

@@ -2,10 +2,10 @@
 
 import argparse
 
-from sampling import flask_shop, javac
+from sampling import flask_shop, javac, typescript
 from sampling.profile import WHOLE
 
-WORKLOADS = (flask_shop, javac)
+WORKLOADS = (flask_shop, javac, typescript)
 """Each has BUILDS, by name, and a measure() that profiles one of them."""
 
 

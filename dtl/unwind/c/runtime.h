@@ -101,6 +101,15 @@ DTL_INLINE u64 runtime_step_to(struct dtl_firing *f, u64 pc, u64 sp, u64 fp)
 
 /* Memory */
 
+/*
+ * Reads the target. Not 0 if that fails. The first attempt cannot fault, which spares it a search
+ * of the kernel's memory areas, under a lock, to check the destination.
+ */
+DTL_INLINE long runtime_read(void *to, u32 size, u64 address)
+{
+	return bpf_probe_read_user(to, size, address) ? DTL_READ_USER(to, size, address) : 0;
+}
+
 DTL_INLINE struct runtime_state *state_of_runtime(struct dtl_firing *f)
 {
 	u64 number = call_of(f)->number;

@@ -65,7 +65,7 @@ DTL_INLINE u64 begin_digest(struct dtl_firing *f, struct python_walk *walk, u64 
 	address += LAYOUT->object_bytes;
 	if (address % SMALLEST_PAGE > SMALLEST_PAGE - size) /* the next page may not be there */
 		size = OBJECT_CONTENT + 8;
-	if (read_target(object, size, address) || !(walk->sizes[part] = size_of_object(f, object)))
+	if (runtime_read(object, size, address) || !(walk->sizes[part] = size_of_object(f, object)))
 		return 0;
 	walk->digests[part] = mixed(mixed(part == PYTHON_TABLE, object[0]), object[OBJECT_HASH / 8]);
 	if (object[OBJECT_HASH / 8] != NOT_HASHED)
@@ -96,7 +96,7 @@ DTL_FUNCTION(dtl_python_digest, struct dtl_firing *f)
 		DTL_OPAQUE(size);
 		if (size > 8 * DIGEST_WORDS)
 			size = 8 * DIGEST_WORDS;
-		if (read_target(words, size, STEP->objects[part] + STEP->offset)) {
+		if (runtime_read(words, size, STEP->objects[part] + STEP->offset)) {
 			walk->digests[part] = walk->sizes[part] = 0;
 			goto complete;
 		}

@@ -49,19 +49,10 @@ _Static_assert(sizeof(struct python_step) <= RUNTIME_SCRATCH_BYTES, "");
 /* A member of the structure that was last read into the buffer. */
 #define MEMBER(type, offset) (*(type *)((u8 *)STEP->buffer + ((offset) & (256 - sizeof(type)))))
 
-/*
- * Not 0 if it fails. The first attempt cannot fault, which spares it a search of the kernel's
- * memory areas, under a lock, to check the destination.
- */
-DTL_INLINE long read_target(void *to, u32 size, u64 address)
-{
-	return bpf_probe_read_user(to, size, address) ? DTL_READ_USER(to, size, address) : 0;
-}
-
 /* Reads the first bytes of a structure into the buffer. Not 0 if that fails. */
 DTL_INLINE long fetch(struct dtl_firing *f, u64 address, u8 size)
 {
-	return read_target(STEP->buffer, size, address);
+	return runtime_read(STEP->buffer, size, address);
 }
 
 /* 0 if it cannot be read. It spoils the buffer's first word. */
