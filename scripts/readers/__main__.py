@@ -92,10 +92,13 @@ def main():
     parser.add_argument("--readers", nargs="+", choices=READERS)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--command", help="in place of the cases, a program of yours that writes")
     chosen = parser.parse_args()
+    cases = {case: CASES[case] for case in chosen.cases}
+    if chosen.command:
+        cases = {chosen.command: (STACK, chosen.command, list(READERS))}
     with tempfile.TemporaryDirectory() as folder:
-        for case in chosen.cases:
-            script, program, readers = CASES[case]
+        for case, (script, program, readers) in cases.items():
             command = command_of(program, Path(folder))
             found = ratios(chosen.readers or readers, script, command, chosen.rounds)
             print(f"{case}: {found.pop('none'):.2f} s with dtl's readers")
