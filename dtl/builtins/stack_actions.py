@@ -45,7 +45,8 @@ def _with_frames(checker: Checking, call: Call, tag: str, default: int) -> Call:
 
 
 def _check_ustack(checker: Checking, call: Call) -> Call:
-    checked = _with_frames(checker, call, "D_USTACK_FRAMES", checker.options.ustackframes)
+    own = checker.options.jstackframes if call.builtin.name == "jstack" else 0
+    checked = _with_frames(checker, call, "D_USTACK_FRAMES", own or checker.options.ustackframes)
     for room in call.arguments[1:]:
         size = checker.constant(room)
         if size is None or size < 0:

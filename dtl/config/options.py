@@ -58,6 +58,7 @@ class Options(NamedTuple):
     errtags: bool = False
     flowindent: bool = False
     follow: bool = False
+    jstackframes: int = 0  # 0 stands for ustackframes
     lines: bool = False
     maxstacks: int = 262_144
     nodemangle: bool = False
@@ -144,6 +145,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 _PARSERS: Mapping[str, Callable[[str], object]] = {
     "bufpolicy": _one_of("switch", "fill", "ring"),
+    "jstackframes": _size,
     "stdc": _one_of("a", "c", "s", "t"),
     "cpppath": str,
     "switchrate": _rate,
@@ -195,7 +197,7 @@ _IGNORED_BY_FORM: Mapping[str, Callable[[str], object] | str] = {
     "agghist aggpack aggpercpu aggzoom bpflog core cpphdrs debug debugassert droptags grabanon "
     "kdefs knodefs lazyload linknommap nolibs noresolve pspec quietresize strip temporal udefs "
     "unodefs verbose": _flag,
-    "bpflogsize cpu disasm iregs jstackframes jstackstrsize maxframes pcapsize pgmax preallocate "
+    "bpflogsize cpu disasm iregs jstackstrsize maxframes pcapsize pgmax preallocate "
     "printsize tree tregs useruid": _size,
     "aggrate cleanrate statusrate": _rate,
     "btfpath ctfpath ctypes dofstashpath dtypes ldpath libdir lockmem modpath procfspath "

@@ -69,6 +69,7 @@ TRAMPOLINE = _C["TRAMPOLINE"]  # no call precedes the address that is returned t
 INTERRUPTS = _C["INTERRUPTS"]  # the caller was interrupted, so its address is exact
 SWITCHES = _C["SWITCHES"]  # the caller may be on another stack
 NEEDS_HOOK = _C["NEEDS_HOOK"]  # only the hook of the runtime can find the caller
+WRAPPED = _C["WRAPPED"]  # a caller in anonymous code is a wrapper: see Claim.wrapped
 
 _PACKED = _C.struct("rule").codec(
     *("offset", "ra", "fp", "spare", "addend", "kind", "base", "flags"),

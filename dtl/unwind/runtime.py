@@ -40,6 +40,7 @@ class Claim(NamedTuple):
     end: int
     part: int = PART_INTERPRETER  # what runtime_part() gives; at most 255
     steps: bool = False  # only the hook can find the caller, so a deferred walk ends here
+    wrapped: bool = False  # anonymous code that calls it has a frame of 16 bytes, and does no more
 
 
 class Process:

@@ -77,8 +77,8 @@ def _marked(
     """
 
     @functools.cache
-    def mark(rule: Rule, part: int, steps: bool) -> Rule:
-        flags = rule.flags | (rules.NEEDS_HOOK if steps else 0)
+    def mark(rule: Rule, part: int, steps: bool, wrapped: bool) -> Rule:
+        flags = rule.flags | steps * rules.NEEDS_HOOK | wrapped * rules.WRAPPED
         return rule._replace(runtime=runtime, part=part, flags=flags)
 
     new_offsets: list[int] = []
@@ -89,7 +89,8 @@ def _marked(
         if end <= start:
             continue
         first, last = bisect_right(offsets, start), bisect_right(offsets, end - 1)
-        marked = [mark(rule, claim.part, claim.steps) for rule in found[first - 1 : last]]
+        how = (claim.part, claim.steps, claim.wrapped)
+        marked = [mark(rule, *how) for rule in found[first - 1 : last]]
         # Of two rows with the same offset, the later one counts.
         new_offsets += *offsets[copied:first], start, *offsets[first:last], end
         new_rules += *found[copied:first], *marked, found[last - 1]

@@ -16,6 +16,7 @@ from dtl.unwind.words import Stored
 
 _C = header("walk_state.h")
 _REGISTER_POSITIONS = _C["REG_SLOTS"]
+_WRAPPER = -1  # as the part of a rule: jstack() leaves the frame out
 _ANCHOR_SLACK = 16  # what generated code can push between leaving an anchor and making its call
 
 _Values = dict[int, int | None]
@@ -89,6 +90,8 @@ def _interleaved(
         if n in placed:
             yield from placed[n]
             continue
+        if rule.part == _WRAPPER:
+            continue
         if rule.runtime and rule.part == _C["PART_INTERPRETER"]:
             yield words.gap(rule.runtime)
         yield word
@@ -130,6 +133,8 @@ class _Walker:
                     return native, None
                 if rule.flags & rules.TRAMPOLINE and (depth or native):
                     word |= words.EXACT
+                if rule.kind is Kind.GUESS and native and native[-1][1].flags & rules.WRAPPED:
+                    rule = self._rule_of_wrapper()
                 native.append((word, rule))
                 if rule.flags & rules.NEEDS_HOOK:
                     return native, End.NO_TABLE
@@ -140,6 +145,11 @@ class _Walker:
                 word = self._step(rule, bool(word & words.GUESSED))
         except _Stop as stop:
             return native, stop.end
+
+    def _rule_of_wrapper(self) -> Rule:
+        sp, fp = self._registers.sp, self._registers.fp
+        saved_fp = (Where.AT_CFA, -16) if self._values.get(fp) == self._values[sp] else rules.SAME
+        return Rule(Kind.FRAME, sp, 16, (Where.AT_CFA, -8), saved_fp, part=_WRAPPER)
 
     def _is_at_anchor(self) -> bool:
         sp = self._values.get(self._registers.sp)

@@ -19,7 +19,7 @@ def walk(table, known, stack, registers=X86_64, limit=100, drained=(), purpose=M
     snapshot = [position << words.PLACE_BITS | value for position, value in values.items()]
     table = table | {START: rules.OUTERMOST}
     stored = [LEAF | words.EXACT, *drained, purpose, *snapshot]
-    return finish(stored, 1, limit, registers, lambda word: table[word & ~0xFF])
+    return finish(stored, limit, End.DEFERRED, registers, lambda word: table[word & ~0xFF])
 
 
 def test_a_frame_pointer_that_a_callee_saved_is_recovered():
@@ -92,3 +92,14 @@ def test_a_frame_that_only_a_hook_can_leave_ends_the_walk():
     table = {LEAF: Rule(Kind.FRAME, 7, 8, RA, flags=rules.NEEDS_HOOK, runtime=1, part=2)}
 
     assert walk(table, {7: 0}, {0: START + 1}) == ([LEAF | words.EXACT], End.NO_TABLE)
+
+
+def test_the_wrapper_of_an_interpreter_is_crossed_with_or_without_a_frame_pointer():
+    table = {LEAF: Rule(Kind.FRAME, 7, 8, RA, flags=rules.WRAPPED), TRAMPOLINE: rules.GUESS}
+    table[MIDDLE] = BY_FP
+    stack = {0: TRAMPOLINE + 6, 16: MIDDLE + 1, 104: START + 1}
+    whole = [LEAF | words.EXACT, TRAMPOLINE + 6, MIDDLE + 1, START + 1]
+
+    assert walk(table, {7: 0, 6: 96}, stack) == (whole, End.COMPLETE)
+    assert walk(table, {7: 0, 6: 8}, stack | {8: 96}) == (whole, End.COMPLETE)
+    assert walk(table, {7: 0, 6: 96}, stack, purpose=ALL)[0] == [whole[0], *whole[2:]]

@@ -61,7 +61,8 @@ def _claims(module: Module, layout: Layout) -> list[Claim]:
         return columns.pack_rows(list(linked_ranges(module, entry, layout)), "nn")
 
     packed = module.cached("python", f"{module.debug_key}-{_FORMAT}", build)
-    return [Claim(start, end) for start, end in columns.unpack_rows(packed, "nn")]
+    wrapped = layout.minor >= 12  # by the trampolines of -X perf
+    return [Claim(start, end, wrapped=wrapped) for start, end in columns.unpack_rows(packed, "nn")]
 
 
 def _layout(module: Module) -> tuple[Layout, int]:

@@ -153,6 +153,16 @@ DTL_INLINE int choose_rule(struct dtl_firing *f)
 	w->word = (w->frame_pc + w->range.to_word) | w->marks;
 	w->runtime.added = 0;
 	if (w->range.kind != RANGE_MODULE) {
+		/* The fast path leaves w->cfa alone, so this tells that w->rule is the callee's. */
+		if (w->rule.flags & WRAPPED && w->depth && w->cfa == w->regs[REG_SP] &&
+		    w->purpose != WALK_ALL_FRAMES) {
+			w->rule = (union rule){ .kind = KIND_FRAME, .base = REG_SP, .offset = 16 };
+			w->rule.ra = -8;
+			w->rule.fp = -16;
+			w->rule.ra_where = WHERE_AT_CFA;
+			w->rule.fp_where = w->regs[REG_FP] == w->cfa ? WHERE_AT_CFA : WHERE_SAME;
+			return 1;
+		}
 		w->rule = (union rule){ .kind = KIND_GUESS, .part = PART_GENERATED };
 		w->rule.runtime = find_generator(f);
 		/* A runtime that knows the process's code need not wait for it to be examined. */

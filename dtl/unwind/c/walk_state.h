@@ -29,7 +29,7 @@ enum walk_end {
 /* How to get from a frame to its caller's. dtl/unwind/rules.py explains each name. */
 enum { KIND_GUESS, KIND_FRAME, KIND_OUTERMOST, KIND_SIGNAL };
 enum { WHERE_SAME, WHERE_AT_CFA, WHERE_AT_FP, WHERE_IN_REGISTER, WHERE_LOST };
-enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8, NEEDS_HOOK = 16 };
+enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8, NEEDS_HOOK = 16, WRAPPED = 32 };
 
 union rule {
 	struct {

@@ -51,7 +51,7 @@ threads = [threading.Thread(target={0}) for _ in range(3)]
 """
 
 
-def random_program(seed, rounds):
+def random_program(seed, rounds, first=""):
     chance = random.Random(seed)
     ways = chance.sample(WAYS, len(WAYS))
     names = [f"{chance.choice(NAMES)}{n}" for n in range(len(ways))] + ["hit"]
@@ -63,4 +63,4 @@ def random_program(seed, rounds):
         chance.shuffle(statements)
         body = "\n".join(statements).replace("\n", "\n    ")
         parts.append(f"def {names[n]}():\n    {body}\n")
-    return "\n".join([*parts, TAIL.format(names[0], rounds)])
+    return "\n".join([*parts, first, TAIL.format(names[0], rounds)])

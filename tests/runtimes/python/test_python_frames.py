@@ -47,14 +47,25 @@ def test_random_call_graphs_cold_and_hot(python, tmp_path, seed, script):
 def test_the_trampolines_of_x_perf_are_crossed_and_left_out(python, tmp_path):
     if python.minor < 12:  # it has none, and ignores the option
         assert not python.config.get("PY_HAVE_PERF_TRAMPOLINE")
-    text = (
-        "import os\n"
-        + random_program(3, rounds=1)
-        + "os.system(f'rm -f /tmp/perf-{os.getpid()}.map')"
-    )
+    # The first hit waits for the table of ctypes, and the others are too deep to be deferred.
+    text = random_program(3, rounds=1, first="through_c(hit)\nimport os, time\ntime.sleep(1)")
+    text += "os.system(f'rm -f /tmp/perf-{os.getpid()}.map')"
     ours, theirs = trace(tmp_path, python.command("-X", "perf", program(tmp_path, text)))
     assert_same(ours, theirs)
     assert not any("py::" in str(functions(stack)) for stack in ours.values())
+
+
+def test_ustack_crosses_the_trampolines_of_x_perf(python, tmp_path):
+    text = (
+        "import os, time\nfrom witness import hit\nfor _ in range(3):\n hit()\n time.sleep(0.2)\n"
+    )
+    text += "os.system(f'rm -f /tmp/perf-{os.getpid()}.map')"
+    command = python.command("-X", "perf", program(tmp_path, text))
+    ours, _ = trace(tmp_path, command, AT_SYSCALL.replace("jstack", "ustack"))
+    assert len(ours) == 3 and all(map(is_whole, ours.values()))
+    assert {functions(stack).count(INTERPRETER) for stack in ours.values()} == {
+        1 if python.minor == 11 else 2
+    }
 
 
 REUSE = """
@@ -321,3 +332,12 @@ def test_at_the_interpreters_own_ends_it_runs_no_frame(python, tmp_path, probe):
     assert stack[0]["function"] == INTERPRETER
     assert [name for name, _, _ in python_frames(stack)] == ["<module>"]
     assert _is_in_place(stack)
+
+
+def test_jstackframes_sets_the_depth_of_jstack_alone(python, tmp_path):
+    script = "syscall::lseek:entry /arg0 == 99 && pid == $target/ { ustack(); jstack(); }"
+    command = python.command(program(tmp_path, "from witness import hit\nhit()"))
+    flags = ("--format", "json", "-x", "rawstacks", "-x", "jstackframes=2", "-x", "ustackframes=4")
+    (record,) = map(json.loads, dtl("-qn", script, *flags, "-c", command, cwd=tmp_path).lines)
+    stacks = [item["values"][0]["stack"] for item in record["items"]]
+    assert [sum(frame["kind"] != "end" for frame in stack) for stack in stacks] == [4, 2]
