@@ -1,8 +1,7 @@
 """Runs dtl with pyelftools doing the work of one reader: swap.py READER LEDGER ARGUMENTS...
 
 dtl's own reader still runs, to give the answer, and its CPU time is written to the ledger so that
-it can be taken off. Turning pyelftools' objects into dtl's tables is thus free, and a ratio that
-comes of this is a lower bound.
+it can be taken off. Turning pyelftools' objects into what dtl needs is thus free.
 """
 
 import importlib
@@ -10,7 +9,7 @@ import inspect
 import sys
 import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from io import BytesIO
 
 
@@ -82,22 +81,16 @@ READERS = {
     "entries": (entries, ["binary.dwarf.index:pack_outline", "binary.dwarf.catalogue:_rows_of"]),
     "lines": (lines, ["binary.dwarf.index:pack_lines"]),
 }
+# Where dtl's parsing is apart from its building of tables, which pyelftools would not spare it.
+PARSERS = {"entries": ["binary.dwarf.units:Unit.walk", "binary.dwarf.units:Unit.attributes"]}
 
 
-def swap(place, theirs, ledger):
-    module, name = place.split(":")
-    owner = importlib.import_module(f"dtl.{module}")
+def wrap(place, around):
+    module, path = place.split(":")
+    *outer, name = path.split(".")
+    owner = reduce(getattr, outer, importlib.import_module(f"dtl.{module}"))
     ours = getattr(owner, name)
-
-    def both(*arguments):
-        theirs(*arguments)
-        started = time.thread_time()
-        result = ours(*arguments)
-        result = list(result) if inspect.isgenerator(result) else result
-        print(time.thread_time() - started, file=ledger, flush=True)
-        return result
-
-    setattr(owner, name, both)
+    setattr(owner, name, lambda *arguments: around(ours, *arguments))
 
 
 def main():
@@ -105,10 +98,28 @@ def main():
 
     reader, path = sys.argv[1:3]
     del sys.argv[1:3]
+    theirs, places = READERS.get(reader, (None, []))
+    spared = []
+
+    def timed(ours, *arguments):
+        started = time.thread_time()
+        result = ours(*arguments)
+        result = iter(list(result)) if inspect.isgenerator(result) else result
+        spared.append(time.thread_time() - started)
+        return result
+
+    def both(ours, *arguments):
+        theirs(*arguments)
+        result = ours(*arguments)
+        print(sum(spared), file=ledger, flush=True)
+        spared.clear()
+        return result
+
+    for place in PARSERS.get(reader, places):
+        wrap(place, timed)
+    for place in places:
+        wrap(place, both)
     with open(path, "w") as ledger:
-        theirs, places = READERS.get(reader, (None, []))
-        for place in places:
-            swap(place, theirs, ledger)
         return cli.main()
 
 
