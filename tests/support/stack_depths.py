@@ -23,10 +23,13 @@ BUILTIN_UNITS = (
 )
 
 
-def fixed_depths():
+def fixed_functions():
     library = base_library().join(steps._library(), unwinder(Options(), RUNTIMES, interpreted=True))
-    functions = compile_units([*library.units, *BUILTIN_UNITS])
-    return {name: function.stack_bytes for name, function in functions.items()}
+    return compile_units([*library.units, *BUILTIN_UNITS])
+
+
+def fixed_depths():
+    return {name: function.stack_bytes for name, function in fixed_functions().items()}
 
 
 if __name__ == "__main__":

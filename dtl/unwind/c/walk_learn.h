@@ -253,7 +253,6 @@ DTL_FUNCTION(dtl_key_by_content, struct dtl_firing *f)
 DTL_FUNCTION(dtl_apply_placement, struct dtl_firing *f)
 {
 	struct placement *placement;
-	struct placed_part *part;
 	u64 at, first, end;
 	struct walk *w;
 
@@ -269,8 +268,9 @@ DTL_FUNCTION(dtl_apply_placement, struct dtl_firing *f)
 	at = w->search.address + w->range.to_word;
 	first = w->range.start + w->range.to_word;
 	end = first + w->range.size;
-#pragma nounroll
-	for (part = placement->parts; part < placement->parts + PLACED_PARTS; part++) {
+#pragma unroll
+	for (u64 n = 0; n < PLACED_PARTS; n++) {
+		struct placed_part *part = &placement->parts[n];
 		u64 below = part->end <= at ? part->end : part->start <= at ? part->start : 0;
 		u64 above = part->start > at ? part->start : part->end > at ? part->end : end;
 

@@ -75,7 +75,8 @@ DTL_INLINE u64 place_chunk(struct dtl_firing *f)
 	for (int n = 0; n < COLLISIONS; n++) {
 		union chunk *stored;
 
-		id = (id + 1) | STORED_ID;
+		/* LLVM must not move this load to the loop's end, which Linux 6.1 needs to be a jump. */
+		id = (DTL_SHARED(id) + 1) | STORED_ID;
 		stored = bpf_map_lookup_elem(DTL_MAP(stack_chunks), &id);
 		if (!stored) {
 			insert_chunk(f->slot, &id);
