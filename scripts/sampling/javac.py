@@ -19,5 +19,11 @@ def measure(java):
         archive.extractall(folder, names)
         files = Path(folder, "files")
         files.write_text("".join(f"{folder}/{name}\n" for name in names if name.endswith(".java")))
-        flags = ["--patch-module", f"{MODULE}={folder}/{MODULE}", "-nowarn", "-d", f"{folder}/out"]
+        flags = [
+            "--patch-module",
+            f"{MODULE}={folder}/{MODULE}",
+            "-XDignore.symbol.file",
+            "-d",
+            f"{folder}/out",
+        ]
         return profile("-c", shlex.join([str(home / "bin/javac"), *flags, f"@{files}"]))

@@ -39,6 +39,7 @@ _OFFSETS_17: Names = {
     "layout.const_bytes": "ConstMethod",
     "layout.pool_holder": "ConstantPool::_pool_holder",
     "layout.pool_source": "ConstantPool::_source_file_name_index",
+    "layout.pool_length": "ConstantPool::_length",
     "layout.pool_bytes": "ConstantPool",
     "layout.class_name": "Klass::_name",
     "layout.symbol_length": "Symbol::_length",

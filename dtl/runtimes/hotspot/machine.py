@@ -90,8 +90,9 @@ def _room(path: str) -> int:
     """The hook reads only so much of the structure that this is a member, or the size, of."""
     if path.startswith(("layout.block", "layout.blob", "layout.nmethod")):
         return _C["JAVA_BLOB_BYTES"] - 32
-    if path.startswith(
-        ("layout.method", "layout.const", "layout.pool_holder", "layout.pool_source")
+    if (
+        path.startswith(("layout.method", "layout.const", "layout.pool"))
+        and "pool_bytes" not in path
     ):
         return _C["JAVA_BUFFER_BYTES"]
     return 1 << 16

@@ -124,7 +124,8 @@ class Naming:
         pool = self._member(const_method, "const_pool", 8)
 
         def entry(index: int) -> int:
-            return index and self._member(pool + 8 * index, "pool_bytes", 8)
+            is_there = 0 < index < self._member(pool, "pool_length", 4)
+            return self._member(pool + 8 * index, "pool_bytes", 8) if is_there else 0
 
         return (
             self._member(self._member(pool, "pool_holder", 8), "class_name", 8),

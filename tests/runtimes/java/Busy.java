@@ -1,3 +1,4 @@
+import java.lang.invoke.*;
 import java.time.Duration;
 
 /** Burns time in short methods. Each calls only those whose name begins with the next letter. */
@@ -8,8 +9,11 @@ public class Busy {
         new Step() { public long c0(long x) { return d0(x) + 1; } },
         new Step() { public long c0(long x) { return d1(x, 1, 2, 3, 4, 5, 6, 7); } },
         new Step() { public long c0(long x) { return d2(x); } },
+        new Step() { public long c0(long x) { return d3(x); } },
     };
     static Object[] kept = new Object[64], copies = new Object[64];
+
+    static MethodHandle handle;
 
     static long e0(long x) { return x * 31 ^ x >>> 7; }
     static synchronized long e1(long x) { return x + kept.length; }
@@ -18,7 +22,14 @@ public class Busy {
         return e1(x) + a + b + c + d + e + f + g;
     }
     static long d2(long x) { System.arraycopy(kept, 0, copies, 0, (int) x & 31); return e0(x) + e1(x); }
-    static long b0(long x) { return STEPS[(int) (x >>> 1) % 3 & 3].c0(x); }
+    static long d3(long x) {
+        try {
+            return (long) handle.invokeExact(x);
+        } catch (Throwable e) {
+            throw new AssertionError(e);
+        }
+    }
+    static long b0(long x) { return STEPS[(int) (x >>> 1) & 3].c0(x); }
 
     static long a0() {
         long sum = 0;
@@ -30,7 +41,9 @@ public class Busy {
         return ProcessHandle.current().info().totalCpuDuration().get();
     }
 
-    public static void main(String[] arguments) {
+    public static void main(String[] arguments) throws Exception {
+        var type = MethodType.methodType(long.class, long.class);
+        handle = MethodHandles.lookup().findStatic(Busy.class, "e0", type);
         var end = Duration.ofMillis(Integer.parseInt(arguments[0])).plus(used());
         for (int n = 1; n % 16 != 0 || used().compareTo(end) < 0; n++) a0();
     }

@@ -188,6 +188,7 @@ def test_samples_show_only_calls_that_the_program_makes(java, tmp_path, tier):
         if not is_whole(stack):
             broken += count
             print(count, functions(stack))
+            assert None not in [name for name, *_ in java_frames(stack)]
         elif any(file == "Busy.java" for _, file, _ in java_frames(stack)):
             assert _is_possible(stack), functions(stack)
             right += count

@@ -26,7 +26,7 @@ DTL_INLINE void begin_frame(struct dtl_firing *f)
 	STEP->is_called_by_java = STEP->pc == WALK->java_pc && STEP->sp == WALK->java_sp;
 	STEP->has_saved_fp = STEP->is_in_body = 1;
 	STEP->is_incomplete = 0;
-	STEP->method = STEP->live_bytecode = 0;
+	STEP->live_bytecode = 0;
 	STEP->where = dtl_java_find_blob(f);
 	if (STEP->where == IN_UNLEARNT_VM) {
 		dtl_java_learn(f);
@@ -34,6 +34,8 @@ DTL_INLINE void begin_frame(struct dtl_firing *f)
 	}
 	if (STEP->where == IN_STUB)
 		STEP->where = dtl_java_read_blob(f);
+	if (STEP->where != IN_NMETHOD)
+		STEP->method = 0; /* until an interpreted frame is found to be complete */
 }
 
 DTL_INLINE u64 leave_interpreter(struct dtl_firing *f)
@@ -198,7 +200,7 @@ DTL_INLINE u64 name_method(struct dtl_firing *f)
 	SCOPES[count] = STEP->index << JAVA_KEY_BITS | STEP->key >> (64 - JAVA_KEY_BITS);
 	if (STEP->scope && STEP->scope_count < JAVA_MOST_SCOPES)
 		return RUNTIME_AGAIN;
-	/* If a method's notice was lost, the address stays undescribed, and the next hit tries again. */
+	/* If a method's notice was lost, the next hit tries again. */
 	if (select_address(f) && !STEP->is_incomplete && !STEP->scope) {
 		count = (STEP->scope_count - 1) % JAVA_MOST_SCOPES + 1;
 		bpf_probe_read_kernel(runtime_description(f), 8 * count, (u64)SCOPES);
@@ -229,7 +231,7 @@ DTL_FUNCTION(dtl_java_hook, struct dtl_firing *f)
 				runtime_add_gap(f);
 				return END_BAD_RUNTIME;
 			}
-		} else if (!STEP->method || STEP->where != IN_INTERPRETER || !runtime_wants_interpreted(f)) {
+		} else if (!STEP->method || !runtime_wants_interpreted(f)) {
 			add_stub(f);
 			return leave_frame(f);
 		}

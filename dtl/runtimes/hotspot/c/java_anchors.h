@@ -24,8 +24,9 @@ DTL_INLINE u64 step_to_anchor(struct dtl_firing *f, u64 address)
 	if (fetch(f, address, sizeof(*anchor)) || !anchor->sp)
 		return RUNTIME_UNWIND;
 	go_to(f, anchor->pc, anchor->sp, anchor->fp);
-	return runtime_step_to(f, STEP->caller_pc ?: fetch_word(f, STEP->caller_sp - 8), STEP->caller_sp,
-			       STEP->caller_fp);
+	if (!STEP->caller_pc)
+		STEP->caller_pc = fetch_word(f, STEP->caller_sp - 8);
+	return runtime_step_to(f, STEP->caller_pc, STEP->caller_sp, STEP->caller_fp);
 }
 
 /* Gives the hook's verdict. The thread is the one whose stack this is. */
@@ -46,13 +47,13 @@ DTL_FUNCTION(dtl_java_find_anchor, struct dtl_firing *f)
 	}
 #pragma nounroll
 	for (int n = 0; n < THREADS_AT_ONCE; n++) {
-		u64 thread, end;
+		u64 thread, depth;
 
 		if (!STEP->pc_count--)
 			return RUNTIME_UNWIND;
 		thread = fetch_word(f, STEP->slot + 8ull * STEP->pc_count);
-		end = fetch_word(f, thread + vm->rare.thread_stack_end);
-		if (end - runtime_register(f, REG_SP) < fetch_word(f, thread + vm->rare.thread_stack_size))
+		depth = fetch_word(f, thread + vm->rare.thread_stack_end) - runtime_register(f, REG_SP);
+		if (depth < fetch_word(f, thread + vm->rare.thread_stack_size))
 			return step_to_anchor(f, thread + vm->rare.thread_anchor);
 	}
 	return RUNTIME_AGAIN;

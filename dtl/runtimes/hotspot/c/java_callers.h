@@ -27,7 +27,10 @@ enum interpreted_slot {
 #define FIXED_BYTES (8 * SLOT_FP)
 #define MOST_FRAME_BYTES (1 << 20)
 #define MOST_ARGUMENT_BYTES (8 * 258)
+#define MOST_FRAMELESS_BYTES 32
+#define TINY_BLOB_BYTES 256
 #define MOST_PUSHES 64
+#define CALL_STUB_SAVED_BYTES 96
 #define CALL_STUB_REACH 320 /* neither its code nor, as a rule, its frame is larger */
 
 /* Instructions, as the low bytes of a word. */
@@ -38,10 +41,12 @@ enum interpreted_slot {
 #define ENTER 0xec8b4855 /* PUSH_FP, MOV_FP_SP */
 #define SUB_SP_SHORT 0xec8348
 #define SUB_SP_LONG 0xec8148
+#define ADD_SP_8 0x08c48348
 #define STORE_FP_SHORT 0x246c8948
 #define STORE_FP_LONG 0x24ac8948
 #define POP_TO_MEMORY 0x8f
 #define CALL 0xe8
+#define RETURN 0xc3
 #define LOAD_R10 0xba49
 #define CALL_R10 0xd2ff41
 
@@ -65,7 +70,9 @@ DTL_INLINE u64 return_through_slot(struct dtl_firing *f)
 {
 	if (fetch(f, STEP->slot - 8, 16))
 		return END_UNREADABLE;
-	return go_to(f, STEP->buffer[1], STEP->slot + 8, STEP->has_saved_fp ? STEP->buffer[0] : STEP->fp);
+	if (!STEP->has_saved_fp)
+		STEP->buffer[0] = STEP->fp;
+	return go_to(f, STEP->buffer[1], STEP->slot + 8, STEP->buffer[0]);
 }
 
 DTL_INLINE u64 return_through_fp(struct dtl_firing *f)
@@ -73,6 +80,14 @@ DTL_INLINE u64 return_through_fp(struct dtl_firing *f)
 	STEP->slot = STEP->fp + 8;
 	STEP->has_saved_fp = 1;
 	return STEP->fp - STEP->sp < MOST_FRAME_BYTES ? return_through_slot(f) : END_BAD_RUNTIME;
+}
+
+/* Later versions count it in words from FP, which makes it negative. */
+DTL_INLINE u64 last_sp_of(struct dtl_firing *f)
+{
+	s64 slot = STEP->buffer[SLOT_LAST_SP];
+
+	return slot < 0 ? STEP->fp + 8 * slot : slot;
 }
 
 /* For a complete frame. In a chunk of the heap, pointers to the stack count words from FP. */
@@ -87,6 +102,10 @@ DTL_FUNCTION(dtl_java_leave_interpreter, struct dtl_firing *f)
 		return END_BAD_RUNTIME;
 	if (fetch(f, STEP->fp - FIXED_BYTES, 8 * SLOTS))
 		return END_UNREADABLE;
+	/* Code without a frame can call out too, and compiled frames may then lie below FP's. */
+	if (slots[SLOT_LAST_SP] && !STEP->is_called_by_java && !STEP->is_interrupted && !WALK->chunk &&
+	    last_sp_of(f) - STEP->sp > MOST_FRAMELESS_BYTES)
+		return END_NO_FRAME_POINTER;
 	STEP->method = slots[SLOT_METHOD];
 	STEP->bytecode = slots[SLOT_BYTECODE];
 	STEP->slot = STEP->fp + 8;
@@ -121,6 +140,8 @@ DTL_FUNCTION(dtl_java_leave_interrupted, struct dtl_firing *f)
 	if (!f)
 		return 0;
 	code = fetch_word(f, STEP->pc);
+	if (IS(code, 3, 0x87c641) && IS(fetch_word(f, STEP->pc + 8), 2, 0x5d41))
+		code = STEP->buffer[0]; /* from 25, a store to the thread comes before the pop below */
 	sp = STEP->sp;
 	fp = STEP->fp;
 	r13 = runtime_register(f, REG_13);
@@ -175,7 +196,8 @@ DTL_FUNCTION(dtl_java_leave_entry, struct dtl_firing *f)
 	if (in_interpreter(f, top))
 		return go_to(f, top, sp, STEP->fp);
 	/* Unless this is the instruction that sets R13. Compiled code keeps SP a multiple of 16. */
-	if (top == rax && r13 - STEP->sp < MOST_ARGUMENT_BYTES && !IS(fetch_word(f, STEP->pc), 3, 0xec8b4c))
+	if (top == rax && r13 - STEP->sp < MOST_ARGUMENT_BYTES &&
+	    !IS(fetch_word(f, STEP->pc), 3, 0xec8b4c))
 		sp = (r13 + 8) & -16;
 	return sp % 16 ? END_NO_FRAME_POINTER : go_to(f, top, sp, STEP->fp);
 }
@@ -225,41 +247,50 @@ DTL_FUNCTION(dtl_java_measure_frame, struct dtl_firing *f)
 		if (IS(code, 1, POP_FP) || IS(code, 3, MOV_FP_SP) ||
 		    (follows_push && (IS(code, 3, SUB_SP_SHORT) || IS(code, 3, SUB_SP_LONG))))
 			return 0;
-		STEP->is_in_body = STEP->pc - STEP->code >= STEP->frame_complete;
-		if (!STEP->is_in_body && (IS(code, 4, STORE_FP_SHORT) || IS(code, 4, STORE_FP_LONG)))
-			STEP->has_saved_fp = 0;
 	}
+	STEP->is_in_body = STEP->pc - STEP->code >= STEP->frame_complete;
+	if (!STEP->is_in_body && (IS(code, 4, STORE_FP_SHORT) || IS(code, 4, STORE_FP_LONG)))
+		STEP->has_saved_fp = 0;
 	STEP->slot = (STEP->sp + popped_bytes(code) + STEP->frame_bytes - 8) | 8;
 	return 0;
 }
 
-/* Whether a return address follows a call that names an address in the blob at hand. */
-DTL_INLINE int returns_from_blob(struct dtl_firing *f, u64 address)
+/* The target of the call that an address follows, if the instruction names it; else 0. */
+DTL_INLINE u64 called_before(struct dtl_firing *f, u64 address)
 {
-	u64 target;
-
 	if (!in_code_cache(f, address) || fetch(f, address - 16, 16))
 		return 0;
 	if (MEMBER(u8, 11) == CALL)
-		target = address + MEMBER(s32, 12);
-	else if (STEP->buffer[1] >> 40 == CALL_R10 && (u16)(STEP->buffer[0] >> 24) == LOAD_R10)
-		target = STEP->buffer[0] >> 40 | STEP->buffer[1] << 24;
-	else
-		return 0;
-	return target - STEP->blob < STEP->blob_size;
+		return address + MEMBER(s32, 12);
+	if (STEP->buffer[1] >> 40 == CALL_R10 && (u16)(STEP->buffer[0] >> 24) == LOAD_R10)
+		return STEP->buffer[0] >> 40 | STEP->buffer[1] << 24;
+	return 0;
 }
 
-/* Looks upward from STEP->slot, past whatever the code has pushed, for a call of this blob. */
+DTL_INLINE int in_blob(struct dtl_firing *f, u64 address)
+{
+	return address - STEP->blob < STEP->blob_size;
+}
+
+/*
+ * Looks upward from STEP->slot, past whatever the code has pushed, for a call of this blob. Any
+ * other return address may be the real one, and then those beyond it are old.
+ */
 DTL_FUNCTION(dtl_java_search_caller, struct dtl_firing *f)
 {
 	if (!f)
 		return 0;
 #pragma nounroll
 	for (int n = 0; n < MOST_PUSHES; n++, STEP->slot += 8) {
-		if (!returns_from_blob(f, fetch_word(f, STEP->slot)))
-			continue;
-		STEP->has_saved_fp = STEP->slot > STEP->sp && (STEP->frame_bytes || STEP->slot == STEP->fp + 8);
-		return return_through_slot(f);
+		u64 address = fetch_word(f, STEP->slot), target = called_before(f, address);
+
+		if (in_blob(f, target)) {
+			STEP->has_saved_fp = STEP->slot > STEP->sp &&
+					     (STEP->frame_bytes || STEP->slot == STEP->fp + 8);
+			return return_through_slot(f);
+		}
+		if (target || in_interpreter(f, address))
+			break;
 	}
 	return END_NO_FRAME_POINTER;
 }
@@ -269,8 +300,48 @@ DTL_INLINE int follows_indirect_call(struct dtl_firing *f, u64 address)
 {
 	u64 code = fetch_word(f, address - 8);
 
-	return (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 40 & 0xf8ff) == 0x50ff ||
+	return (code >> 48 & 0x38ff) == 0x10ff || (code >> 40 & 0xf8ff) == 0x50ff ||
 	       (code >> 16 & 0xf8ff) == 0x90ff || (u16)(code >> 16) == 0x15ff;
+}
+
+/* Whether FP points at the frame of the stub at hand, and not at that of some caller. */
+DTL_INLINE int has_own_frame(struct dtl_firing *f, u64 return_address)
+{
+	u64 depth = STEP->fp - STEP->sp;
+
+	if (in_blob(f, called_before(f, return_address)))
+		return 1;
+	if (STEP->frame_bytes)
+		return depth && depth == STEP->frame_bytes - 16 && STEP->where == IN_STUB;
+	if (in_code_cache(f, return_address))
+		return 0;
+	/* Native code calls Java through a stub that begins by making a frame. */
+	if (STEP->is_called_by_java)
+		return fetch_int(f, STEP->code) == ENTER;
+	if (!depth)
+		return follows_indirect_call(f, return_address);
+	return STEP->pc + CALL_STUB_REACH - BOUNDS->call_stub_return < 2 * CALL_STUB_REACH &&
+	       depth >= CALL_STUB_SAVED_BYTES && depth < CALL_STUB_REACH && STEP->is_interrupted &&
+	       !IS(fetch_word(f, STEP->pc), 1, RETURN);
+}
+
+/* Whether the word at STEP->slot is where a stub that has no frame returns to. */
+DTL_INLINE int is_frameless(struct dtl_firing *f)
+{
+	u64 address;
+
+	/* One that passes an exception on calls the JVM, and at most aligns SP for that. */
+	if (!STEP->is_interrupted && fetch_int(f, STEP->pc) == ADD_SP_8)
+		STEP->slot += 8;
+	address = fetch_word(f, STEP->slot);
+	if (!STEP->is_interrupted)
+		return !STEP->is_called_by_java &&
+		       (in_interpreter(f, address) || (STEP->slot % 16 && called_before(f, address)));
+	if (in_code_cache(f, address))
+		return in_interpreter(f, address) && follows_indirect_call(f, address);
+	/* Native code jumps to the one that flushes the cache, which has a blob to itself. */
+	return follows_indirect_call(f, address) ||
+	       (STEP->blob_size < TINY_BLOB_BYTES && (u8)fetch_int(f, address - 5) == CALL);
 }
 
 #define MUST_SEARCH 0x102
@@ -278,31 +349,23 @@ DTL_INLINE int follows_indirect_call(struct dtl_firing *f, u64 address)
 /* For a stub that the JVM does not describe, or not at this address. It can give MUST_SEARCH. */
 DTL_FUNCTION(dtl_java_leave_stub, struct dtl_firing *f)
 {
-	u64 address;
-
 	if (!f)
 		return 0;
 	if (STEP->fp - STEP->sp < MOST_FRAME_BYTES) {
-		address = fetch_word(f, STEP->fp + 8);
-		if (returns_from_blob(f, address))
+		u64 address = fetch_word(f, STEP->fp + 8);
+
+		if (has_own_frame(f, address))
 			return return_through_fp(f);
-		/* Native code calls Java through a stub that begins by making a frame. */
-		if (STEP->is_called_by_java && fetch_int(f, STEP->code) == ENTER)
-			return return_through_fp(f);
-		if (STEP->pc + CALL_STUB_REACH - BOUNDS->call_stub_return < 2 * CALL_STUB_REACH &&
-		    STEP->fp - STEP->sp < CALL_STUB_REACH && !in_code_cache(f, address) &&
-		    !IS(fetch_word(f, STEP->pc), 1, 0xc3) && STEP->fp >= STEP->sp + 96)
-			return return_through_fp(f);
+		/* The barrier at the entry of methods pushes -1 before it makes its frame. */
+		if (address == (u64)-1 && !fetch(f, STEP->fp, 24)) {
+			go_to(f, STEP->buffer[2], STEP->fp + 24, STEP->buffer[0]);
+			if (in_blob(f, called_before(f, STEP->caller_pc)))
+				return 0;
+		}
 	}
 	STEP->slot = STEP->sp;
 	STEP->has_saved_fp = 0;
-	if (!STEP->is_interrupted || STEP->frame_bytes)
-		return MUST_SEARCH;
-	/* Some have no frame, and are called through a pointer by the interpreter or by native code. */
-	address = fetch_word(f, STEP->sp);
-	if ((in_interpreter(f, address) || !in_code_cache(f, address)) && follows_indirect_call(f, address))
-		return return_through_slot(f);
-	return MUST_SEARCH;
+	return !STEP->frame_bytes && is_frameless(f) ? return_through_slot(f) : MUST_SEARCH;
 }
 
 #endif

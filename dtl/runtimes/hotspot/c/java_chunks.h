@@ -34,7 +34,8 @@ DTL_FUNCTION(dtl_java_find_continuation, struct dtl_firing *f)
 		if (fetch(f, ((STEP->sp + 8) & -16) + above, sizeof(*entry)))
 			break;
 		if (entry->is_virtual_thread == 1 && 8 * entry->argument_words + 8 >= above &&
-		    entry->argument_words < MOST_ARGUMENT_BYTES / 8 && in_code_cache(f, entry->return_address)) {
+		    entry->argument_words < MOST_ARGUMENT_BYTES / 8 &&
+		    in_code_cache(f, entry->return_address)) {
 			WALK->chunk = entry->continuation;
 			WALK->chunk_end = 0;
 			return 0;

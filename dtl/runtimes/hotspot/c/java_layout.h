@@ -20,9 +20,8 @@ struct java_layout {
 	u16 nmethod_immutable, nmethod_mutable; /* from 25 */
 	u16 method_const, method_flags;
 	u16 const_pool, const_words, const_flags, const_code_size, const_name, const_bytes;
-	u16 pool_holder, pool_source, pool_bytes;
+	u16 pool_holder, pool_source, pool_length, pool_bytes;
 	u16 class_name, symbol_length, symbol_body;
-	u16 unused;
 };
 
 /* Offsets that are seldom needed. */

@@ -142,8 +142,12 @@ DTL_FUNCTION(dtl_java_find_pieces, struct dtl_firing *f)
 	if (fetch(f, pool, JAVA_BUFFER_BYTES))
 		return 0;
 	source = MEMBER(u16, LAYOUT->pool_source);
+	/* A method that the JVM makes up has a small pool, with the index from its class's. */
+	if (source >= MEMBER(u32, LAYOUT->pool_length))
+		source = 0;
 	pool += LAYOUT->pool_bytes;
-	METHOD->pieces[JAVA_CLASS].address = fetch_word(f, MEMBER(u64, LAYOUT->pool_holder) + LAYOUT->class_name);
+	METHOD->pieces[JAVA_CLASS].address =
+		fetch_word(f, MEMBER(u64, LAYOUT->pool_holder) + LAYOUT->class_name);
 	METHOD->pieces[JAVA_NAME].address = fetch_word(f, pool + 8 * name);
 	METHOD->pieces[JAVA_SOURCE].address = source ? fetch_word(f, pool + 8 * source) : 0;
 	METHOD->has_pieces = METHOD->pieces[JAVA_CLASS].address && METHOD->pieces[JAVA_NAME].address &&
