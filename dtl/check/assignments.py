@@ -20,7 +20,7 @@ from dtl.ir.tree import (
     Expression,
     Field,
     Late,
-    Scope,
+    Lifetime,
     Stored,
 )
 from dtl.lang import types as t
@@ -72,7 +72,7 @@ def assign(checker: Checker, target: Expression, value: Expression, span: Span) 
 def _frees_struct(target: Expression, value: Expression) -> bool:
     if not (isinstance(target, Stored) and isinstance(target.type, Struct) and c.is_null(value)):
         return False
-    return bool(target.keys) or target.variable.scope is Scope.THREAD
+    return bool(target.keys) or target.variable.lifetime is Lifetime.THREAD
 
 
 def _repoint(checker: Checker, target: Stored, value: Expression) -> Stored:

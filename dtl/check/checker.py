@@ -12,7 +12,7 @@ from dtl.config.options import Options
 from dtl.ir import conversions
 from dtl.ir.builtin import Builtin
 from dtl.ir.namespace import Entity, Expansion, Namespace
-from dtl.ir.tree import Call, Expression, Parameter, Scope, Translation, Variable
+from dtl.ir.tree import Call, Expression, Lifetime, Parameter, Translation, Variable
 from dtl.ir.world import World
 from dtl.lang import types as t
 from dtl.lang.diagnostics import MAX_SHOWN, CompileError, Diagnostic, error
@@ -138,11 +138,11 @@ class Checker:
         return CompileError() if silent else error(tag, span, message, hint)
 
     def declare(self, name: str, type: Type, keys: tuple[Type, ...], span: Span) -> Variable:
-        scope = Scope(name[: name.find(">") + 1])
-        limit = MAX_GLOBAL_BYTES if scope is Scope.GLOBAL and not keys else MAX_VALUE_BYTES
+        lifetime = Lifetime(name[: name.find(">") + 1])
+        limit = MAX_GLOBAL_BYTES if lifetime is Lifetime.GLOBAL and not keys else MAX_VALUE_BYTES
         if max(type.size, sum(map(t.slot_size, keys))) > limit:
             raise error("D_DECL_ARRBIG", span, f"{name} is too large: the limit is {limit} bytes")
-        variable = Variable(self.namespace.next_id("variable"), name, scope, type, keys)
+        variable = Variable(self.namespace.next_id("variable"), name, lifetime, type, keys)
         self.namespace.names[name] = variable
         return variable
 

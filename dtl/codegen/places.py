@@ -25,7 +25,7 @@ from dtl.ir.tree import (
     Element,
     Expression,
     Field,
-    Scope,
+    Lifetime,
     Stored,
     Variable,
 )
@@ -53,7 +53,9 @@ class Place(NamedTuple):
     @property
     def is_dynamic(self) -> bool:
         """Whether it takes memory only while it is not 0."""
-        return bool(self.variable and (self.variable.keys or self.variable.scope is Scope.THREAD))
+        return bool(
+            self.variable and (self.variable.keys or self.variable.lifetime is Lifetime.THREAD)
+        )
 
     @property
     def is_element(self) -> bool:
@@ -139,7 +141,7 @@ class Places:
         """As arguments of a helper."""
         assert place.variable
         self._out.passes_keys = True
-        if place.variable.scope is Scope.THREAD:
+        if place.variable.lifetime is Lifetime.THREAD:
             self.owners.write_key(place.variable, f"{place.base} + {WORD}", create)
         return f"DTL_MAP({self._out.storage.hash(place.variable).name}), DTL_AT({place.base})"
 
@@ -153,11 +155,11 @@ class Places:
         if is_hashed(variable):
             function = "bpf_map_lookup_elem" if create == "0" else maker
             return f"{function}({self._map_and_key(place, create)})", 0
-        if variable.scope is Scope.LOCAL:
+        if variable.lifetime is Lifetime.LOCAL:
             offset = storage.local(variable)
             return f"DTL_AT({self._out.area('locals', storage.local_bytes)})", offset
         block, offset = storage.location(variable)
-        if variable.scope is Scope.THREAD:
+        if variable.lifetime is Lifetime.THREAD:
             return self.owners.block(variable, block, create), offset
         return f"(u8 *)DTL_DATA({block})", offset
 
@@ -249,7 +251,7 @@ class Places:
         out = self._out
         arguments = self._map_and_key(place, kept)
         failed = f"bpf_map_update_elem({arguments}, DTL_AT({copy}), BPF_ANY)"
-        if place.variable and place.variable.scope is Scope.THREAD:
+        if place.variable and place.variable.lifetime is Lifetime.THREAD:
             failed = f"!DTL_WORD({place.base} + {WORD}) || {failed}"
         with out.block(f"if ({negated(kept)})"):
             out.line(f"bpf_map_delete_elem({arguments});")
@@ -258,7 +260,7 @@ class Places:
 
     def is_shared(self, place: Place) -> bool:
         """Whether other threads can change it, and it is one that `add` can change atomically."""
-        is_global = place.variable is not None and place.variable.scope is Scope.GLOBAL
+        is_global = place.variable is not None and place.variable.lifetime is Lifetime.GLOBAL
         return is_global and not place.bits and place.type.size >= 4
 
     def add(self, place: Place, amount: str) -> str:

@@ -14,7 +14,7 @@ from dtl.base.errors import DtlError
 from dtl.builtins.goroutines import BLOCK_KEY_BYTES, OWNER
 from dtl.config.options import Options
 from dtl.ir.allocation import Allocator, Location
-from dtl.ir.tree import Scope, Variable
+from dtl.ir.tree import Lifetime, Variable
 from dtl.lang.types import String, slot_size
 
 THREAD_ARRAYS = "thread_arrays"
@@ -25,7 +25,7 @@ GOROUTINE_BLOCKS = "goroutines"
 
 _MOST_MAPS = 24
 _ELEMENT_OVERHEAD = 40  # roughly what the kernel adds to each element of a hash
-_KINDS = {Scope.GLOBAL: "globals", Scope.THREAD: "threads"}
+_KINDS = {Lifetime.GLOBAL: "globals", Lifetime.THREAD: "threads"}
 _SPARE = {"globals": 16 * 1024, "threads": 256}  # for later scripts
 # Newer kernels cannot allocate more than a page of task storage from within a program.
 _LARGEST = {"globals": 256 << 20, "threads": 3584}
@@ -38,13 +38,13 @@ def size_of(variable: Variable) -> int:
 
 def is_hashed(variable: Variable) -> bool:
     """A thread's variable that is too large for a block is kept as an array with no keys."""
-    is_large = variable.scope is Scope.THREAD and size_of(variable) > _LARGEST["threads"] // 2
+    is_large = variable.lifetime is Lifetime.THREAD and size_of(variable) > _LARGEST["threads"] // 2
     return bool(variable.keys) or is_large
 
 
 def keys_start(variable: Variable) -> int:
     """A key starts with the variable's id, and then with the owner if it has one."""
-    return WORD + OWNER.size * (variable.scope is Scope.THREAD)
+    return WORD + OWNER.size * (variable.lifetime is Lifetime.THREAD)
 
 
 def key_size(variable: Variable) -> int:
@@ -70,7 +70,7 @@ class Storage:
         return self._locals[variable.id]
 
     def location(self, variable: Variable) -> Location:
-        return self._locate(variable.id, _KINDS[variable.scope], size_of(variable))
+        return self._locate(variable.id, _KINDS[variable.lifetime], size_of(variable))
 
     def literal(self, text: bytes) -> Location:
         """Room for a string constant whose address is taken, and may be kept."""
@@ -92,7 +92,9 @@ class Storage:
     def hash(self, variable: Variable) -> MapSpec:
         """Its keys and values may be longer than the variable's own."""
         key, value = _rounded(key_size(variable)), _rounded(size_of(variable))
-        name = f"{THREAD_ARRAYS if variable.scope is Scope.THREAD else 'arrays'}_{key}_{value}"
+        name = (
+            f"{THREAD_ARRAYS if variable.lifetime is Lifetime.THREAD else 'arrays'}_{key}_{value}"
+        )
         return self._hashes.setdefault(name, self._sized(name, key, value))
 
     def of_goroutines(self, block: str) -> tuple[str, int]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dtl.ir.builtin import Builtin
 
 
-class Scope(Enum):
+class Lifetime(Enum):
     """The value is how a script writes it."""
 
     GLOBAL = ""
@@ -29,7 +29,7 @@ class Scope(Enum):
 class Variable(NamedTuple):
     id: int
     name: str  # as written, such as "self->start"
-    scope: Scope
+    lifetime: Lifetime
     type: Type  # of one element, for an associative array
     keys: tuple[Type, ...] = ()
 

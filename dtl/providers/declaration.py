@@ -16,7 +16,7 @@ from dtl.providers.base import Context, Description, Provider, fits
 _PROCESS_SUFFIX = re.compile(r"(\$target|\d+)$")
 
 
-class Claim(Enum):
+class Routing(Enum):
     """A provider's answer to whether a description is meant for it."""
 
     NONE = auto()
@@ -24,7 +24,7 @@ class Claim(Enum):
     SOLE = auto()  # no later provider is asked
 
 
-Route = Callable[[Description], Claim]
+Route = Callable[[Description], Routing]
 
 
 class Declaration(NamedTuple):
@@ -47,8 +47,8 @@ class Declaration(NamedTuple):
 def by_name(*names: str) -> Route:
     """The route of a provider that is asked whenever the first field fits one of its names."""
 
-    def route(description: Description) -> Claim:
-        return Claim.SHARED if fits_any(names, description) else Claim.NONE
+    def route(description: Description) -> Routing:
+        return Routing.SHARED if fits_any(names, description) else Routing.NONE
 
     return route
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, header_unit
 from dtl.config.options import parse_period
 from dtl.providers.base import Description, Enabled, Needs, Probe, Provider, described
-from dtl.providers.declaration import Claim, Declaration, fits_any
+from dtl.providers.declaration import Declaration, Routing, fits_any
 
 _NAMES = ("BEGIN", "END", "ERROR")
 BEGIN, END, ERROR = (Probe("dtrace", "", "", name) for name in _NAMES)
@@ -60,11 +60,11 @@ def period_of(name: str, prefix: str) -> int:
     return period if period >= _SHORTEST_PERIOD else 0
 
 
-def _route(description: Description) -> Claim:
+def _route(description: Description) -> Routing:
     name = description.name
     if not description.provider and (name in _NAMES or name.startswith(_TICK)):
-        return Claim.SOLE
-    return Claim.SHARED if fits_any(DECLARATION.names, description) else Claim.NONE
+        return Routing.SOLE
+    return Routing.SHARED if fits_any(DECLARATION.names, description) else Routing.NONE
 
 
 DECLARATION = Declaration(("dtrace", "profile"), LifecycleProvider, _route, range(1, 10))

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from dtl.base.errors import DtlError, did_you_mean
 from dtl.providers.base import Context, Description, Probe, Provider
-from dtl.providers.declaration import Claim, Declaration
+from dtl.providers.declaration import Declaration, Routing
 
 MODULES = [
     "dtl.providers.lifecycle",
@@ -33,10 +33,10 @@ def route(description: Description) -> list[Declaration]:
     """The providers that could have probes of this description."""
     found = []
     for declaration in declarations():
-        claim = declaration.route(description)
-        if claim is Claim.SOLE:
+        routing = declaration.route(description)
+        if routing is Routing.SOLE:
             return [declaration]
-        if claim is Claim.SHARED:
+        if routing is Routing.SHARED:
             found.append(declaration)
     return sorted(found, key=lambda each: each.follows_code)
 

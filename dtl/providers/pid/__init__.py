@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dtl.providers.base import Context, Description, Provider
-from dtl.providers.declaration import Claim, Declaration, stem_before_process
+from dtl.providers.declaration import Declaration, Routing, stem_before_process
 
 
 def _make(context: Context) -> Provider:
@@ -12,8 +12,8 @@ def _make(context: Context) -> Provider:
     return PidProvider(context)
 
 
-def _route(description: Description) -> Claim:
-    return Claim.SOLE if stem_before_process(description) == "pid" else Claim.NONE
+def _route(description: Description) -> Routing:
+    return Routing.SOLE if stem_before_process(description) == "pid" else Routing.NONE
 
 
 DECLARATION = Declaration(

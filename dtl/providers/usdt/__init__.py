@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dtl.providers.base import Context, Description, Provider
-from dtl.providers.declaration import Claim, Declaration, stem_before_process
+from dtl.providers.declaration import Declaration, Routing, stem_before_process
 
 
 def _make(context: Context) -> Provider:
@@ -12,11 +12,11 @@ def _make(context: Context) -> Provider:
     return UsdtProvider(context)
 
 
-def _route(description: Description) -> Claim:
+def _route(description: Description) -> Routing:
     if stem_before_process(description) is not None:
-        return Claim.SOLE
+        return Routing.SOLE
     # `python*:::` is how scripts for DTrace ask for a USDT provider in any process.
-    return Claim.SHARED if description.provider.endswith("*") else Claim.NONE
+    return Routing.SHARED if description.provider.endswith("*") else Routing.NONE
 
 
 DECLARATION = Declaration(
