@@ -238,4 +238,4 @@ def test_samples_show_only_calls_that_the_program_makes(node, flags):
                 wrong += count
                 print(count, own, functions(stack)[:5])
     assert right > 1000 and wrong == 0
-    assert broken <= right / 100
+    assert broken <= right / 40

@@ -221,13 +221,22 @@ DTL_INLINE int take_generated(struct dtl_firing *f)
 	return 1;
 }
 
+/* If the frame is a function's, that and all that may be inlined in it are missing. */
+DTL_INLINE u64 pass_unknown_code(struct dtl_firing *f)
+{
+	if (!(STEP->frame.context & 1) || !shared_of(f, STEP->frame.function))
+		return RUNTIME_UNWIND;
+	runtime_add_gap(f);
+	return dtl_v8_leave(f);
+}
+
 /* Gives GO_ON if the frame has a kind and a key. */
 DTL_INLINE u64 take_frame(struct dtl_firing *f)
 {
 	u64 verdict;
 
 	if (runtime_part(f) == PART_GENERATED && (verdict = seek_code(f)) != GO_ON)
-		return verdict;
+		return verdict == RUNTIME_UNWIND ? pass_unknown_code(f) : verdict;
 	if (!(runtime_part(f) == PART_GENERATED && take_generated(f)) && !take_builtin(f))
 		return dtl_v8_leave(f);
 	if (STEP->kind == V8_REGEXP)

@@ -71,7 +71,9 @@ DTL_INLINE int load_code(struct dtl_firing *f)
 		return type == LAYOUT->code_type;
 	if (dtl_v8_load(f, WORD(STREAM_CODE)) != LAYOUT->code_type)
 		return 0;
-	return WORD(LAYOUT->code_stream) == stream || WORD(LAYOUT->code_stream) == STEP->candidate + 1;
+	/* While instructions are being moved, the Code can still lead to their old place. */
+	return WORD(LAYOUT->code_stream) == stream ||
+	       read_word(f, WORD(LAYOUT->code_stream) - 1) == stream - 1;
 }
 
 /* Sets the position to the offset in the loaded Code. False if the address lies beyond it. */

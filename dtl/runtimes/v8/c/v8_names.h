@@ -83,10 +83,21 @@ DTL_INLINE u64 function_field(struct dtl_firing *f, u64 field)
 	return V8_FUNCTIONS + V8_FUNCTION_FIELDS * STEP->function + field;
 }
 
+/* Any small number is the type of some string, so the map must be shown to be a map. */
+DTL_INLINE int load_string(struct dtl_firing *f, u64 string)
+{
+	u64 map_of_maps;
+
+	if (dtl_v8_load(f, string) >= NOT_STRING)
+		return 0;
+	map_of_maps = read_word(f, STEP->object[0] - 1);
+	return map_of_maps != STEP->object[0] && read_word(f, map_of_maps - 1) == map_of_maps;
+}
+
 /* False if it is no string, or too long. If it is empty, nothing is pending afterwards. */
 DTL_INLINE int begin_string(struct dtl_firing *f, u64 field, u64 string)
 {
-	if (dtl_v8_load(f, string) >= NOT_STRING ||
+	if (!load_string(f, string) ||
 	    (field != V8_SOURCE && MEMBER(u32, STRING_LENGTH) > LONGEST_NAME))
 		return 0;
 	begin_field(f, field, 0, 0);
