@@ -96,7 +96,14 @@ DTL_INLINE u64 runtime_step_to(struct dtl_firing *f, u64 pc, u64 sp, u64 fp)
 	w->ra = pc;
 	w->cfa = sp;
 	w->fp = fp;
+	call_of(f)->link = 0;
 	return RUNTIME_STEPPED;
+}
+
+/* After that, on aarch64: the caller's link register, if it has not saved that in a frame yet. */
+DTL_INLINE void runtime_give_link(struct dtl_firing *f, u64 link)
+{
+	call_of(f)->link = link;
 }
 
 /* Memory */

@@ -73,6 +73,7 @@ struct runtime_call {
 	u64 module, origin; /* its file, and where offset 0 would be if all were mapped like the code */
 	u64 repeats, added; /* the hook's calls, and its frames, so far at this native frame */
 	u64 frame, words[MOST_FRAME_WORDS]; /* what this call gives; `frame` is the first word, or 0 */
+	u64 link; /* see runtime_give_link */
 	u64 met; /* bit n: this walk has set up states[n] */
 	u64 pid, calls, drained;
 	u64 generator, generator_module, generator_origin;

@@ -290,6 +290,10 @@ DTL_INLINE u64 enter_given_caller(struct walk *w)
 	w->regs[REG_SP] = w->cfa;
 	w->regs[REG_FP] = w->fp;
 	w->regs[REG_SPARE] = w->marks = w->whole = 0;
+#ifdef DTL_AARCH64
+	w->regs[REG_LINK] = w->runtime.link;
+	w->whole = w->runtime.link != 0;
+#endif
 	return 0;
 }
 
