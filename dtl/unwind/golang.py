@@ -50,6 +50,12 @@ def spans(table: GoTable, registers: Registers) -> Iterator[Span]:
             saved = saving._replace(ra=(Where.AT_CFA, -8), fp=(Where.AT_CFA, -16))
             steps = (0, framed, _SAVING_BYTES, unframed)
             yield Span(start, end, steps, (bare, saving, saved, bare))
+        elif name in _KEEP_FRAME_POINTER and registers is rules.AARCH64 and len(runs) > 1:
+            # It makes room below its frame before it calls C, and the saved registers stay put.
+            full, bare = _rule(runs[1][1], registers, False), _rule(0, registers, False)
+            steps = (0, *(step for step, _ in runs[:-1]))
+            found = tuple(full._replace(offset=size) if size else bare for _, size in runs)
+            yield Span(start, end, steps, found)
         elif runs:
             steps = (0, *(step for step, _ in runs[:-1]))
             found = tuple(_rule(size, registers, name in _INJECTED) for _, size in runs)

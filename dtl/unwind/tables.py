@@ -22,7 +22,7 @@ from dtl.unwind import rules
 from dtl.unwind.rules import RULE_BYTES, Rule
 from dtl.unwind.runtime import Claim
 
-_FORMAT = 11
+_FORMAT = 12
 _C = header("walk_tables.h")
 _ROWS, _LEVELS = _C["PAGE_ROWS"], _C["TABLE_LEVELS"]
 PAGE_BYTES = _C.struct("table_page").size
