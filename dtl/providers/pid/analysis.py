@@ -18,7 +18,7 @@ from dtl.providers.pid.outline import Outline, Prologue
 if TYPE_CHECKING:
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 9
+_FORMAT = 10
 
 
 class FunctionCache:

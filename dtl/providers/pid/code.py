@@ -56,9 +56,11 @@ class Code:
             return None
         if 0 < found.size <= _LARGEST_FUNCTION:
             return found
-        ends = [
-            s.address + s.size for s in module.elf.sections if s.executable and s.holds(address)
-        ]
+        spans = [(s.address, s.size) for s in module.elf.sections if s.executable]
+        spans = spans or [(s.address, s.file_size) for s in module.segments if s.executable]
+        ends = [start + size for start, size in spans if start <= address < start + size]
+        if not ends:
+            return None  # it only marks the end of the code, as Go's runtime.etext does
         ends += filter(None, [module.functions.next_start(address)])
         return found._replace(size=min([found.address + _LARGEST_FUNCTION, *ends]) - found.address)
 
