@@ -51,7 +51,6 @@ _NEED_NOT_RETURN = re.compile(
     r"|4main|lang_start|begin_short_backtrace|call_once|panic|resume_unwind|do_call|catch_unwind"
     r"|own_"
 )
-_OUTERMOST = re.compile(r"_start|_*clone3?|_dl_start_user|runtime\.(goexit|mstart|rt0_go)\S*")
 
 
 class Verdict:
@@ -176,7 +175,7 @@ class _Examiner:
                 self.own_stacks(f"{key}:{name}", calls, records[key, name, "stack"], messages)
         for stack, _ in trace.rows("@"):
             frames = stacks.frames_of(stack, self.symbols)
-            if frames and frames[-1].kind != "end" and _OUTERMOST.fullmatch(frames[-1].name):
+            if stacks.is_whole(frames):
                 self.verdict.right["all stacks"] += 1
             else:
                 question = Question("all stacks", self.build, frames=tuple(map(str, frames)))

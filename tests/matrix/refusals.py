@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tests.matrix.builds import Build
 from tests.matrix.journal import Call, Function
 
+_GO_WITHOUT_CALLER = re.compile(r"(.* __restore_rt )?(_rt0_amd64|(runtime\.)?gogo(\.abi0)?) ")
 _HUGIFY_ENTRY = "__bolt_hugify_start_program"
 _ENTERING_HANDLER = re.compile(
     r"(uw_install_context\S* |_Unwind_DebugHook )?_Unwind_(Raise|Resume)"
@@ -74,6 +75,21 @@ REASONS = [
         "The stack met moved code before dtl had examined that, and is larger than a snapshot.",
         r"\[stack ends: unwind table was not loaded yet",
         lambda asked: asked.build.has("hugify"),
+    ),
+    Reason(
+        "Go's assembly is starting the program or resuming a goroutine, so the stack ends.",
+        r"\[stack ends: ",
+        lambda asked: bool(_GO_WITHOUT_CALLER.match(" ".join(asked.frames))),
+    ),
+    Reason(
+        "Go's own linker drops the debug information of C code, so `args[]` has no types there.",
+        r"own_in_c:\w+ has no args",
+        lambda asked: asked.build.has("cgo", "internal"),
+    ),
+    Reason(
+        "Go's own linker drops the call-frame information of C code, so the stack ends.",
+        r"\[stack ends: no unwind information",
+        lambda asked: asked.build.has("cgo", "internal") and "cgo" in "".join(asked.frames[-2:]),
     ),
     Reason(
         "The instances of a generic function differ in the parameter's type.",

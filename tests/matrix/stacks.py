@@ -7,6 +7,15 @@ from tests.matrix import witnesses
 from tests.matrix.journal import INLINE, key_of
 from tests.matrix.tracing import MODULE
 
+_OUTERMOST = re.compile(
+    r"_start|_*clone3?|_dl_start_user|_rt0_\w+_linux|runtime\.(goexit|mstart|rt0_go|clone)\S*"
+)
+# These let go of the thread's goroutine.
+_GO_SCHEDULER = re.compile(
+    r"runtime\.(schedule|goschedImpl|park_m|goexit0|preemptPark|exitsyscall0)"
+)
+_GO_SWITCH = re.compile(r"runtime\.(mcall|morestack)\S*")
+
 
 class Frame(NamedTuple):
     name: str  # for the kind "end", the reason
@@ -31,6 +40,15 @@ def frames_of(value, symbols):
 
 def spell(frames):
     return " < ".join(map(str, frames))
+
+
+def is_whole(frames):
+    """Go's scheduler works for no goroutine, so its stack ends where the thread left the last."""
+    if not frames or frames[-1].kind == "end":
+        return False
+    is_scheduling = any(_GO_SCHEDULER.fullmatch(each.name) for each in frames)
+    last = frames[-1].name
+    return bool(_OUTERMOST.fullmatch(last) or (is_scheduling and _GO_SWITCH.fullmatch(last)))
 
 
 def ends(frames):

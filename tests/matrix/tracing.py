@@ -77,6 +77,7 @@ class Symbols:
         )
         self.ifuncs = set(re.findall(r" i (.*)", run("nm", "--defined-only", program.unstripped)))
         frames = run("readelf", "--debug-dump=frames", program.path) if self._stripped else ""
+        self._exported = run("nm", "-Dj", "--defined-only", program.path).split()
         self._described = {int(start, 16) for start in re.findall(r"FDE .* pc=(\w+)", frames)}
         self._by_name = {f"sub_{each.address:x}": each for each in self.all}
         self._by_name |= {each.mangled: each for each in self.all}
@@ -89,6 +90,8 @@ class Symbols:
 
     def find(self, function):
         """The symbol of a probe's function, which dtl has not demangled."""
+        if "[...]" in function:  # as Go's own table has every instance of a generic function
+            return Symbol(0, 0, function, function)
         return self._by_name.get(function)
 
     def at(self, address):
@@ -115,7 +118,8 @@ class Symbols:
 
     def probe_names(self, name):
         """How a script asks for the function that has this name in its source."""
-        if not self._stripped or name.startswith("main."):  # Go's own table outlives strip.
+        # Go's own table outlives strip, as do exported names.
+        if not self._stripped or name.startswith("main.") or name in self._exported:
             return [name if re.fullmatch(r"[\w.]+", name) else f'"{name}"']
         same = (lambda other: key_of(other) == key_of(name)) if key_of(name) else name.__eq__
         return [
