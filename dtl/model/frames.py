@@ -41,6 +41,7 @@ class RuntimeFrame(NamedTuple):
     file: str | None = None
     line: int | None = None
     inlined: bool = False  # into the next frame
+    approximate: bool = False  # as in Frame
 
 
 class RawStack(NamedTuple):
@@ -94,6 +95,7 @@ class Frame(NamedTuple):
     image: Image | None = None
     reason: str = ""  # of an END frame
     runtime: str | None = None  # None for a native frame. A runtime's has no address or offset.
+    approximate: bool = False  # its line, and the frame itself if inlined, are a nearby address's
 
     @property
     def name(self) -> str:
@@ -109,7 +111,8 @@ class Frame(NamedTuple):
             return f"[{self.runtime}: unknown]"
         if self.runtime:
             line = "" if self.line is None else f":{self.line}"
-            return f"{self.name}{line} [{self.runtime}]{_MARKS.get(self.kind, '')}"
+            marks = _MARKS.get(self.kind, "") + " [approximate]" * self.approximate
+            return f"{self.name}{line} [{self.runtime}]{marks}"
         offset = f"+{self.offset:#x}" if self.function and self.offset else ""
         place = f" {self.file}:{self.line}" if self.file else ""
         return f"{self.name}{offset}{_MARKS.get(self.kind, '')}{place}"

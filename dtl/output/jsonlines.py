@@ -43,6 +43,8 @@ def _frame(frame: Frame) -> Object:
     }
     if frame.runtime:
         fields["runtime"] = _text(frame.runtime)
+    if frame.approximate:
+        fields["approximate"] = True
     return {**fields, "reason": _text(frame.reason)} if frame.kind is FrameKind.END else fields
 
 

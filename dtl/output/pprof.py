@@ -73,6 +73,8 @@ def _places(frames: Iterable[Frame]) -> Iterator[tuple[Frame, ...]]:
 def _function_name(frame: Frame) -> str:
     if not frame.function:
         return frame_label(frame)
+    if frame.approximate and frame.kind is FrameKind.INLINED:
+        return f"{one_line(frame.function)} [approximate]"
     return one_line(frame.function) + (" [guessed]" if frame.kind is FrameKind.GUESSED else "")
 
 

@@ -69,7 +69,8 @@ def key_label(key: Key) -> str:
 
 def frame_label(frame: Frame) -> str:
     """The frame as printed, without the offset and line that would split one function in two."""
-    return one_line(str(frame._replace(offset=None, file=None, line=None)))
+    doubt = frame.approximate and frame.kind is FrameKind.INLINED  # otherwise it is of the line
+    return one_line(str(frame._replace(offset=None, file=None, line=None, approximate=doubt)))
 
 
 def in_kernel(frame: Frame) -> bool:

@@ -188,10 +188,11 @@ class _Parser:
         _new(self._places, id, Location(self._images[image], address, bool(exact), bool(guessed)))
 
     def _on_frame(self, id: int, runtime: str, *parts: Any) -> None:
-        function, file, line, inlined = parts
+        function, file, line, inlined, approximate = parts
         function, file = (None if text is None else _text(text) for text in (function, file))
         line = None if line is None else _word(line)
-        _new(self._places, id, RuntimeFrame(_text(runtime), function, file, line, bool(inlined)))
+        marks = bool(inlined), bool(approximate)
+        _new(self._places, id, RuntimeFrame(_text(runtime), function, file, line, *marks))
 
     def _on_stack(self, id: int, places: list[int], end: str) -> None:
         _within(len(places), 0, _MOST_FRAMES)

@@ -139,12 +139,13 @@ class Symbolizer:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _runtime_frame(frame: RuntimeFrame) -> Frame:
-    runtime, function, file, line, inlined = frame
+    runtime, function, file, line, inlined, approximate = frame
     if not function:
         return Frame(FrameKind.UNKNOWN, runtime=runtime)
     kind = FrameKind.INLINED if inlined else FrameKind.REAL
     module = (file or "").rpartition("/")[2] or runtime
-    return Frame(kind, module, function=function, file=file, line=line, runtime=runtime)
+    named = Frame(kind, module, function=function, file=file, line=line, runtime=runtime)
+    return named._replace(approximate=approximate)
 
 
 def _kind(location: Location) -> FrameKind:

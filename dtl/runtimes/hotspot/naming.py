@@ -51,7 +51,7 @@ class _Method:
 
 
 class _Address:
-    """In compiled code. Its word is 1 for jstack(), which leaves out what a stack trace does."""
+    """In compiled code."""
 
     def __init__(self, methods: Mapping[int, _Method], scopes: bytes) -> None:
         self._methods, self._scopes = methods, scopes
@@ -59,7 +59,10 @@ class _Address:
 
     def __call__(self, words: Sequence[int]) -> Sequence[RuntimeFrame]:
         if words[0] not in self._frames:
-            frames = list(self._decoded(hides=bool(words[0])))
+            frames = list(self._decoded(hides=bool(words[0] & _C["JAVA_HIDES"])))
+            if words[0] & _C["JAVA_BETWEEN_RECORDS"]:
+                is_placed = len(frames) > 1 or any(each.line is not None for each in frames)
+                frames = [each._replace(approximate=is_placed) for each in frames]
             self._frames[words[0]] = [f._replace(inlined=True) for f in frames[:-1]] + frames[-1:]
         return self._frames[words[0]]
 

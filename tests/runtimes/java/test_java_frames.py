@@ -182,7 +182,7 @@ def test_samples_show_only_calls_that_the_program_makes(java, tmp_path, tier):
     script = "profile-4999 /pid == $target/ { @[jstack()] = count(); }"
     output = ("--format", "json", "-o", "out.json", "-x", "rawstacks")
     dtl("-qn", script, *output, "-c", command, prefix=OWN_PID_NAMESPACE, cwd=tmp_path)
-    right = broken = 0
+    right = broken = marked = 0
     for row in json.loads((tmp_path / "out.json").read_text().splitlines()[-1])["rows"]:
         stack, count = row["keys"][0]["stack"], row["value"]
         if not is_whole(stack):
@@ -192,4 +192,8 @@ def test_samples_show_only_calls_that_the_program_makes(java, tmp_path, tier):
         elif any(file == "Busy.java" for _, file, _ in java_frames(stack)):
             assert _is_possible(stack), functions(stack)
             right += count
+            doubts = [frame.get("approximate", False) for frame in stack]
+            assert not any(doubts[[frame["kind"] for frame in stack].index("real") + 1 :])
+            marked += count * doubts[0]
+    assert marked > 100 if tier else not marked
     assert right > 1000 and broken <= right / 100

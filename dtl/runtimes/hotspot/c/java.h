@@ -156,7 +156,8 @@ DTL_INLINE int select_address(struct dtl_firing *f)
 
 DTL_INLINE u64 add_compiled(struct dtl_firing *f)
 {
-	runtime_add_frame(f, 1)[0] = runtime_wants_interpreted(f);
+	runtime_add_frame(f, 1)[0] = (runtime_wants_interpreted(f) ? JAVA_HIDES : 0) |
+				     (STEP->is_interrupted ? JAVA_BETWEEN_RECORDS : 0);
 	return leave_frame(f);
 }
 

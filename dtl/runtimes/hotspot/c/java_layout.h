@@ -100,4 +100,8 @@ struct java_method {
 	struct java_piece pieces[JAVA_PIECES];
 };
 
+/* The bits of a compiled frame's word. */
+#define JAVA_HIDES 1 /* for jstack(), which leaves out what a stack trace does */
+#define JAVA_BETWEEN_RECORDS 2 /* it was stopped where the JVM need not have recorded a position */
+
 #endif
