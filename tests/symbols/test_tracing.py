@@ -121,14 +121,20 @@ def test_a_perf_map_is_read_inside_the_targets_namespaces(build, spawn):
     assert re.match(r"\[anon\]`made at run time\+0x\w+", stack[1])
 
 
-def test_node_is_named_from_its_perf_map(tmp_path):
+@pytest.mark.parametrize(
+    ("action", "pattern"),
+    [
+        ("ustack", r"hot\b.*\n\[anon\]`\S*outer \S*hot.js"),
+        ("jstack", r"hot.js`hot:2 \[javascript\]\nhot.js`outer:3 "),
+    ],
+)
+def test_nodes_perf_map_names_the_machine_frames_of_its_interpreter(tmp_path, action, pattern):
     (tmp_path / "hot.js").write_text(JIT)
-    script = "pid$target:libc:access:entry { @[jstack()] = count(); }"
+    script = f"pid$target:libc:access:entry {{ @[{action}()] = count(); }}"
     script += r'END { printf("%d\n\n", $target); }'
     command = "node --perf-basic-prof --interpreted-frames-native-stack hot.js"
     traced = dtl("-q", "-n", script, "-c", command, cwd=tmp_path)
     os.unlink(f"/tmp/perf-{traced.lines[0]}.map")
-    pattern = r"\[anon\]`\S*hot \S*hot.js.*\n\[anon\]`\S*outer "
     assert (
         sum(n for stack, n in traced.stacks.items() if re.search(pattern, "\n".join(stack))) == 20
     )

@@ -16,7 +16,7 @@
 #define MOST_REPEATS 3500
 
 #define TABLE(field) ((field) - V8_POSITIONS)
-#define TABLES TABLE(V8_FUNCTIONS)
+#define TABLES (V8_FUNCTIONS - V8_POSITIONS)
 
 #define ARRAY_LENGTH 8
 #define ARRAY_CONTENT 16
