@@ -95,11 +95,9 @@ def _kernel_symbol(gen: Emitter, call: Call) -> str:
     return gen.value(call.arguments[0])
 
 
-def _stack(signature: str, summary: str) -> Builtin:
-    emit = _emitter(_user_stack)
-    return Builtin(
-        Kind.ACTION, signature, summary, emit, _check_ustack, Needs.USER_STACK, ONE_VALUE
-    )
+def _stack(signature: str, summary: str, more: Needs = Needs.NOTHING) -> Builtin:
+    emit, needs = _emitter(_user_stack), Needs.USER_STACK | more
+    return Builtin(Kind.ACTION, signature, summary, emit, _check_ustack, needs, ONE_VALUE)
 
 
 def _user(signature: str, summary: str) -> Builtin:
@@ -124,6 +122,7 @@ BUILTINS = (
     _stack(
         "ustack jstack([int64_t], [int64_t])",
         "Like ustack(), with the frames that a runtime is running in place of its interpreter's.",
+        Needs.RUNTIME_FRAMES,
     ),
     Builtin(
         Kind.ACTION,

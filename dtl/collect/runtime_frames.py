@@ -96,6 +96,7 @@ class RuntimeFrames:
         self._ring = Ring(maps["runtime_notices"])
         self._lock = threading.RLock()  # never held while a file is read
         self._recognised: dict[Module, dict[int, RuntimeFile]] = {}
+        self._forgone: list[Runtime] = []
         self._files: dict[tuple[int, int], _File] = {}  # by module id and runtime
         self._by_key: dict[_Key, _Attached] = {}
         self._by_id: dict[int, _Attached] = {}
@@ -139,6 +140,16 @@ class RuntimeFrames:
                     elif self._by_key[key] in self._starting:
                         self._starting.remove(self._by_key[key])
                         self._publish(self._by_key[key])
+
+    def forgo_compilers(self) -> list[str]:
+        """Gives up those that no file has had so far. Gives the names of their hooks."""
+        met = {number for found in self._recognised.values() for number in found}
+        self._forgone = [
+            runtime
+            for number, runtime in self._runtimes.items()
+            if Traits.STEPS | Traits.GENERATES in runtime.traits and number not in met
+        ]
+        return [runtime.hook for runtime in self._forgone]
 
     def poll(self) -> None:
         """Takes up new functions at once, since they may not be there for long."""
@@ -185,7 +196,14 @@ class RuntimeFrames:
     def _recognise(self, module: Module) -> dict[int, RuntimeFile]:
         def ask(runtime: Runtime) -> RuntimeFile | None:
             what = f"{runtime.name} runtime"
-            return module.attempt(what, lambda: runtime.recognise(module), None)
+            file = module.attempt(what, lambda: runtime.recognise(module), None)
+            if file and runtime in self._forgone:
+                self._warn(
+                    f"{module.name} brought the {what} after the start, so ustack() guesses the "
+                    "frames of its compiled code; -Z or jstack() gives them"
+                )
+                return None
+            return file
 
         if module not in self._recognised:
             answers = {number: ask(runtime) for number, runtime in self._runtimes.items()}

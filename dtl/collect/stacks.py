@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dtl.abi.headers import header
 from dtl.base.errors import Warn
@@ -53,6 +53,13 @@ class StackStore:
         """Whether a process is about to start a runtime, whose first frames would be missed."""
         names = {loaded.module.name for loaded in self._modules.loaded(pid)}
         return any(runtime.is_starting(names) for runtime in RUNTIMES)
+
+    def forgo_compilers(self, pids: Iterable[int]) -> list[str]:
+        """Gives the hooks of the just-in-time compilers that these prepared processes lack.
+
+        To verify them would be a large part of a warm start.
+        """
+        return [] if any(map(self.awaits_runtime, pids)) else self._runtimes.forgo_compilers()
 
     def fileno(self) -> int:
         """Readable when `poll` has work."""

@@ -38,6 +38,8 @@ class Linker(NamedTuple):
     def link(self, entry: str, *, sleepable: bool, omit: Collection[str] = ()) -> Linked:
         """A call to a function in `omit` does nothing, and gives 0."""
         reached = self._reach(entry, omit)
+        references = (each for function in reached for each in function.references)
+        self.maps.make(each.name for each in references if each.kind in ("MAP", "DATA"))
         starts, length = {}, 0
         for function in reached:
             starts[function.name] = length

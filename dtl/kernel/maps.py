@@ -7,8 +7,8 @@ import errno
 import mmap
 import os
 import struct
-from _thread import RLock
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from threading import RLock, Thread
 
 from dtl.abi.linkage import MapKind, MapSpec
 from dtl.base.errors import DtlError
@@ -153,6 +153,22 @@ class Maps:
             if name not in self._made:
                 self._made[name] = Map(self._specs[name])
             return self._made[name]
+
+    def make(self, names: Iterable[str]) -> None:
+        """Makes these in two threads, since the kernel takes long to clear a large one."""
+
+        def work() -> None:
+            with contextlib.suppress(IndexError, DtlError):  # asking for the map gives the error
+                while spec := pending.pop():
+                    self._made[spec.name] = Map(spec)
+
+        with self._lock:
+            pending = [self._specs[name] for name in set(names) - self._made.keys()]
+            if len(pending) > 1:
+                helper = Thread(target=work, name="dtl maps")
+                helper.start()
+                work()
+                helper.join()
 
     def __iter__(self) -> Iterator[Map]:
         """Those that have been made."""

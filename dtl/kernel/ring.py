@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import struct
+from functools import cached_property
 
 from dtl.kernel.maps import Map
 
@@ -18,17 +19,22 @@ class Ring:
     """The data is mapped twice in a row, so a record that wraps around is still in one piece."""
 
     def __init__(self, ring: Map) -> None:
-        self._fd = ring.fd
+        self._map = ring
         self._size = ring.spec.entries
         self._consumer_page = ring.map_range(0, mmap.PAGESIZE)
-        self._pages = ring.map_range(mmap.PAGESIZE, mmap.PAGESIZE + 2 * self._size, writable=False)
+        self._producer_page = ring.map_range(mmap.PAGESIZE, mmap.PAGESIZE, writable=False)
         # An item of a typed view is read or written by one aligned access, which cannot tear.
         self._consumer = memoryview(self._consumer_page).cast("Q")
-        self._producer = memoryview(self._pages).cast("Q")
+        self._producer = memoryview(self._producer_page).cast("Q")
+
+    @cached_property
+    def _pages(self) -> mmap.mmap:
+        """All of it counts in dtl's memory, so a ring that stays empty is never mapped."""
+        return self._map.map_range(mmap.PAGESIZE, mmap.PAGESIZE + 2 * self._size, writable=False)
 
     def fileno(self) -> int:
         """Readable while a record waits."""
-        return self._fd
+        return self._map.fd
 
     def waiting(self) -> int:
         """Bytes not yet taken."""
@@ -36,6 +42,8 @@ class Ring:
 
     def take(self, limit: int = 1 << 20) -> list[bytes]:
         """The finished records, oldest first, up to about `limit` bytes of them."""
+        if not self.waiting():
+            return []
         pages, length_at = self._pages, _LENGTH.unpack_from
         position = self._consumer[0]
         first = at = mmap.PAGESIZE + position % self._size
@@ -57,4 +65,6 @@ class Ring:
         self._consumer.release()
         self._producer.release()
         self._consumer_page.close()
-        self._pages.close()
+        self._producer_page.close()
+        if "_pages" in vars(self):
+            self._pages.close()

@@ -40,6 +40,7 @@ class Attachments:
         care: UprobeCare | None = None,
     ) -> None:
         self.ticks: list[Tick] = []
+        self.omitted: Collection[str] = ()  # functions that every program can do without
         self._library = shared
         self._maps = maps
         self._warn = warn
@@ -152,7 +153,8 @@ class Attachments:
         linker = Linker(self._functions, self._maps, library.constants)
         for entry, kind in {hook.entry: hook.kind for hook in hooks}.items():
             multi = kind is ProgramKind.UPROBE and self._multi and links.has_uprobe_multi()
-            self._programs[entry] = load(linker, entry, kind, multi=multi, omit=omit.get(entry, ()))
+            left_out = {*self.omitted, *omit.get(entry, ())}
+            self._programs[entry] = load(linker, entry, kind, multi=multi, omit=left_out)
         if any(hook.kind not in (ProgramKind.UPROBE, ProgramKind.DIRECT) for hook in hooks):
             self._maps.prime()
 

@@ -12,7 +12,6 @@ import mmap
 import struct
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from dtl.abi.linkage import Uprobes
 from dtl.abi.scope import Scope
@@ -29,13 +28,11 @@ _DOWN = bytes(2)
 _INTERVAL = 0.25  # seconds
 
 
-@dataclass
 class _Late:
-    program: Program
-    point: Uprobes
-    module: Module
-    links: list[int] = field(default_factory=list)
-    relocating: bool = False  # the module is mapped, but not ready
+    def __init__(self, program: Program, point: Uprobes, module: Module) -> None:
+        self.program, self.point, self.module = program, point, module
+        self.links: list[int] = []
+        self.relocating = False  # the module is mapped, but not ready
 
 
 class LateSemaphores:

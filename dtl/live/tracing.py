@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.linkage import Hook, Library, Once, ProgramKind, Uprobes
+from dtl.abi.scope import Extent
 from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader
@@ -143,6 +144,8 @@ class Tracing:
                     stacks = self._user_stacks()  # with no target too, to load tables as it goes
                     for pid in self._context.targets():
                         stacks.prepare(pid)
+                    if self._sees_only_todays_code(clauses):
+                        new.attachments.omitted = stacks.forgo_compilers(self._context.targets())
                 if needs & Needs.VTIMESTAMP:
                     self._keep_cpu_time()
                 new.enable_checked(self._begun)
@@ -275,6 +278,16 @@ class Tracing:
             self.reader.close()
         self.control.close()
         self.maps.close()
+
+    def _sees_only_todays_code(self, clauses: Sequence[Clause]) -> bool:
+        """Whether stacks are only machine frames, at probes in code that the targets have now."""
+        options = self._options
+        if self.editable or options.zdefs or options.follow:
+            return False
+        walking = [clause for clause in clauses if needs_of([clause]) & Needs.USER_STACK]
+        probes = (probe for clause in walking for each in clause.enablings for probe in each.probes)
+        is_native = not needs_of(walking) & Needs.RUNTIME_FRAMES
+        return is_native and all(probe.scope.extent is Extent.PROCESS for probe in probes)
 
     def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
         options, editable = self._options, self.editable

@@ -110,6 +110,7 @@ class Needs(IntFlag):
     USER_MEMORY = 1 << 17  # copyin and its kin, and pointers into the target
     OUTPUT = 1 << 18  # writes records
     THREAD = 1 << 19  # self-> variables
+    RUNTIME_FRAMES = 1 << 24  # jstack
 
 
 class Enabled(NamedTuple):

@@ -74,7 +74,7 @@ def _walk_unit(runtimes: Sequence[Runtime]) -> Unit:
         bits = sum(1 << n for n, runtime in enumerate(runtimes, 1) if trait in runtime.traits)
         lines.append(f"#define {name} {bits}")
     for number, runtime in enumerate(runtimes, 1):
-        hook, wanted = f"dtl_{runtime.name}_hook", "1" if Traits.STEPS in runtime.traits else "all"
+        hook, wanted = runtime.hook, "1" if Traits.STEPS in runtime.traits else "all"
         lines.append(f"DTL_IMPORT({hook}, struct dtl_firing *f);")
         calls += f"({wanted}) && (number) == {number} ? {hook}(f) : "
     lines.append(f"#define CALL_HOOK(f, number, all) ({calls}RUNTIME_UNWIND)")

@@ -118,3 +118,7 @@ class Runtime(NamedTuple):
 
     A command that dtl launches is held at each new library for as long as this is true.
     """
+
+    @property
+    def hook(self) -> str:
+        return f"dtl_{self.name}_hook"

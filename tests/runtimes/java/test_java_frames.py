@@ -87,8 +87,9 @@ def test_the_first_hit_in_a_library_that_has_no_table_yet(java, tmp_path):
     assert own == ["Java_Witness_seekInC", "Witness.seekInC", *callback, *callback, "JavaMain"]
 
 
-def test_ustack_has_machine_frames_and_names_the_compiled_ones(java, tmp_path):
-    script = AT_SYSCALL.replace("jstack", "ustack")
+@pytest.mark.parametrize("script", [AT_SYSCALL, AT_FUNCTION], ids=["syscall", "pid"])
+def test_ustack_has_machine_frames_and_names_the_compiled_ones(java, tmp_path, script):
+    script = script.replace("jstack", "ustack")
     apart = ("-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Scenes::surprise")
     command = java.command(IN_STEP, *apart, "Scenes", "deoptimization")
     result = dtl("-n", script, "--format", "json", "-o", "out.json", "-c", command, cwd=tmp_path)
@@ -100,6 +101,19 @@ def test_ustack_has_machine_frames_and_names_the_compiled_ones(java, tmp_path):
     assert names[:3] == ["Interpreter"] * 3 and names[-2:] == ["Interpreter", "call_stub"]
     compiled = [frame for frame in expected if frame[0] in ("Scenes.inner", "Scenes.outer")]
     assert [frame for frame in java_frames(stack) if frame in compiled] == compiled
+
+
+LOADER = """
+#include <dlfcn.h>
+int main(int argc, char **argv) { return !dlopen(argv[1], RTLD_NOW); }
+"""
+
+
+def test_a_jvm_that_comes_after_its_hook_was_left_out_gets_a_warning(java, build):
+    command = f"{build(LOADER)} {java.home}/lib/server/libjvm.so"
+    result = dtl("-qn", "pid$target:libc:malloc:entry { @[ustack()] = count(); }", "-c", command)
+    assert "libjvm.so`" in result.out
+    assert result.err.count("libjvm.so brought the java runtime after the start") == 1
 
 
 def test_a_launched_jvm_is_let_go_once_it_has_started(java, tmp_path):
