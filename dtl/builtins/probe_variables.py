@@ -174,6 +174,8 @@ def _variable(signature: str, summary: str, emit: _Emit, needs: Needs = Needs.NO
     return Builtin(Kind.VARIABLE, signature, summary, emit, needs=needs)
 
 
+_WALKED = Needs.USER_STACK | Needs.WHOLE_WALK
+
 BUILTINS = (
     *map(_argument, range(10)),
     Builtin(
@@ -238,8 +240,8 @@ BUILTINS = (
         _vtimestamp,
         Needs.VTIMESTAMP,
     ),
-    _variable("uint64_t ucaller", "The innermost user return address.", _unwound, Needs.USER_STACK),
-    _variable("uint32_t ustackdepth", "Real frames on the user stack.", _unwound, Needs.USER_STACK),
+    _variable("uint64_t ucaller", "The innermost user return address.", _unwound, _WALKED),
+    _variable("uint32_t ustackdepth", "Real frames on the user stack.", _unwound, _WALKED),
     _variable(
         "uint64_t caller",
         "The innermost kernel return address, or 0.",

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, Uprobes
+from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Uprobes
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.compile.probe_ids import ProbeIds
@@ -61,6 +61,7 @@ class Generation:
         self.clauses = clauses
         self.needs = needs_of(clauses)
         self.live: dict[Probe, int] = {}  # each with its id
+        self.walks_own_stack = False  # BEGIN, END or a tick may need dtl's own unwind tables
         self._generated = generated
         self._around = around
         self._enablings = [(clause, each) for clause in clauses for each in clause.enablings]
@@ -141,6 +142,8 @@ class Generation:
         for owner, share in by_owner.items():
             planned = providers[owner].plan(share, self.needs)
             hooks += planned
+            if any(hook.kind is ProgramKind.DIRECT for hook in planned):
+                self.walks_own_stack |= any(each.needs & Needs.WHOLE_WALK for each in share)
             omit |= dict.fromkeys((hook.entry for hook in planned), self._unreachable(owner))
         self.attachments.add(hooks, omit)
 

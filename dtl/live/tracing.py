@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -149,6 +150,8 @@ class Tracing:
                 if needs & Needs.VTIMESTAMP:
                     self._keep_cpu_time()
                 new.enable_checked(self._begun)
+                if new.walks_own_stack:
+                    self._user_stacks().prepare(os.getpid())
             except BaseException:
                 new.attachments.close()
                 raise

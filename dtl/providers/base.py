@@ -110,7 +110,8 @@ class Needs(IntFlag):
     USER_MEMORY = 1 << 17  # copyin and its kin, and pointers into the target
     OUTPUT = 1 << 18  # writes records
     THREAD = 1 << 19  # self-> variables
-    RUNTIME_FRAMES = 1 << 24  # jstack
+    RUNTIME_FRAMES = 1 << 20  # jstack
+    WHOLE_WALK = 1 << 21  # ucaller and ustackdepth, whose walks cannot be deferred
 
 
 class Enabled(NamedTuple):

@@ -59,3 +59,11 @@ def test_a_broken_stack_has_no_depth_though_it_may_have_a_caller(build):
     result = dtl("-q", "-n", script, "-c", build(source, "-O2"))
     assert result.lines == ["prog`smash", f"depth {1 + len(START)}", "prog`main"]
     assert dropped(result, "broken stack") == 1
+
+
+@pytest.mark.parametrize("probe", ["BEGIN", "tick-10ms"])
+def test_a_probe_in_dtls_own_process_has_a_depth_and_a_caller(probe):
+    script = f'{probe} {{ printf("%d %d\\n", ustackdepth, ucaller != 0); ustack(1024); exit(0); }}'
+    result = dtl("-x", "rawstacks", "-qn", script)
+    (depth, has_caller), *frames = (line.split() for line in result.lines)
+    assert (int(depth), has_caller, result.err) == (len(frames), "1", "")
