@@ -9,6 +9,7 @@
 
 #define OWNED_BY_GENERATOR 1
 #define OWNED_BY_INTERPRETER 3 /* this and any higher owner: the shim frame that ends a group */
+#define LAST_OWNER 4
 #define REFERENCE_TAGS 3 /* from 3.14, in the low bits of a frame's pointer to its code */
 #define CFRAME_BYTES 24
 #define COPIES_HEAD 8 /* before the entries of a _PyCodeArray */
@@ -191,12 +192,17 @@ DTL_FUNCTION(dtl_python_take_frame, struct dtl_firing *f)
 	}
 	if (fetch(f, walk->frame, (LAYOUT->frame_owner ?: LAYOUT->frame_position) + 4))
 		return lose_chain(f);
+	STEP->position = walk->frame; /* until it is known not to be a shim */
 	walk->frame = MEMBER(u64, LAYOUT->frame_previous);
 	owner = MEMBER(u8, LAYOUT->frame_owner);
-	if (LAYOUT->minor >= 15 && !walk->frame) /* the state's base_frame, which is in no group */
+	/* The state's base_frame is in no group. */
+	if (LAYOUT->minor >= 15 && !walk->frame && owner == OWNED_BY_INTERPRETER)
 		return start_over(f);
-	if (LAYOUT->minor >= 12 && owner >= OWNED_BY_INTERPRETER)
+	if (LAYOUT->minor >= 12 && owner >= OWNED_BY_INTERPRETER) {
+		if (owner > LAST_OWNER || place_of_anchor(f, STEP->position))
+			return lose_chain(f);
 		return end_group(f);
+	}
 	code = MEMBER(u64, LAYOUT->frame_code) & ~(u64)REFERENCE_TAGS;
 	if (LAYOUT->minor <= 10) {
 		STEP->position = MEMBER(s32, LAYOUT->frame_position) * (LAYOUT->minor == 10 ? CODE_UNIT : 1);
