@@ -63,9 +63,16 @@ def comparable(frames):
 
 
 def assert_same(ours, theirs):
+    """One hit in 400 may have a frame that is marked unknown: see docs/node.md."""
     assert ours.keys() == theirs.keys() and ours
+    spare = len(ours) // 400
     for number, stack in ours.items():
         frames = javascript_frames(stack)
+        if spare and [frame["kind"] for frame in stack].count("unknown") == 1:
+            spare -= 1
+            true, known = comparable(theirs[number]), comparable(frames)
+            assert any(known == true[:n] + true[n + 1 :] for n in range(len(true))), number
+            continue
         assert comparable(frames) == comparable(theirs[number]), number
         assert is_whole(stack), stack
         built_in = iter(name for name, file, _ in theirs[number] if not file)
