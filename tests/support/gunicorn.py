@@ -7,6 +7,8 @@ import socket
 import subprocess
 from pathlib import Path
 
+from tests.support.running import only_child
+
 SHOP = Path(__file__).parents[1] / "examples" / "programs" / "shop.py"
 
 
@@ -14,7 +16,7 @@ class Shop:
     def __init__(self, master, address):
         self._address = address
         self.ask()
-        self.worker = int(Path(f"/proc/{master}/task/{master}/children").read_text())
+        self.worker = only_child(master)
 
     def ask(self, **order):
         """Gets the page; or with `audit` bytes and `rounds`, posts an order."""
@@ -34,6 +36,6 @@ def serving(*flags, python="/usr/bin/python3", environment=None):
             address = listener.getsockname()
             listener.close()  # so that a request fails if the server does not start
             try:
-                yield Shop(master.pid, address)
+                yield Shop(master, address)
             finally:
                 master.terminate()

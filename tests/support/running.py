@@ -57,6 +57,11 @@ def dtl(*arguments, status=0, prefix=(), **options):
     return _checked(Result(done.returncode, done.stdout, done.stderr), status)
 
 
+def only_child(process):
+    """The pid of a process's one child, as of the command that `unshare --fork` runs."""
+    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+
+
 def wait_until(condition, what="a condition"):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):

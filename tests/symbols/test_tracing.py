@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.running import Tracer, dtl
+from tests.support.running import Tracer, dtl, only_child
 from tests.support.tools import run
 from tests.symbols.support import PROGRAMS, Naming, gdb_hits
 
@@ -40,11 +40,6 @@ for (let i = 0; i < 20; i++) outer(i);
 def own_frames(result, module):
     [stack] = result.stacks
     return [re.sub(r"\+0x\w+", "", x).split("`")[1] for x in stack if x.startswith(f"{module}`")]
-
-
-def only_child(process):
-    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
-        return int(children.read())
 
 
 def trace_waiter(process, pid=None):

@@ -20,7 +20,7 @@ from tests.runtimes.java.support import (
     trace,
 )
 from tests.runtimes.python.support import functions, is_whole, stacks_in
-from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl, wait_until
+from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl, only_child, wait_until
 
 pytestmark = pytest.mark.kernel
 
@@ -139,8 +139,7 @@ def test_a_running_process_in_a_container(java, tmp_path, spawn):
     )
     unshare = spawn(*OWN_PID_NAMESPACE, "sh", "-c", enter, cwd=tmp_path)
     unshare.stdout.readline()
-    with open(f"/proc/{unshare.pid}/task/{unshare.pid}/children") as children:
-        pid = children.read().strip()
+    pid = only_child(unshare)
     output = tmp_path / "out.json"
     with Tracer("-n", AT_FUNCTION, "--format", "json", "-o", output, "-p", pid) as tracer:
         unshare.communicate("\n" * 3)

@@ -8,7 +8,7 @@ import pytest
 from tests.runtimes.node.graphs import random_program
 from tests.runtimes.node.support import ON_X86, assert_same, at_hits, comparable, javascript_frames
 from tests.runtimes.python.support import functions, is_whole, noted, stacks_in
-from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
+from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl, only_child
 
 pytestmark = [pytest.mark.kernel, ON_X86]
 
@@ -153,8 +153,7 @@ def test_a_running_process_in_a_container(node, spawn):
     enter = f"mount --bind {prefix} {inside} && exec {inside}/bin/node {shlex.join(arguments)}"
     unshare = spawn(*OWN_PID_NAMESPACE, "sh", "-c", enter, cwd=node.folder)
     unshare.stdout.readline()
-    with open(f"/proc/{unshare.pid}/task/{unshare.pid}/children") as children:
-        pid = children.read().strip()
+    pid = only_child(unshare)
     with Tracer("-n", at_hits(), "--format", "json", "-o", node.output, "-p", pid) as tracer:
         unshare.communicate("\n" * 3)
         tracer.finish()

@@ -19,7 +19,7 @@ from tests.runtimes.python.support import (
     stacks_in,
     trace,
 )
-from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
+from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl, only_child
 from tests.support.tools import run
 
 pytestmark = pytest.mark.kernel
@@ -218,8 +218,7 @@ def test_a_running_process_in_a_container(python, tmp_path, spawn):
     enter = f"mount --bind {prefix} {inside} && exec {inside}/bin/python3 {app}"
     unshare = spawn(*OWN_PID_NAMESPACE, "sh", "-c", enter, cwd=tmp_path)
     unshare.stdout.readline()
-    with open(f"/proc/{unshare.pid}/task/{unshare.pid}/children") as children:
-        pid = children.read().strip()
+    pid = only_child(unshare)
     output = tmp_path / "out.json"
     with Tracer("-n", AT_FUNCTION, "--format", "json", "-o", output, "-p", pid) as tracer:
         unshare.communicate("\n" * 3)
