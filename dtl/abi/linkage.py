@@ -100,11 +100,26 @@ class Tracepoint(NamedTuple):
     name: str  # as in sched_switch
 
 
-class Sampling(NamedTuple):
-    """A timer on every CPU."""
+class Counter(NamedTuple):
+    """Something that perf_event_open(2) counts."""
 
-    period: int  # nanoseconds
+    label: str  # for messages
+    kind: int  # PERF_TYPE_
+    config: int
+    in_user: bool = True
+    in_kernel: bool = True
+
+
+PERF_SOFTWARE = 1
+CPU_CLOCK = Counter("the CPU clock", PERF_SOFTWARE, 0)  # it counts nanoseconds
+
+
+class Sampling(NamedTuple):
+    """On every CPU, each time that a counter has gone up by `period`."""
+
+    period: int
     cookie: int
+    counter: Counter = CPU_CLOCK
 
 
 class Timer(NamedTuple):

@@ -14,7 +14,7 @@ import threading
 from array import array
 from collections.abc import Sequence
 
-from dtl.abi.linkage import ProgramKind, Sampling, Site, Tracepoint, Uprobes
+from dtl.abi.linkage import CPU_CLOCK, Counter, ProgramKind, Sampling, Site, Tracepoint, Uprobes
 from dtl.base.errors import DtlError, Warn
 from dtl.base.libc import ENOTSUPP, memfd_create
 from dtl.kernel.compiler import INSTRUCTION, Function
@@ -31,7 +31,7 @@ from dtl.kernel.syscalls import (
 )
 
 _ATTACH_PERF_EVENT = 41
-_PERF_SOFTWARE, _PERF_CPU_CLOCK = 1, 0
+_EXCLUDE_USER, _EXCLUDE_KERNEL = 1 << 4, 1 << 5  # among the flags of perf_event_attr
 _UPROBE_MULTI = struct.Struct("IIIIQQQQIII4x")
 _REFUSALS = (ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
 _CLOSING_THREADS = 64
@@ -84,9 +84,7 @@ def attach(program: Program, point: Uprobes | Tracepoint | Sampling, warn: Warn)
             links.append(bpf(Command.RAW_TRACEPOINT_OPEN, attributes))
         else:
             for cpu in online_cpus():
-                event = perf_event_open(
-                    _PERF_SOFTWARE, _PERF_CPU_CLOCK, pid=-1, cpu=cpu, period=point.period
-                )
+                event = _open_counter(point.counter, cpu, point.period)
                 links.append(_link_event(program, event, point.cookie))
     except BaseException as error:
         detach(links)
@@ -125,8 +123,7 @@ def detach(links: Sequence[int]) -> None:
 def sampling_problem() -> str:
     """Why no timer can be set on a CPU, or ""."""
     try:
-        cpu = online_cpus()[0]
-        os.close(perf_event_open(_PERF_SOFTWARE, _PERF_CPU_CLOCK, pid=-1, cpu=cpu, period=0))
+        os.close(_open_counter(CPU_CLOCK, online_cpus()[0], 0))
     except OSError as error:
         return str(explain_failure("cannot open the CPU clock", error))
     return ""
@@ -151,7 +148,14 @@ def wait_for_hits() -> None:
 def _describe(point: Uprobes | Tracepoint | Sampling) -> str:
     if isinstance(point, Uprobes):
         return f"{point.label} in process {point.pid}"
-    return f"the tracepoint {point.name}" if isinstance(point, Tracepoint) else "the CPU clock"
+    return f"the tracepoint {point.name}" if isinstance(point, Tracepoint) else point.counter.label
+
+
+def _open_counter(counter: Counter, cpu: int, period: int) -> int:
+    flags = _EXCLUDE_USER * (not counter.in_user) | _EXCLUDE_KERNEL * (not counter.in_kernel)
+    return perf_event_open(
+        counter.kind, counter.config, pid=-1, cpu=cpu, period=period, flags=flags
+    )
 
 
 def _attach_uprobes(program: Program, point: Uprobes, links: list[int], warn: Warn) -> None:

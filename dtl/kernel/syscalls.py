@@ -49,11 +49,19 @@ def bpf(command: Command, attributes: bytes | bytearray) -> int:
 
 
 def perf_event_open(
-    kind: int, config: int, *, pid: int, cpu: int, period: int = 1, extra: tuple[int, int] = (0, 0)
+    kind: int,
+    config: int,
+    *,
+    pid: int,
+    cpu: int,
+    period: int = 1,
+    extra: tuple[int, int] = (0, 0),
+    flags: int = 0,
 ) -> int:
-    """An enabled event. `extra` is config1 and config2."""
+    """An enabled event. `extra` is config1 and config2, and `flags` the word of bit-fields."""
     attributes = bytearray(_PERF_ATTR_BYTES)
     struct.pack_into("IIQQ", attributes, 0, kind, _PERF_ATTR_BYTES, config, period)
+    struct.pack_into("Q", attributes, 40, flags)
     struct.pack_into("QQ", attributes, 56, *extra)
     pointer = address(attributes)
     return checked(syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
