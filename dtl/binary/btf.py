@@ -21,6 +21,7 @@ PATH = "/sys/kernel/btf/vmlinux"
 
 _HEADER = struct.Struct("=HBBIIIII")
 _MAGIC = 0xEB9F
+_PER_CPU = "per_cpu"  # stands for a struct whose members are the per-CPU variables
 _SIZE = "."  # stands among a layout's members, where no C name can
 
 
@@ -213,6 +214,9 @@ def _cached(question: str, answer: Callable[[Btf], Mapping[str, int]]) -> Mappin
 @memoized
 def _layout(name: str) -> Mapping[str, int]:
     def measure(btf: Btf) -> Mapping[str, int]:
+        if name == _PER_CPU:
+            words = btf.entry(btf.find(".data..percpu", Kind.SECTION) or 0).words
+            return {btf.entry(n).name: at for n, at in zip(words[::3], words[1::3], strict=True)}
         number = btf.find(name, Kind.STRUCT, Kind.UNION) or btf.find(name, Kind.TYPEDEF)
         if number is None:
             return {}
@@ -229,6 +233,17 @@ def member_offset(structure: str, member: str) -> int | None:
 
 def struct_size(structure: str) -> int | None:
     return _layout(structure).get(_SIZE)
+
+
+@memoized
+def enum_values(name: str) -> Mapping[str, int]:
+    """The enumerators of `enum name`; none if this kernel lacks it."""
+
+    def values(btf: Btf) -> Mapping[str, int]:
+        number = btf.find(name, Kind.ENUM, Kind.ENUM64)
+        return btf.enumerators(number) if number else {}
+
+    return _cached(f"enum {name}", values)
 
 
 @memoized

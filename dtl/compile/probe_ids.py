@@ -35,7 +35,7 @@ class ProbeIds:
     def listing(self) -> list[tuple[int, Probe]]:
         """The probes that exist with no target."""
         return [
-            (declared.ids[position], probe)
+            (self.id(probe), probe)
             for declared in sorted(declarations(), key=lambda each: each.ids.start)
-            for position, probe in enumerate(self._providers.listed(declared))
+            for probe in self._providers.listed(declared)
         ]

@@ -102,7 +102,7 @@ class Needs(IntFlag):
     ARGS = (1 << _C["DTL_ARGS"]) - 1
     TYPED = _C["DTL_NEEDS_TYPED"]  # args[]
     REGISTERS = 1 << 11  # uregs[]
-    USER_STACK = 1 << 12  # ustack, ucaller, ustackdepth
+    USER_STACK = _C["DTL_NEEDS_USER_STACK"]  # ustack, ucaller, ustackdepth
     KERNEL_STACK = _C["DTL_NEEDS_KERNEL_STACK"]  # stack, caller, stackdepth
     NAMES = 1 << 14  # probeprov, probemod, probefunc, probename
     VTIMESTAMP = 1 << 15

@@ -73,6 +73,7 @@ class Parameter(NamedTuple):
 
     native: str
     translated: str = ""
+    unavailable: str = ""  # why it has no honest meaning on Linux; reading it is then an error
 
 
 THREAD = Parameter("struct task_struct *", "lwpsinfo_t *")
@@ -99,6 +100,9 @@ class EventProvider(Provider):
 
     events: Sequence[Event]
 
+    left_out: Mapping[str, str] = {}
+    """The probes of DTrace's that have no honest meaning on Linux, each with the reason."""
+
     skipped: Sequence[str]
     """How the names of its tracepoints, and of their event classes, begin. stack() leaves out the
     kernel's functions that lead from those to a BPF program."""
@@ -120,13 +124,28 @@ class EventProvider(Provider):
 
     def match(self, description: Description) -> Sequence[Probe]:
         probes = (Probe(self.name, KERNEL, "", e.name, row) for row, e in enumerate(self.events))
-        return described(probes, description)
+        return [probe for probe in described(probes, description) if self._can_fire(probe)]
+
+    def _can_fire(self, probe: Probe) -> bool:
+        return any(map(_exists, self.events[_row(probe)].sources))
+
+    def position(self, probe: Probe) -> int:
+        return _row(probe)
 
     def explain(self, description: Description) -> str:
         if description.provider != self.name:
             return ""
+        wanted = description.name or description.function or description.module
+        if reason := self.left_out.get(wanted):
+            return f"{self.name}:::{wanted} is left out on Linux: {reason}"
+        for event in self.events:
+            if event.name == wanted and not any(map(_exists, event.sources)):
+                lacking = " or ".join(source.tracepoint for source in event.sources)
+                return (
+                    f"{self.name}:::{wanted} needs the tracepoint {lacking}; this kernel has none"
+                )
         names = [event.name for event in self.events]
-        guess = did_you_mean(description.name or description.function or description.module, names)
+        guess = did_you_mean(wanted, names)
         listing = f"{self.name}:::NAME takes {', '.join(names)}"
         return f"{listing}; {guess}" if guess else listing
 
@@ -137,8 +156,6 @@ class EventProvider(Provider):
         return {name: _typed(each) for name, each in self.events[_row(probe)].values.items()}
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
-        from dtl.binary.btf import tracepoint_arguments
-
         table = enabling_table(f"{self.name}_probes", len(self.events))
         library = Library((self.unit(),), (table, TRACING_CODE)).join(self.library())
         by_row = {_row(each.probe): each for each in enabled}
@@ -146,15 +163,20 @@ class EventProvider(Provider):
         sources = dict.fromkeys(source for row in by_row for source in self.events[row].sources)
         return [
             Hook(entry, ProgramKind.TRACEPOINT, library, (Tracepoint(tracepoint),), rows)
-            for entry, tracepoint in sources
-            if tracepoint_arguments(tracepoint) is not None
+            for entry, tracepoint in filter(_exists, sources)
         ]
+
+
+def _exists(source: Source) -> bool:
+    from dtl.binary.btf import tracepoint_arguments
+
+    return tracepoint_arguments(source.tracepoint) is not None
 
 
 def _typed(parameter: Parameter) -> Argument:
     from dtl.providers.kernel_types import parse_type
 
-    return Argument(parse_type(parameter.native), parameter.translated)
+    return Argument(parse_type(parameter.native), parameter.translated, parameter.unavailable)
 
 
 def _row(probe: Probe) -> int:

@@ -21,7 +21,11 @@ _INTEGERS = {
         *(types.INT, types.UINT, types.LONG, types.ULONG),
     )
 }
-_BASIC = {known.name: known for known in (types.VOID, types.CHAR, types.INT)}
+_BASIC: dict[str, Type] = {
+    "void": types.VOID,
+    **{integer.name: integer for integer in _INTEGERS.values()},
+    **types.TYPEDEFS,
+}
 
 
 def kernel_type(name: str) -> Type | None:
@@ -32,7 +36,7 @@ def kernel_type(name: str) -> Type | None:
 
 
 def parse_type(text: str) -> Type:
-    """A kernel type or a basic one, with any number of `*` after it."""
+    """A kernel type or one of D's own, with any number of `*` after it."""
     if text.endswith("*"):
         return Pointer(parse_type(text[:-1].rstrip()))
     found = _BASIC.get(text) or kernel_type(text)

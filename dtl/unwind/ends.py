@@ -31,3 +31,4 @@ class End(IntEnum):
     DROPPED = _C["END_DROPPED"], "stack dropped; raise -x maxstacks"
     EXEC = _C["END_EXEC"], "the thread is in execve, between two programs"
     BAD_RUNTIME = _C["END_BAD_RUNTIME"], "a runtime's structures make no sense"
+    BYSTANDER = _C["END_BYSTANDER"], "the running thread did not cause this event"

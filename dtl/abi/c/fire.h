@@ -90,7 +90,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 		return NULL;
 	}
 	f->slot = slot;
-	f->have_regs = f->kernel_depth = f->bad_args = f->error_number = 0;
+	f->have_regs = f->bystander = f->kernel_depth = f->bad_args = f->error_number = 0;
 	f->timestamp = f->walked = f->task = f->captured = f->goroutine_state = 0;
 	return f;
 }

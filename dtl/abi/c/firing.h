@@ -11,6 +11,7 @@
 /* The bits of Needs, in dtl/providers/base.py, that programs test. */
 #define DTL_NEEDS_ARG(n) (1u << (n))
 #define DTL_NEEDS_TYPED (1u << 10)
+#define DTL_NEEDS_USER_STACK (1u << 12)
 #define DTL_NEEDS_KERNEL_STACK (1u << 13)
 
 /* Places in struct pt_regs, in words. */
@@ -31,6 +32,7 @@
 #define DTL_TYPED_ARGS 12
 #define DTL_BAD_TYPED 16 /* the bit of bad_args for typed[0] */
 #define DTL_NAMED_VALUES 64
+#define DTL_NOTES 32
 #define DTL_KERNEL_FRAMES 127
 #define DTL_WALK_BYTES 16384
 
@@ -48,7 +50,8 @@ struct dtl_firing {
 	u32 group;
 
 	/* dtl_enter zeroes these. */
-	u32 have_regs;
+	u16 have_regs;
+	u16 bystander; /* the running thread did not cause the event, so its stack is not given */
 	u32 kernel_depth;
 	u32 bad_args; /* bit n: arg[n] could not be had; bit DTL_BAD_TYPED + n: typed[n] */
 	s32 error_number;
@@ -63,6 +66,7 @@ struct dtl_firing {
 	u64 arg[DTL_ARGS];
 	u64 typed[DTL_TYPED_ARGS];
 	u64 named[DTL_NAMED_VALUES]; /* locals->name, by the slot that the checker gave the name */
+	u64 notes[DTL_NOTES]; /* the provider's own, for an argument that the kernel has no struct for */
 	u64 regs[DTL_REGS]; /* user registers as the script is to see them; see dtl_load_regs */
 	u64 kernel_stack[DTL_KERNEL_FRAMES];
 	u64 walk[DTL_WALK_BYTES / 8]; /* the unwinder's workspace */

@@ -2,6 +2,7 @@
 #ifndef DTL_EVENTS_H
 #define DTL_EVENTS_H
 
+#include "interrupts.h"
 #include "task.h"
 
 #define MOST_OFFERED 12 /* named values of one provider */
@@ -72,12 +73,37 @@ DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context)
 	}
 }
 
-DTL_INLINE void finish_event(struct dtl_firing *f, void *context, struct enabling *probe)
+DTL_INLINE int current_is_visible(void)
+{
+	return dtl_visible(bpf_get_current_task());
+}
+
+/*
+ * Says that the running thread only happens to be there, as at a completion or a receive. It has no
+ * user stack then. If it is outside dtl's pid namespace, the idle task stands in for it.
+ */
+DTL_INLINE void not_the_cause(struct dtl_firing *f)
+{
+	f->bystander = 1;
+	if (!f->task && !current_is_visible())
+		f->task = DTL_KERNEL(u64, run_queue() + DTL_OFFSET(rq, idle));
+}
+
+/* For an event that never comes in an interrupt, such as a system call. */
+DTL_INLINE void finish_in_thread(struct dtl_firing *f, void *context, struct enabling *probe)
 {
 	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
 		take_stack_at_tracepoint(f, context);
 	dtl_fire(f, probe->probe, probe->group);
 	dtl_leave(f);
+}
+
+/* Only a user stack depends on whether this is an interrupt, so only then is that looked up. */
+DTL_INLINE void finish_event(struct dtl_firing *f, void *context, struct enabling *probe)
+{
+	if (probe->needs & DTL_NEEDS_USER_STACK && in_interrupt())
+		f->bystander = 1;
+	finish_in_thread(f, context, probe);
 }
 
 DTL_INLINE void fire_event(void *context, struct enabling *probe, u64 arg0, u64 arg1, u64 arg2)
@@ -90,11 +116,6 @@ DTL_INLINE void fire_event(void *context, struct enabling *probe, u64 arg0, u64 
 	set_argument(f, 1, arg1);
 	set_argument(f, 2, arg2);
 	finish_event(f, context, probe);
-}
-
-DTL_INLINE int current_is_visible(void)
-{
-	return dtl_visible(bpf_get_current_task());
 }
 
 /*

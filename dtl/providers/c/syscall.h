@@ -40,7 +40,7 @@ DTL_PROGRAM(dtl_syscall_entry, u64 *context)
 		if (probe->needs & (DTL_NEEDS_ARG(n) | DTL_NEEDS_TYPED))
 			set_argument(f, n, syscall_argument(regs, n));
 	f->arg[6] = number;
-	finish_event(f, context, probe);
+	finish_in_thread(f, context, probe);
 	return 0;
 }
 
@@ -74,6 +74,6 @@ DTL_PROGRAM(dtl_syscall_return, u64 *context)
 	set_argument(f, 0, result);
 	set_argument(f, 1, result);
 	f->arg[6] = number;
-	finish_event(f, context, probe);
+	finish_in_thread(f, context, probe);
 	return 0;
 }

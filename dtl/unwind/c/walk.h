@@ -65,6 +65,8 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 	w->window_size = w->window_room = w->uprobes_checked = 0;
 	w->runtime.met = w->runtime.calls = w->runtime.generator = 0;
 	clear_chunk(&w->chunk, 0);
+	if (f->bystander)
+		return END_BYSTANDER;
 	if (f->task)
 		return END_OTHER_THREAD;
 	dtl_load_regs(f);

@@ -24,6 +24,7 @@ enum walk_end {
 	END_DROPPED,
 	END_EXEC,
 	END_BAD_RUNTIME,
+	END_BYSTANDER,
 };
 
 /* How to get from a frame to its caller's. dtl/unwind/rules.py explains each name. */
