@@ -153,6 +153,34 @@ def _supplement_places(
         yield f"{folder}/{os.path.basename(name)}", None
 
 
+def find_package(build_id: str, paths: Sequence[str], around: Surroundings) -> DebugFile | None:
+    """The .dwp file of a module. `paths` are those of the module and of its debug file."""
+    places: list[tuple[str, Root | None]] = []
+    for path in dict.fromkeys(paths):
+        places += [(f"{each}/{os.path.basename(path)}.dwp", None) for each in around.folders.paths]
+        if around.root:
+            places += [(f"{top}{path}.dwp", around.root) for top in ("", SYSTEM_DIRECTORY)]
+    for folder in (*around.folders.paths, SYSTEM_DIRECTORY) if build_id else ():
+        places.append((build_id_path(folder, build_id, ".dwp"), None))
+    return next(filter(None, (_open(*place, around.warn) for place in places)), None)
+
+
+def find_split_files(
+    path: str, directory: str, name: str, around: Surroundings
+) -> Iterator[DebugFile]:
+    """What may be the .dwo file that a compiler, run in a directory, knew by a name."""
+    base, home = os.path.basename(name), os.path.dirname(path)
+    places: list[tuple[str, Root | None]] = []
+    if around.root:
+        tails = (os.path.join(directory, name), name, base)
+        places += [(os.path.join(home, tail), around.root) for tail in tails]
+    # Outside the target's root, a name that it chose must not lead out of the user's folders.
+    inside = os.path.normpath(f"/{name}")
+    for folder in around.folders.paths:
+        places += [(f"{folder}{inside}", None), (f"{folder}/{base}", None)]
+    return filter(None, (_open(*place, around.warn) for place in dict.fromkeys(places)))
+
+
 def download(build_id: str, kind: str, label: str, around: Surroundings) -> DebugFile | None:
     """The "debuginfo" or the "executable" of a build, from the user's debuginfod servers."""
     servers = os.environ.get("DEBUGINFOD_URLS", "").split()

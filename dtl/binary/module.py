@@ -7,14 +7,21 @@ use. Damage never raises: it gives a warning that names the file, and an empty a
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
 from dtl.base import cache
 from dtl.binary import columns
 from dtl.binary.address_cache import AddressCache
-from dtl.binary.debugfiles import DebugFile, Surroundings, find_debug_file, find_supplement
+from dtl.binary.debugfiles import (
+    DebugFile,
+    Surroundings,
+    find_debug_file,
+    find_package,
+    find_split_files,
+    find_supplement,
+)
 from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Segment, text_at
 from dtl.binary.files import MALFORMED, Blob, describe
 from dtl.binary.imports import Imports
@@ -25,7 +32,7 @@ from dtl.model.frames import Image, ImageKind
 T = TypeVar("T")
 
 _ADDRESS_MASK = (1 << 64) - 1
-_FORMAT = 6  # of what is cached; raise it when a reader's output changes
+_FORMAT = 7  # of what is cached; raise it when a reader's output changes
 
 
 class Module:
@@ -104,9 +111,9 @@ class Module:
 
     @cached_property
     def debug_key(self) -> str:
-        """Like `key`, for what also depends on the debug file."""
-        debug = self.debug_file
-        return f"{self.key}-{_fingerprint(debug.elf.blob)}" if debug else self.key
+        """Like `key`, for what also depends on the debug files."""
+        files = filter(None, (self.debug_file, self.dwarf_package))
+        return "-".join((self.key, *(_fingerprint(each.elf.blob) for each in files)))
 
     def cached(self, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         """What `build` derives from this module, from the disk if it was derived before.
@@ -279,13 +286,25 @@ class Module:
             return None
         return self.attempt("dwz link", lambda: find_supplement(debug, self._around), None)
 
+    @cached_property
+    def dwarf_package(self) -> DebugFile | None:
+        """The .dwp file, into which the units of split DWARF were packed."""
+        debug = self.dwarf_file
+        if debug is None or not debug.elf.section(".debug_addr"):  # which split DWARF needs
+            return None
+        return find_package(self.build_id, (self.path, debug.path), self._around)
+
+    def split_files(self, directory: str, name: str) -> Iterator[DebugFile]:
+        """The candidates for a .dwo file. Each is closed when it is dropped."""
+        return find_split_files(self.path, directory, name, self._around)
+
     def close(self) -> None:
         while self._address_caches:
             kind, facts = self._address_caches.popitem()
             if facts.changed and not self._complaints and self.elf.blob.reliable():
                 cache.store(kind, f"{self.debug_key}-{_FORMAT}", facts.pack())
         self.elf.blob.close()
-        for name in ("debug_file", "dwarf_supplement"):
+        for name in ("debug_file", "dwarf_supplement", "dwarf_package"):
             if debug := vars(self).get(name):
                 debug.elf.blob.close()
 

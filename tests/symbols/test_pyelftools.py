@@ -59,7 +59,7 @@ def test_a_million_sections_are_damage(build):
 
 
 def unit_with(section):
-    sections = SimpleNamespace(data=lambda _: section, range_reads=Counter())
+    sections = SimpleNamespace(data=lambda _: section, range_reads=Counter(), origin=0)
     return SimpleNamespace(version=5, base=0x1000, sections=sections)
 
 

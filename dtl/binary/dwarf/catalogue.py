@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf import codes, forms
-from dtl.binary.dwarf.entries import Die
+from dtl.binary.dwarf.entries import SIGNATURE, Die
 from dtl.binary.dwarf.index import DwarfIndex
 from dtl.binary.dwarf.locations import static_address
 from dtl.binary.dwarf.units import Unit, is_live
@@ -19,6 +19,7 @@ _VARIABLE = 0x34
 _ENTRY_PC = 0x52
 _DECL_COLUMN, _DECL_LINE, _CALL_COLUMN = 0x39, 0x3B, 0x57
 _AGGREGATES = frozenset((codes.STRUCTURE, codes.UNION, codes.CLASS))
+_STUBS = frozenset((codes.DECLARATION, SIGNATURE))
 _LISTED = frozenset((codes.INLINED_SUBROUTINE, _VARIABLE, *_AGGREGATES))
 
 
@@ -26,7 +27,7 @@ class Row(NamedTuple):
     tag: int
     name: str  # of a function: mangled, if the file has that
     address: int  # where an inlined copy starts, or a variable lies
-    offset: int  # of the entry, in .debug_info
+    offset: int  # of the entry
 
 
 class Catalogue:
@@ -86,9 +87,8 @@ class Catalogue:
     @cached_property
     def _rows(self) -> list[Row]:
         def build() -> bytes:
-            offsets: list[int] = self._module.attempt(
-                "DWARF", lambda: self._sections.unit_offsets, [], self._file.path
-            )
+            offsets = self._listed(lambda: self._sections.unit_offsets)
+            offsets = offsets + self._listed(lambda: self._sections.type_unit_offsets)
             rows = (row for offset in offsets for row in self._read(offset))
             distinct = {row[:3]: row for row in rows}
             return columns.pack_rows(list(distinct.values()), "nsnn")
@@ -99,6 +99,9 @@ class Catalogue:
         return list(
             map(Row, numbers(tags), columns.strings(names), numbers(addresses), numbers(offsets))
         )
+
+    def _listed(self, offsets: Callable[[], list[int]]) -> list[int]:
+        return self._module.attempt("DWARF", offsets, [], self._file.path)
 
     def _read(self, offset: int) -> list[Row]:
         def read() -> list[Row]:
@@ -134,7 +137,7 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
         elif tag == _VARIABLE:
             if address := static_address(unit, entry.block(codes.LOCATION) or b""):
                 yield Row(tag, "", address, offset)
-        elif codes.DECLARATION not in entry.attributes and codes.NAME in entry.attributes:
+        elif _STUBS.isdisjoint(entry.attributes) and entry.name:
             yield Row(tag, entry.name, 0, offset)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from elftools.dwarf.structs import DWARFStructs
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.units import Unit, initial_length, is_live
 from dtl.binary.files import CorruptFile
+from dtl.binary.leb128 import uleb
 from dtl.binary.parsing import PAGE, Stream, parsing
 
 Operation = tuple[str, int]
@@ -24,11 +26,15 @@ Operation = tuple[str, int]
 
 _STRUCTURES = DWARFStructs(True, 32, 8, 5)  # for what has no offsets in it
 _EXPRESSIONS = DWARFExprParser(_STRUCTURES)
+# pyelftools lacks DW_OP_constx, whose operand is like that of DW_OP_addrx.
+_EXPRESSIONS._dispatch_table[0xA2] = _EXPRESSIONS._dispatch_table[0xA1]
 _LONGEST_EXPRESSION = 256
 _LOCATION_READS = 1 << 16  # of one list: some 7,000 entries
 _RANGE_READS = 1 << 19  # of one list: some 130,000 entries
 _HEADER_READS = 1 << 19
 _LARGEST_ARANGES = 32 << 20  # bytes; beyond, units are asked for their own ranges
+_GNU_RANGES_BASE = 0x2132
+_STANDARD_NAMES = {"DW_OP_GNU_addr_index": "addrx", "DW_OP_GNU_const_index": "constx"}
 _WORD = (1 << 64) - 1
 
 
@@ -59,13 +65,16 @@ def operations(expression: bytes) -> list[Operation]:
         except KeyError:  # an operation that pyelftools does not know
             return []
     numbers = (next((each for each in op.args if isinstance(each, int)), 0) for op in found)
-    return [(op.op_name.removeprefix("DW_OP_"), n) for op, n in zip(found, numbers, strict=True)]
+    names = (_STANDARD_NAMES.get(op.op_name) or op.op_name.removeprefix("DW_OP_") for op in found)
+    return list(zip(names, numbers, strict=True))
 
 
 def location_list(unit: Unit, value: forms.Value) -> list[tuple[int, int, bytes]]:
     """The (start, end, expression) of each entry."""
     data = unit.sections.data(".debug_loclists" if unit.version == 5 else ".debug_loc")
     stream, (form, offset) = Stream.of(data, _LOCATION_READS), value
+    if unit.version < 5 and unit.sections.origin:
+        return list(_split_locations(unit, data, offset))
     if form == forms.LOCLISTX:
         offset = _listed(unit, ".debug_loclists", codes.LOCLISTS_BASE, offset)
     with parsing():
@@ -78,11 +87,45 @@ def location_list(unit: Unit, value: forms.Value) -> list[tuple[int, int, bytes]
         return [(start, end, bytes(entry.loc_expr)) for start, end, entry in found]
 
 
+def _split_locations(unit: Unit, data: bytes, position: int) -> Iterator[tuple[int, int, bytes]]:
+    """A list in GNU's form for split DWARF 4, which pyelftools does not know."""
+    end_of_list, base_index, two_indexes, index_and_length, two_offsets = range(5)
+    base = unit.base
+    for _ in range(_LOCATION_READS // 8):
+        kind, position = data[position], position + 1
+        if kind == end_of_list:
+            return
+        if kind == two_offsets:
+            low, high = struct.unpack_from("<II", data, position)
+            start, end, position = base + low, base + high, position + 8
+        else:
+            index, position = uleb(data, position)
+            start = unit.indexed_address(index)
+            if kind == base_index:
+                base = _base(start)
+                continue
+            if kind == two_indexes:
+                index, position = uleb(data, position)
+                end = unit.indexed_address(index)
+            elif kind == index_and_length:
+                end, position = start + struct.unpack_from("<I", data, position)[0], position + 4
+            else:
+                raise CorruptFile("a list of locations is damaged")
+        (size,) = struct.unpack_from("<H", data, position)
+        position += 2 + size
+        yield start, end, data[position - size : position]
+    raise CorruptFile("a table in it is implausibly large")
+
+
 def range_list(unit: Unit, value: forms.Value) -> list[tuple[int, int]]:
     """Lists can overlap, so all those in a section share a budget in proportion to its size."""
     sections, (form, offset) = unit.sections, value
     section = ".debug_rnglists" if unit.version == 5 else ".debug_ranges"
     data = sections.data(section)
+    if unit.version < 5 and sections.origin:
+        offset += unit.skeleton.number(_GNU_RANGES_BASE)
+    elif not data and sections.skeleton:  # gcc before 11 keeps all lists in the linked file
+        return range_list(sections.skeleton, value)
     allowed = min(_RANGE_READS, PAGE + 4 * len(data) - sections.range_reads[section])
     stream = Stream.of(data, allowed)
     if form == forms.RNGLISTX:
@@ -189,7 +232,7 @@ def _paths(unit: Unit, layout: Any, entries: Any) -> Iterator[tuple[str, int]]:
     form = next(ENUM_DW_FORM[each.form] for each in layout if each.content_type == "DW_LNCT_path")
     for entry in entries:
         path = entry.DW_LNCT_path
-        text = _text(path) if form == forms.STRING else unit.string((form, path))
+        text = _text(path) if form == forms.STRING else unit.skeleton.string((form, path))
         yield text, int(entry.get("DW_LNCT_directory_index", 0))
 
 

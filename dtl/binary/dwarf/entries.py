@@ -10,6 +10,7 @@ from dtl.binary.dwarf.units import Attributes, Unit
 from dtl.binary.leb128 import uleb
 
 _BLOCK_FORMS = frozenset((0x03, 0x04, 0x09, 0x0A, 0x18))
+SIGNATURE = 0x69  # the attribute of a stub, whose type is defined in a type unit
 _MOST_ORIGINS = 8  # they could form a cycle
 
 
@@ -25,7 +26,7 @@ class Die:
     @property
     def key(self) -> tuple[int, int]:
         """The same for two objects that stand for one entry."""
-        return id(self.unit.sections), self.unit.offset + self.position
+        return id(self.unit.sections.linked), self.unit.offset + self.position
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -66,14 +67,21 @@ class Die:
             if entry is None:
                 return
             yield entry
-            entry = entry.own(codes.ABSTRACT_ORIGIN) or entry.own(codes.SPECIFICATION)
+            origin: Die | None = entry.own(codes.ABSTRACT_ORIGIN) or entry.own(codes.SPECIFICATION)
+            entry = origin or entry.own(SIGNATURE)
 
     def abstract(self) -> Die:
         """The entry of which this one is an inlined or compiled copy, or else itself."""
         return next((e for e in self.lineage() if codes.ABSTRACT_ORIGIN not in e.attributes), self)
 
     def own(self, attribute: int) -> Die | None:
-        """The entry to which an attribute of this very entry refers."""
+        """The entry to which an attribute of this very entry refers; for a stub, its type."""
+        entry = self._follow(attribute)
+        if entry is None or attribute == codes.SPECIFICATION:
+            return entry
+        return entry._follow(SIGNATURE) or entry
+
+    def _follow(self, attribute: int) -> Die | None:
         value = self.attributes.get(attribute)
         found = self.unit.follow(value) if value else None
         return Die(*found) if found else None

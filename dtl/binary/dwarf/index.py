@@ -34,7 +34,8 @@ class DwarfIndex:
         if offset is None:
             return None
         if offset not in self._outlines:
-            self._outlines[offset] = Outline(self._derive("outline", offset, pack_outline))
+            packed = self._derive("outline", offset, self.sections.unit, pack_outline)
+            self._outlines[offset] = Outline(packed)
         return self._outlines[offset]
 
     def place(self, address: int) -> Place | None:
@@ -42,12 +43,19 @@ class DwarfIndex:
         if offset is None:
             return None
         if offset not in self._lines:
-            self._lines[offset] = LineTable(self._derive("lines", offset, pack_lines))
+            packed = self._derive("lines", offset, self.sections.stored_unit, pack_lines)
+            self._lines[offset] = LineTable(packed)
         return self._lines[offset].place(address)
 
-    def _derive(self, kind: str, offset: int, pack: Callable[[Unit | None], bytes]) -> bytes:
+    def _derive(
+        self,
+        kind: str,
+        offset: int,
+        unit: Callable[[int], Unit],
+        pack: Callable[[Unit | None], bytes],
+    ) -> bytes:
         def build() -> bytes:
-            return self._attempt(lambda: pack(self.sections.unit(offset))) or pack(None)
+            return self._attempt(lambda: pack(unit(offset))) or pack(None)
 
         return self._module.cached(kind, f"{self._key}-{offset}", build)
 
@@ -91,7 +99,7 @@ class DwarfIndex:
         budget = _MAX_SPANS
         for offset in self.sections.unit_offsets:
             if offset not in listed:
-                unit = self.sections.unit(offset)
+                unit = self.sections.stored_unit(offset)
                 ranges = unit.ranges(unit.top)
                 budget -= len(ranges)
                 if budget < 0:

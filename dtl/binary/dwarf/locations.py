@@ -16,7 +16,7 @@ from dtl.binary.dwarf.units import Unit
 FILE_ADDRESS = "file"
 """As an operand's base: the displacement is an address in the file."""
 
-_ADDRESS_OPCODES = (b"\x03", b"\xa1")  # DW_OP_addr and DW_OP_addrx
+_ADDRESS_OPCODES = (b"\x03", b"\xa1", b"\xfb")  # DW_OP_addr, DW_OP_addrx and its GNU forerunner
 _NUMBERED = re.compile(r"(lit|reg|breg)(\d+)")
 _CONSTANT = re.compile(r"const\d?[us]")
 _WORD = (1 << 64) - 1

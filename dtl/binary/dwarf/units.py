@@ -2,6 +2,9 @@
 
 pyelftools builds an object for every entry and attribute. Naming frames needs few of either, so
 this reader steps over the rest by plans made from the abbreviations.
+
+One number, an offset, names any unit or entry of a module. .debug_types counts as if it followed
+.debug_info, and each file of split DWARF starts at an origin of its own, far beyond both.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.forms import Value
@@ -20,13 +23,21 @@ from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import sleb, uleb
 from dtl.binary.module import Module
 
+if TYPE_CHECKING:
+    from dtl.binary.dwarf.split import SplitFiles
+
 Attributes = Mapping[int, Value]
 
+ORIGIN_SHIFT = 40
 _MAX_ATTRIBUTES = 128  # of one entry; those of no size would otherwise cost time for free
 _MAX_UNITS = 1 << 20
 _KEPT_UNITS = 64
 _MAX_STRING = 4096
-_UNIT_EXTRAS = {2: 12, 4: 8, 5: 8, 6: 12}  # bytes in the header of type and split units
+_LONGEST_HEADER = 40
+_TYPE_UNITS, _SPLIT_UNITS = (2, 6), (4, 5)  # kinds in a header of DWARF 5
+_GNU_DWO_ID = 0x2131
+_SKELETON_READS = (codes.COMP_DIR, codes.RANGES)  # whose values point into its own sections
+_FROM_SKELETON = (codes.STMT_LIST, codes.LOW_PC, codes.HIGH_PC, *_SKELETON_READS)
 
 
 class Abbreviation(NamedTuple):
@@ -44,8 +55,40 @@ def initial_length(data: bytes) -> tuple[int, int]:
     return length + 4, 4
 
 
+class _Header(NamedTuple):
+    size: int
+    offset_size: int
+    version: int
+    abbreviations: int  # their offset
+    identity: int  # a type unit's signature; in DWARF 5 also a split unit's id
+    type_position: int  # of the entry that a type unit is for; 0 in any other unit
+    end: int
+
+
+def _header(data: bytes, in_types: bool) -> _Header:
+    size, offset_size = initial_length(data)
+    position = 4 if offset_size == 4 else 12
+
+    def take(count: int) -> int:
+        nonlocal position
+        position += count
+        return int.from_bytes(data[position - count : position], "little")
+
+    version = take(2)
+    if version == 5:
+        kind, _, table = take(1), take(1), take(offset_size)
+    else:
+        kind, table, _ = _TYPE_UNITS[0] if in_types else 0, take(offset_size), take(1)
+    identity = take(8) if kind in _TYPE_UNITS + _SPLIT_UNITS else 0
+    type_position = take(offset_size) if kind in _TYPE_UNITS else 0
+    return _Header(size, offset_size, version, table, identity, type_position, position)
+
+
 class DebugSections:
     """The DWARF of one file."""
+
+    origin = 0
+    skeleton: Unit | None = None  # in the linked file, if these sections were split from it
 
     def __init__(
         self, module: Module, elf: ElfFile, supplement: DebugSections | None = None
@@ -58,35 +101,109 @@ class DebugSections:
         self._units: dict[int, Unit] = {}
         self._abbreviations: dict[tuple[int, int, int], Abbreviations] = {}
 
+    @property
+    def linked(self) -> DebugSections:
+        """The sections that went through the linker."""
+        return self
+
     def data(self, name: str) -> bytes:
         if name not in self._whole:
-            self._whole[name] = self.elf.data(name)
+            self._whole[name] = self._read(name)
         return self._whole[name]
 
+    def _read(self, name: str) -> bytes:
+        return self.elf.data(name)
+
+    def part(self, name: str, start: int, size: int) -> bytes:
+        return self.elf.part(name, start, size)
+
+    def size(self, name: str) -> int:
+        section = self.elf.section(name)
+        return section.size if section and not section.compressed else len(self.data(name))
+
     def string(self, section: str, offset: int) -> str:
-        return text_at(self.elf.part(section, offset, _MAX_STRING), 0)
+        return text_at(self.part(section, offset, _MAX_STRING), 0)
+
+    def place_of(self, offset: int) -> tuple[str, int]:
+        """The section that holds an offset, and where in it."""
+        offset, size = offset - self.origin, self.size(".debug_info")
+        return (".debug_info", offset) if offset < size else (".debug_types", offset - size)
+
+    @cached_property
+    def _directory(self) -> dict[int, int | None]:
+        """For the offset of every unit, its signature if it is a type unit."""
+        found: dict[int, int | None] = {}
+        for name, start in ((".debug_info", 0), (".debug_types", self.size(".debug_info"))):
+            offset = 0
+            while len(data := self.part(name, offset, _LONGEST_HEADER)) >= 12:
+                header = _header(data, name == ".debug_types")
+                if header.size < 11 or len(found) == _MAX_UNITS:
+                    break
+                signature = header.identity if header.type_position else None
+                found[self.origin + start + offset] = signature
+                offset += header.size
+        return found
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The offsets of the units that are stored here, of whatever kind."""
+        return sorted(self._directory)
 
     @cached_property
     def unit_offsets(self) -> list[int]:
-        offsets: list[int] = []
-        offset = 0
-        while len(header := self.elf.part(".debug_info", offset, 12)) == 12:
-            size, _ = initial_length(header)
-            if size < 11 or len(offsets) == _MAX_UNITS:
-                break
-            offsets.append(offset)
-            offset += size
-        return offsets
+        """Of the units that can have code, which type units cannot."""
+        return [offset for offset, signature in self._directory.items() if signature is None]
 
-    def unit(self, offset: int) -> Unit:
-        unit = self._units.pop(offset, None) or Unit(self, offset)
+    @cached_property
+    def signatures(self) -> dict[int, int]:
+        """The offsets of the type units that are stored here."""
+        return {each: offset for offset, each in self._directory.items() if each is not None}
+
+    @cached_property
+    def type_unit_offsets(self) -> list[int]:
+        """With those of the split DWARF, all of which has to be opened for that."""
+        split = self._split.type_units() if self.elf.section(".debug_addr") else []
+        return [*self.signatures.values(), *split]
+
+    @cached_property
+    def _split(self) -> SplitFiles:
+        from dtl.binary.dwarf.split import SplitFiles
+
+        return SplitFiles(self)
+
+    def _holder(self, offset: int) -> DebugSections:
+        number = offset >> ORIGIN_SHIFT
+        if number == self.origin >> ORIGIN_SHIFT:
+            return self
+        return self.linked._split.sections(number) if number else self.linked
+
+    def stored_unit(self, offset: int) -> Unit:
+        """A skeleton stays one. It has the line table and the ranges, and opens no other file."""
+        unit = self._units.pop(offset, None) or Unit(self._holder(offset), offset)
         self._units[offset] = unit
         if len(self._units) > _KEPT_UNITS:
             del self._units[next(iter(self._units))]
         return unit
 
+    def unit(self, offset: int) -> Unit:
+        """For a skeleton, the unit that it stands for, whose own offset is another."""
+        unit = self._holder(offset).stored_unit(offset)
+        is_skeleton = unit.split_id and not unit.sections.origin
+        return self.linked._split.unit(unit) if is_skeleton else unit
+
+    def position_of(self, offset: int) -> int:
+        """Among `starts`, that of the unit which holds an offset."""
+        return bisect_right(self.starts, offset) - 1
+
     def unit_holding(self, offset: int) -> Unit:
-        return self.unit(self.unit_offsets[bisect_right(self.unit_offsets, offset) - 1])
+        holder = self._holder(offset)
+        return holder.stored_unit(holder.starts[holder.position_of(offset)])
+
+    def type_entry(self, signature: int) -> tuple[Unit, int] | None:
+        if signature not in self.signatures:
+            return None
+        unit = self.stored_unit(self.signatures[signature])
+        return unit, unit.type_position
 
     def abbreviations(self, offset: int, sizes: Mapping[int, int]) -> Abbreviations:
         key = (offset, sizes[forms.SEC_OFFSET], sizes[forms.REF_ADDR])
@@ -143,22 +260,39 @@ class Unit:
 
     def __init__(self, sections: DebugSections, offset: int) -> None:
         self.sections, self.offset = sections, offset
-        size, self.offset_size = initial_length(sections.elf.part(".debug_info", offset, 12))
-        self.data = data = sections.elf.part(".debug_info", offset, size)
-        if len(data) < size:
+        name, start = sections.place_of(offset)
+        header = _header(sections.part(name, start, _LONGEST_HEADER), name == ".debug_types")
+        self.data = sections.part(name, start, header.size)
+        if len(self.data) < header.size:
             raise CorruptFile("a unit runs past the end of its section")
-        position = 4 if self.offset_size == 4 else 12
-        (self.version,) = struct.unpack_from("<H", data, position)
+        self.offset_size, self.version = header.offset_size, header.version
         if not 2 <= self.version <= 5:
             raise CorruptFile(f"a unit claims DWARF version {self.version}")
-        table = position + (4 if self.version == 5 else 2)
-        end = table + self.offset_size
-        self._first = end + (_UNIT_EXTRAS.get(data[position + 2], 0) if self.version == 5 else 1)
+        self._first, self.type_position = header.end, header.type_position
         self.sizes = forms.fixed_sizes(self.offset_size, self.version)
-        self.abbreviations = sections.abbreviations(
-            int.from_bytes(data[table:end], "little"), self.sizes
-        )
+        self.abbreviations = sections.abbreviations(header.abbreviations, self.sizes)
         self.top = self.attributes(self._first)
+        # What a skeleton and its split unit have in common; 0 in any other unit.
+        self.split_id = 0 if self.type_position else header.identity or self.number(_GNU_DWO_ID)
+        if sections.origin:
+            self.top = self._completed()
+
+    def _completed(self) -> Attributes:
+        """The attributes of a split unit, with those that it leaves out."""
+        top = {key: value for key, value in self.top.items() if key not in _FROM_SKELETON}
+        if self.version == 5:  # each table starts right after its header
+            length = 4 if self.offset_size == 4 else 12
+            top[codes.STR_OFFSETS_BASE] = (forms.SEC_OFFSET, length + 4)
+            top[codes.LOCLISTS_BASE] = top[codes.RNGLISTS_BASE] = (forms.SEC_OFFSET, length + 8)
+        if (skeleton := self.sections.skeleton) and not self.type_position:
+            top |= {key: skeleton.top[key] for key in _FROM_SKELETON if key in skeleton.top}
+            top |= {key: (forms.SKELETON, key) for key in top.keys() & _SKELETON_READS}
+        return top
+
+    @property
+    def skeleton(self) -> Unit:
+        """The unit's part in the linked file, which is all of it unless it is split."""
+        return self.sections.skeleton or self
 
     def attributes(self, position: int) -> Attributes:
         data, sizes = self.data, self.sizes
@@ -206,6 +340,8 @@ class Unit:
         sections = self.sections
         if form == forms.STRING:
             return text_at(self.data, number, _MAX_STRING)
+        if form == forms.SKELETON:
+            return self.skeleton.string(self.skeleton.top[number])
         if form == forms.LINE_STRP:
             return sections.string(".debug_line_str", number)
         if form in forms.SUPPLEMENT_STRINGS:
@@ -223,23 +359,27 @@ class Unit:
         return self.indexed_address(value[1]) if value[0] in forms.ADDRESS_INDEXES else value[1]
 
     def indexed_address(self, index: int) -> int:
-        base = self.number(codes.ADDR_BASE) or self.number(codes.GNU_ADDR_BASE)
+        base = self.skeleton.number(codes.ADDR_BASE) or self.skeleton.number(codes.GNU_ADDR_BASE)
         return self.word(".debug_addr", base, index, 8)
 
     def word(self, section: str, base: int, index: int, size: int) -> int:
-        return int.from_bytes(self.sections.elf.part(section, base + index * size, size), "little")
+        return int.from_bytes(self.sections.part(section, base + index * size, size), "little")
 
     def follow(self, value: Value) -> tuple[Unit, int] | None:
         """The unit and the position of the entry that a reference names, if it is at hand."""
         form, number = value
         if form in forms.LOCAL_REFERENCES:
             return self, number
+        if form == forms.REF_SIG8:
+            return self.sections.type_entry(number)
         sections = self.sections.supplement if form in forms.SUPPLEMENT_REFERENCES else None
         sections = self.sections if form == forms.REF_ADDR else sections
         if sections is None:
             return None
-        unit = sections.unit_holding(number)
-        return unit, number - unit.offset
+        if number >> ORIGIN_SHIFT:
+            raise CorruptFile("an entry refers to one beyond its section")
+        unit = sections.unit_holding(sections.origin + number)
+        return unit, sections.origin + number - unit.offset
 
     def ranges(self, attributes: Attributes) -> list[tuple[int, int]]:
         """The (start, end) of an entry's code, less what is empty or the linker discarded."""
@@ -259,6 +399,8 @@ class Unit:
     def _range_list(self, value: Value) -> list[tuple[int, int]]:
         from dtl.binary.dwarf.decoding import range_list
 
+        if value[0] == forms.SKELETON:
+            return self.skeleton._range_list(self.skeleton.top[value[1]])
         known, key = self.sections.range_lists, (self.offset, value)
         if key not in known:
             known[key] = range_list(self, value)
