@@ -81,13 +81,14 @@ def _report(arguments: Arguments) -> int:
 
 def _annotate(arguments: Arguments) -> int:
     from dtl.commands.destination import open_output
+    from dtl.commands.targets import duration
     from dtl.tools import annotate
 
     if len(arguments.operands) != 1:
         raise UsageError("annotate takes one function, as in 'dtl annotate libc:malloc -p PID'")
     if not (arguments.has("p") or arguments.has("c")):
         raise UsageError("annotate needs a process; give -p PID or -c COMMAND")
-    duration = _seconds(arguments.last("duration"))
+    seconds = duration(arguments)
     with open_output(arguments.last("o")) as out:
         annotate.run(
             arguments.operands[0],
@@ -95,7 +96,7 @@ def _annotate(arguments: Arguments) -> int:
             command=arguments.only("c"),
             options=arguments.options(Options()),
             sample=arguments.has("sample"),
-            duration=duration,
+            duration=seconds,
             out=out,
             warn=say,
         )
@@ -117,12 +118,3 @@ def _shell(arguments: Arguments) -> int:
         raise UsageError("name one shell, as in 'dtl completion bash' or 'dtl completion zsh'")
     sys.stdout.write(shell_completion.script(arguments.operands[0]))
     return SUCCESS
-
-
-def _seconds(text: str | None) -> float | None:
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < float("inf"):
-            return float(text)
-    raise UsageError(f"--duration takes a number of seconds, not '{text}'")

@@ -26,6 +26,7 @@ from dtl.config.scripts import OneScript, Script, Setting, as_options, as_script
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 from dtl.kernel.requirements import require_tracing
+from dtl.live.deadline import Deadline
 from dtl.live.readout import Readout
 from dtl.live.targets import Targets
 from dtl.live.tracing import Stats as Stats
@@ -54,10 +55,11 @@ class Session:
         self,
         script: OneScript | Sequence[OneScript] = (),
         *,
-        pid: int | Sequence[int] = (),
+        pid: int | str | Sequence[int | str] = (),
         command: str | Sequence[str] | None = None,
         args: Sequence[object] = (),
         options: Options | Mapping[str, Setting] = Options(),  # noqa: B008
+        duration: float | None = None,
         editable: bool = False,
         warn: Warn | None = None,
     ) -> None:
@@ -66,7 +68,8 @@ class Session:
         options = parsed.options
         if editable and not options.bufsize:
             options = options._replace(bufsize=BUSY_RING_BYTES)
-        self._wanted = ([pid] if isinstance(pid, int) else list(pid), command)
+        self._wanted = ([pid] if isinstance(pid, int | str) else list(pid), command)
+        self._deadline = Deadline(duration, self.stop)
         self._notices: deque[Event] = deque()
         self._warned: set[str] = set()
         self._show = warn or (lambda message: self._notices.append(Notice(message)))
@@ -124,7 +127,8 @@ class Session:
         """The pids of the traced processes that are still running."""
         return self._targets.processes.pids()
 
-    def attach(self, pid: int) -> None:
+    def attach(self, pid: int | str) -> None:
+        """Add a process by its pid, or all that have a name."""
         self._targets.attach(pid)
         self._retarget()
 
@@ -140,6 +144,7 @@ class Session:
         return pid
 
     def resume(self) -> None:
+        self._deadline.start()
         self._targets.processes.release()
 
     def detach(self) -> None:
@@ -228,6 +233,7 @@ class Session:
 
     def close(self) -> None:
         """Release everything, without running END."""
+        self._deadline.cancel()
         self.stop()
         self._targets.kill_launched()
         if self._live and not self._closed:
@@ -342,6 +348,7 @@ class Session:
                 self._cleanup.push(opened.pop_all())
         if not self.context.editable:
             self._targets.require_running()
+        self._note_several()
         self.exit_status = None
         if self._live and not self._stopping:
             self._live.tracing.start()
@@ -357,6 +364,7 @@ class Session:
                 self._live.tracing.watch([hook])
                 # Whatever was loaded or forked since the check has had no hold.
                 self._live.tracing.follow(self.targets)
+                self._note_several()
 
     def _needs_hold(self) -> bool:
         assert self._live
@@ -376,10 +384,15 @@ class Session:
                 if change is family.Change.THREAD_EXEC:  # the links were the old main thread's
                     self._live.tracing.forget(pid, wait=True)
                 self._live.tracing.follow([pid])
+                self._note_several()
                 # Just after an exec, nothing shows yet what the program will load.
                 self._holds_to_end |= change is not family.Change.LIBRARY
                 if not self._needs_hold():
                     self._targets.let_go()
+
+    def _note_several(self) -> None:
+        if self._targets.are_several:
+            self._compilation.warn_of_several_targets()
 
     def _notice_exits(self) -> None:
         for target in self._targets.processes.collect():

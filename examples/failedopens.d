@@ -8,7 +8,7 @@
 #pragma D option quiet
 
 syscall::openat:entry
-/pid == $target/
+/targeted/
 {
 	self->path = arg1;
 }

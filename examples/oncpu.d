@@ -8,7 +8,7 @@
 #pragma D option quiet
 
 profile-997
-/pid == $target/
+/targeted/
 {
 	@samples[stack(), jstack()] = count();
 }

@@ -11,7 +11,7 @@
 inline int64_t limit = ($1 ? $1 : 10) * 1000000LL;
 
 syscall:::entry
-/pid == $target/
+/targeted/
 {
 	self->started = timestamp;
 }

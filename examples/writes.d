@@ -9,7 +9,7 @@
 
 syscall::write:entry, syscall::writev:entry, syscall::pwrite64:entry,
 syscall::sendto:entry, syscall::sendmsg:entry
-/pid == $target/
+/targeted/
 {
 	self->writing = 1;
 	self->fd = (int)arg0;

@@ -10,6 +10,7 @@ from dtl.builtins import (
     probe_variables,
     string_subroutines,
     subroutines,
+    targets,
 )
 from dtl.ir.builtin import Builtin, Kind
 from dtl.ir.playback import Playback
@@ -19,6 +20,7 @@ BUILTINS: dict[str, Builtin] = {
     for module in (
         probe_variables,
         goroutines,
+        targets,
         string_subroutines,
         subroutines,
         kernel_subroutines,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dtl.base.errors import UsageError, did_you_mean
 from dtl.config.flags import COMMANDS, TRACE, Command, Flag
 from dtl.config.options import OptionError, Options
+from dtl.process.names import split_processes
 
 
 class Arguments(NamedTuple):
@@ -31,11 +32,9 @@ class Arguments(NamedTuple):
             raise UsageError(f"-{key} can be given only once here")
         return self.last(key)
 
-    def pids(self) -> list[int]:
-        for text in map(str.strip, self.every("p")):
-            if not (text.isascii() and text.isdigit() and len(text) < 20):
-                raise UsageError(f"-p takes one process id, not '{text}'; repeat -p for several")
-        return list(map(int, self.every("p")))
+    def pids(self) -> list[int | str]:
+        """The pids and the names of processes that -p gives."""
+        return [process for text in self.every("p") for process in split_processes(text)]
 
     def options(self, base: Options) -> Options:
         """`base`, with what -x and the flags that stand for options say."""

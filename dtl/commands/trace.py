@@ -13,6 +13,7 @@ from dtl.commands.arguments import Arguments, interpreter_options, usage
 from dtl.commands.destination import Destination, open_output, report
 from dtl.commands.messages import say
 from dtl.commands.signals import stop_on_signals
+from dtl.commands.targets import Readiness, duration, take_targets
 from dtl.config.options import Options
 from dtl.config.scripts import Script
 from dtl.output.progress import working
@@ -31,10 +32,11 @@ def run(arguments: Arguments) -> int:
     options = destination.implied(arguments.options(options))
     if not scripts and not arguments.has("l"):
         return _repl(arguments, options)
-    pids = arguments.pids()
-    with closing(Session(scripts, args=arguments.operands, options=options, warn=say)) as session:
+    readiness, seconds = Readiness(arguments), duration(arguments)
+    session = Session(scripts, args=arguments.operands, options=options, duration=seconds, warn=say)
+    with closing(session):
         session.context.modules.progress = working
-        _take_targets(session, pids, arguments)
+        take_targets(session, arguments)
         session.check()
         if arguments.has("S"):
             print(session.c_source(), file=sys.stderr)
@@ -44,15 +46,10 @@ def run(arguments: Arguments) -> int:
             with destination.stream() as stream:
                 list_probes(session, stream, verbose=arguments.has("v"))
         elif not arguments.has("e"):
-            return _trace(session, [title for title, _ in titled], arguments, destination)
+            return _trace(
+                session, [title for title, _ in titled], arguments, destination, readiness
+            )
     return 0
-
-
-def _take_targets(session: Session, pids: Sequence[int], arguments: Arguments) -> None:
-    for pid in pids:
-        session.attach(pid)
-    for command in arguments.every("c"):
-        session.run(command)
 
 
 def _trace(
@@ -60,6 +57,7 @@ def _trace(
     titles: Sequence[str],
     arguments: Arguments,
     destination: Destination,
+    readiness: Readiness,
 ) -> int:
     with ExitStack() as files:
         if path := arguments.last("record"):
@@ -78,6 +76,7 @@ def _trace(
         if arguments.has("v"):
             for number, probe in session.probes_of(session.clauses):
                 say(f"enabled probe {number}, {probe}")
+        readiness.announce()
         _report_to_the_end(session)
     if session.options.stats:
         from dtl.commands.statistics import describe

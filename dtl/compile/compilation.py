@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from dtl.abi.linkage import Library
 from dtl.base.errors import DtlError
+from dtl.check.names import NO_TARGET
 from dtl.check.program import Parsed, check, parse
 from dtl.codegen.generate import Generated, generate
 from dtl.compile.probe_ids import ProbeIds
+from dtl.compile.target_uses import comparison_with_target, use_of_targeted
 from dtl.compile.world import LiveWorld
 from dtl.config.options import Options
 from dtl.config.scripts import Script
 from dtl.ir.allocation import Allocation
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
+from dtl.lang.diagnostics import error
 from dtl.lang.types import Member, Struct
 from dtl.providers.base import Context, Probe
 from dtl.providers.registry import Providers, follows_code
@@ -77,11 +80,13 @@ class Compilation:
         self._arguments = arguments
         self._checked = False
         self._edition = 0
+        self._compared: Sequence[Clause] = ()  # those that have been searched for `== $target`
 
     def check(self) -> tuple[Clause, ...]:
         """Check the first scripts, once. That needs the targets, which parsing did not."""
         if not self._checked:
             self.clauses = check(self._scripts, self.namespace, self.world, self.options)
+            self._require_targets(self.clauses)
             self._checked = True
         return self.clauses
 
@@ -106,6 +111,7 @@ class Compilation:
         clauses = check(parsed.scripts, draft, self.world, parsed.options)
         bodies = tuple(_Definition(s, s.size, s.members) for s in forward if s.complete)
         _undefine(bodies)
+        self._require_targets(clauses)
         return Change(clauses, frozenset(replacing), draft, parsed.options, self._edition, bodies)
 
     def removal(self, ids: Collection[int]) -> Change:
@@ -155,6 +161,19 @@ class Compilation:
             return clause._replace(enablings=enablings)
 
         self.clauses = tuple(map(renewed, self.clauses))
+
+    def warn_of_several_targets(self) -> None:
+        if self._compared is not self.clauses and (span := comparison_with_target(self.clauses)):
+            file, line, *_ = span.position
+            self.world.warn(
+                f"{file}:{line}: $target is only one of several targets; `targeted` is true in"
+                " all of them"
+            )
+        self._compared = self.clauses
+
+    def _require_targets(self, clauses: Sequence[Clause]) -> None:
+        if self.world.target() is None and (span := use_of_targeted(clauses)):
+            raise error("D_MACRO_UNDEF", span, "targeted is true of no process", NO_TARGET)
 
     def generate(self) -> Generated:
         generated = generate(self.clauses, self.namespace, self.options, self.allocation)

@@ -29,9 +29,12 @@ class Command(NamedTuple):
 
 
 _TARGET = (
-    Flag("p", "", "PID", "trace this running process, which is $target; may be repeated"),
+    Flag("p", "", "PID", "trace this process, or all of this name; a list has commas"),
     Flag("c", "", "COMMAND", "start this command and trace it, as $target"),
 )
+TARGET_FLAGS = (*_TARGET,)
+DURATION = Flag("", "duration", "TIME", "end the trace after this long, as in 10s or 2m")
+READY_FD = Flag("", "ready-fd", "FD", "write a line to this descriptor once the probes are live")
 _OUTPUT = Flag("o", "", "FILE", "write the output here; the extension chooses the format")
 _FORMAT = Flag("", "format", "FORMAT", "text, json, folded, flamegraph or pprof")
 _QUIET = Flag("q", "", "", "print only what the script prints", "quiet")
@@ -50,7 +53,9 @@ TRACE = Command(
         Flag("m", "", "MODULE", "like -n, where a description ends at the module"),
         Flag("f", "", "FUNCTION", "like -n, where a description ends at the function"),
         Flag("i", "", "ID", "like -n, where a description is a probe's id"),
-        *_TARGET,
+        *TARGET_FLAGS,
+        DURATION,
+        READY_FD,
         Flag("l", "", "", "list the probes that match, and enable none"),
         Flag("v", "", "", "say more: with -l, each probe's argument types"),
         Flag("e", "", "", "check the script, and exit"),
@@ -90,7 +95,7 @@ COMMANDS = (
         (
             *_TARGET,
             Flag("", "sample", "", "take timer samples, and probe no instruction"),
-            Flag("", "duration", "SECONDS", "stop after this long"),
+            DURATION,
             Flag("o", "", "FILE", "write the listing here"),
             _DEBUG_DIR,
             _OPTION,

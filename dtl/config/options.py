@@ -111,6 +111,14 @@ def parse_period(text: str) -> int:
     return number * _TIME_UNITS[unit] if unit in _TIME_UNITS else _SECOND // number
 
 
+def parse_duration(text: str) -> float:
+    """Seconds, from `10s`, `500ms`, `1.5m` or a plain number of them."""
+    found = re.fullmatch(r"([0-9]{1,12}\.?[0-9]{0,12}|\.[0-9]{1,12})([a-z]*)", text.lower())
+    if not found or not float(found[1]) or (found[2] or "s") not in _TIME_UNITS:
+        raise ValueError(f"takes a number of seconds, or a time such as 500ms or 2m, not '{text}'")
+    return float(found[1]) * _TIME_UNITS[found[2] or "s"] / _SECOND
+
+
 def _rate(text: str) -> int:
     """To DTrace, 0 is its default."""
     return Options().switchrate if re.fullmatch("0+(hz)?", text.lower()) else parse_period(text)

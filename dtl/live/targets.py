@@ -6,8 +6,8 @@ import signal
 from collections.abc import Sequence
 
 from dtl.abi.linkage import Hook
-from dtl.base.errors import DtlError, Warn
-from dtl.process import procfs
+from dtl.base.errors import DtlError, Warn, did_you_mean
+from dtl.process import names, procfs
 from dtl.process.control import Processes
 from dtl.process.family import OnChange
 from dtl.process.target import Target
@@ -19,12 +19,40 @@ class Targets:
         self.holding = False
         self._warn = warn
         self._named: list[Target] = []
+        self._by_name: set[Target] = set()  # one of these may go while others remain
         self._programs: dict[Target, bytes] = {}  # what exec gave each when it was attached
 
-    def attach(self, pid: int) -> int:
+    @property
+    def are_several(self) -> bool:
+        return len(self.processes.pids()) > 1
+
+    def attach(self, process: int | str) -> None:
+        """By its pid, or all that have this name."""
+        if isinstance(process, int):
+            self._attach(process)
+            return
+        found, refusals = [], []
+        for pid in names.named(process):
+            try:
+                found.append(self._attach(pid))
+            except DtlError as refusal:
+                refusals += [refusal] if procfs.program(pid) else []  # else it has just exited
+        if refusals and not found:
+            raise refusals[0]
+        if not found:
+            guess = did_you_mean(process, names.running_names())
+            advice = guess or "--wait traces the next run of a program"
+            raise DtlError(f"no process is named '{process}'; {advice}")
+        self._by_name.update(found)
+        pids = ", ".join(str(target.pid) for target in found)
+        self._warn(f"'{process}' is pid{'s' * (len(found) > 1)} {pids}")
+        for left_out in refusals:
+            self._warn(str(left_out))
+
+    def _attach(self, pid: int) -> Target:
         self._named.append(target := self.processes.attach(pid))
         self._programs[target] = procfs.program(pid)
-        return pid
+        return target
 
     def launch(self, command: str | Sequence[str], streams: tuple[int, int, int] | None) -> int:
         self._named.append(self.processes.launch(command, streams=streams))
@@ -49,10 +77,11 @@ class Targets:
         An exec since the attach is a warning, or an error if `same_program` is asked for.
         """
         programs, self._programs = self._programs, {}
-        changed = [t.pid for t, was in programs.items() if procfs.program(t.pid) != was]
+        changed = [t for t, was in programs.items() if procfs.program(t.pid) != was]
         for target in self._named:
-            target.check()
-        for pid in changed:
+            if target not in self._by_name or not self.processes.pids():
+                target.check()
+        for pid in [target.pid for target in changed if not target.exited]:
             message = f"process {pid} called exec while dtl was attaching to it"
             if same_program:
                 raise DtlError(f"{message}; try again")

@@ -32,6 +32,7 @@ from dtl.live.generation import Generation, Surroundings, needs_of
 from dtl.live.goroutines import Goroutines
 from dtl.live.main_threads import MainThreads
 from dtl.live.probe_names import ProbeNames
+from dtl.live.roster import Roster
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
 from dtl.providers.base import Needs, Probe, Trap
@@ -99,6 +100,7 @@ class Tracing:
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
         self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
+        self._roster = Roster(self.maps, self._watches)
         self._main_threads = MainThreads(self.maps, context.warn)
         if in_nested_pid_namespace():
             self.watch([_FIND_NAMESPACE])
@@ -138,6 +140,8 @@ class Tracing:
         needs = needs_of(clauses)
         if needs & Needs.THREAD:
             self._goroutines.prepare_for(clauses)
+        self._roster.open(generated.library, follow=self._options.follow)
+        self._roster.add(self._context.targets())
         with self.maps.renewing(tentative=generated.allocation.maps - self._allocation.maps):
             new = Generation(clauses, generated, self._support(clauses, generated), self._around)
             try:
@@ -180,6 +184,7 @@ class Tracing:
 
     def follow(self, pids: Sequence[int]) -> None:
         """Catch up with processes that are new, or have new code."""
+        self._roster.add(pids)
         if self.stacks:
             for pid in pids:
                 self.stacks.prepare(pid)
@@ -191,6 +196,7 @@ class Tracing:
 
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
+        self._roster.remove(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
         if self.generation:
@@ -219,6 +225,7 @@ class Tracing:
                         f"a thread of pid {process.pid} other than the main one called exec, so "
                         "the new program's first calls were missed; -x follow catches those too"
                     )
+        self._roster.poll()
         self._sweeper.poll(self.maps)
 
     def stats(self) -> Stats:

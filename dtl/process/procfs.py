@@ -6,7 +6,7 @@ import os
 
 from dtl.base.errors import DtlError
 
-_PARENT, _GROUP, _TERMINAL = 1, 2, 4  # in what `stat` gives
+_PARENT, _GROUP, _TERMINAL, _START = 1, 2, 4, 19  # in what `stat` gives
 _CODE_AND_STACK = slice(23, 26)  # startcode, endcode and startstack
 
 
@@ -37,6 +37,15 @@ def program(pid: int) -> bytes:
     return b"" if b"0" in places else b" ".join(places)
 
 
+def started(pid: int) -> int:
+    """Clock ticks from boot to the process's start."""
+    return int(b"".join(stat(pid)[_START : _START + 1]) or 0)
+
+
+def everyone() -> list[int]:
+    return list(map(int, filter(str.isdigit, os.listdir("/proc"))))
+
+
 def is_shell_job(pid: int) -> bool:
     """Whether its parent is a shell with job control, or like one, and would act on a stop."""
     own = stat(pid)
@@ -62,8 +71,7 @@ def children(pid: int) -> list[int]:
     if os.path.exists("/proc/thread-self/children"):
         lists = (read(pid, f"task/{tid}/children") for tid in threads(pid))
         return [int(child) for text in lists for child in text.split()]
-    everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
-    return [other for other in everyone if stat(other)[1:2] == [b"%d" % pid]]
+    return [other for other in everyone() if stat(other)[1:2] == [b"%d" % pid]]
 
 
 def require_own_namespace() -> None:

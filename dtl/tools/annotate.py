@@ -27,7 +27,7 @@ from dtl.session import Session
 from dtl.tools.disassembly import Body, Count, Lister, body_of
 from dtl.tools.lookup import find_bodies, parse_spec
 
-_SAMPLING = "profile-4999 /pid == $target && arg1/ { @hits[pid, arg1] = count(); }"
+_SAMPLING = "profile-4999 /targeted && arg1/ { @hits[pid, arg1] = count(); }"
 # The pattern of an offset also fits "entry", which would count the first instruction twice.
 _COUNTING = '%s /probename != "entry"/ { @hits[pid, uregs[R_PC]] = count(); }'
 _WORD = (1 << 64) - 1
@@ -38,7 +38,7 @@ Hits = Mapping[int, int]  # by the address in the file
 def run(
     spec: str,
     *,
-    pids: Sequence[int],
+    pids: Sequence[int | str],
     command: str | None,
     options: Options,
     sample: bool,

@@ -33,7 +33,7 @@ def test_the_preprocessors_flags_keep_their_order():
         (["-b", "lots"], "takes a number"),
         (["--formt", "json"], "did you mean --format"),
         (["-n"], "-n requires argument"),
-        (["-p", "redis"], "takes one process id"),
+        (["-p", "12,,34"], "by pid or name"),
         (["-y"], "-y not recognized"),
     ],
 )

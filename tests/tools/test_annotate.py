@@ -60,7 +60,7 @@ def test_a_duration_ends_the_count_and_the_listing_goes_to_a_file(build, spawn, 
     assert int(ROW.findall(listing.read_text())[0][0]) > 0
 
 
-@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "5s"])
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "5 weeks"])
 def test_a_duration_is_a_positive_number(seconds):
     result = dtl("annotate", "main", "-c", "true", f"--duration={seconds}", status=2)
     assert "--duration takes a number of seconds" in result.err
