@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import (
+    Counter,
     Hook,
     Library,
     MapKind,
     MapSpec,
     ProgramKind,
+    Sampling,
     Tracepoint,
     Unit,
     header_unit,
@@ -21,6 +23,7 @@ from dtl.base.errors import did_you_mean
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 
 KERNEL = "vmlinux"
+_SOLARIS_KERNEL = ("genunix", "unix")
 
 _ROW = struct.Struct("=I")
 _C = header("events.h")
@@ -82,10 +85,10 @@ INT = Parameter("int")
 
 
 class Source(NamedTuple):
-    """A program, and the tracepoint at which it runs."""
+    """A program, and the tracepoint at which it runs, or the counter at each step of which."""
 
     entry: str
-    tracepoint: str
+    tracepoint: str | Counter
 
 
 class Event(NamedTuple):
@@ -93,6 +96,7 @@ class Event(NamedTuple):
     sources: tuple[Source, ...]  # those whose tracepoint this kernel lacks are left out
     parameters: tuple[Parameter, ...] = ()
     values: Mapping[str, Parameter] = {}  # by name; the C gives each with `offer`
+    functions: tuple[str, ...] = ()  # where it lies in Solaris, by which scripts may describe it
 
 
 class EventProvider(Provider):
@@ -114,6 +118,20 @@ class EventProvider(Provider):
         """The maps and constants that the C needs, besides the table of enabled probes."""
         return Library()
 
+    def library_for(self, names: Collection[str]) -> Library:
+        """What the C needs besides, given that just these events are enabled."""
+        return Library()
+
+    def sources(self, event: Event) -> Sequence[Source]:
+        """Those that serve the event on this kernel."""
+        return [source for source in event.sources if _exists(source)]
+
+    def lacks(self, event: Event) -> str:
+        """What the event needs and this kernel has not, or ""."""
+        if self.sources(event):
+            return ""
+        return "the tracepoint " + " or ".join(str(each.tracepoint) for each in event.sources)
+
     def defines(self) -> dict[str, int]:
         names = (event.name.upper().replace("-", "_") for event in self.events)
         rows = {f"ROW_{name}": row for row, name in enumerate(names)}
@@ -124,10 +142,20 @@ class EventProvider(Provider):
 
     def match(self, description: Description) -> Sequence[Probe]:
         probes = (Probe(self.name, KERNEL, "", e.name, row) for row, e in enumerate(self.events))
-        return [probe for probe in described(probes, description) if self._can_fire(probe)]
+        found = described(probes, self._on_linux(description))
+        return [probe for probe in found if not self.lacks(self.events[_row(probe)])]
 
-    def _can_fire(self, probe: Probe) -> bool:
-        return any(map(_exists, self.events[_row(probe)].sources))
+    def _on_linux(self, description: Description) -> Description:
+        """Scripts name Solaris's modules and functions, as in io:genunix::start."""
+        if description.provider != self.name:
+            return description
+        if description.module in _SOLARIS_KERNEL:
+            description = description._replace(module=KERNEL)
+        if any(
+            e.name == description.name and description.function in e.functions for e in self.events
+        ):
+            description = description._replace(function="")
+        return description
 
     def position(self, probe: Probe) -> int:
         return _row(probe)
@@ -139,11 +167,8 @@ class EventProvider(Provider):
         if reason := self.left_out.get(wanted):
             return f"{self.name}:::{wanted} is left out on Linux: {reason}"
         for event in self.events:
-            if event.name == wanted and not any(map(_exists, event.sources)):
-                lacking = " or ".join(source.tracepoint for source in event.sources)
-                return (
-                    f"{self.name}:::{wanted} needs the tracepoint {lacking}; this kernel has none"
-                )
+            if event.name == wanted and (lacking := self.lacks(event)):
+                return f"{self.name}:::{wanted} needs {lacking}; this kernel has none"
         names = [event.name for event in self.events]
         guess = did_you_mean(wanted, names)
         listing = f"{self.name}:::NAME takes {', '.join(names)}"
@@ -157,20 +182,25 @@ class EventProvider(Provider):
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         table = enabling_table(f"{self.name}_probes", len(self.events))
-        library = Library((self.unit(),), (table, TRACING_CODE)).join(self.library())
+        library = Library((self.unit(),), (table, TRACING_CODE)).join(
+            self.library(), self.library_for({each.probe.name for each in enabled})
+        )
         by_row = {_row(each.probe): each for each in enabled}
         rows = enabling_rows(table, by_row, self.skipped, self._offered())
-        sources = dict.fromkeys(source for row in by_row for source in self.events[row].sources)
+        sources = dict.fromkeys(each for row in by_row for each in self.sources(self.events[row]))
         return [
-            Hook(entry, ProgramKind.TRACEPOINT, library, (Tracepoint(tracepoint),), rows)
-            for entry, tracepoint in filter(_exists, sources)
+            Hook(entry, ProgramKind.SAMPLE, library, (Sampling(1, 0, where),), rows)
+            if isinstance(where, Counter)
+            else Hook(entry, ProgramKind.TRACEPOINT, library, (Tracepoint(where),), rows)
+            for entry, where in sources
         ]
 
 
 def _exists(source: Source) -> bool:
     from dtl.binary.btf import tracepoint_arguments
 
-    return tracepoint_arguments(source.tracepoint) is not None
+    where = source.tracepoint
+    return isinstance(where, Counter) or tracepoint_arguments(where) is not None
 
 
 def _typed(parameter: Parameter) -> Argument:

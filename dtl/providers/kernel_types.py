@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache, partial
 
+from dtl.abi.headers import header
 from dtl.base.errors import DtlError
 from dtl.binary import btf
 from dtl.binary.btf import BtfType, Kind
@@ -27,12 +28,28 @@ _BASIC: dict[str, Type] = {
     **types.TYPEDEFS,
 }
 
+# What providers keep in the kernel for their translators, each with the header that defines it.
+_OWN = {"struct dtl_io_request": "io_request.h"}
+
 
 def kernel_type(name: str) -> Type | None:
     """By a name such as "struct task_struct", "enum pid_type" or "gfp_t"."""
+    if name in _OWN:
+        return _own_struct(name)
     tag, _, word = name.rpartition(" ")
     number = btf.kernel().find(word, *_TAGS.get(tag, (Kind.TYPEDEF,)))
     return _convert(number) if number and (not tag or tag in _TAGS) else None
+
+
+@cache
+def _own_struct(name: str) -> Struct:
+    """Its members are all integers."""
+    layout = header(_OWN[name]).struct(name.removeprefix("struct "))
+    members = [
+        Member(member, _INTEGERS[each.size, each.code.islower()], 8 * offset, 0)
+        for member, (offset, each) in layout.members.items()
+    ]
+    return Struct(name, layout.size, lambda: members)
 
 
 def parse_type(text: str) -> Type:
