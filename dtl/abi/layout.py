@@ -162,6 +162,9 @@ class FaultKind(IntEnum):
     BAD_ARGUMENT = _SCRIPT["DTL_BAD_ARGUMENT"]  # from here on they are dtl's own
     BAD_VALUE = _SCRIPT["DTL_BAD_VALUE"]
     NO_GOROUTINE = _SCRIPT["DTL_NO_GOROUTINE"]
+    TOO_MANY_TURNS = _SCRIPT["DTL_TOO_MANY_TURNS"]
+    LOOP_TOO_SLOW = _SCRIPT["DTL_LOOP_TOO_SLOW"]
+    NO_THREAD_STORAGE = _SCRIPT["DTL_NO_THREAD_STORAGE"]
 
     def describe(self, value: int) -> str:
         return _FAULTS[self].format(value, types.wrap(value, types.INT64))
@@ -177,6 +180,9 @@ _FAULTS = {
     FaultKind.BAD_ARGUMENT: "argument #{0} is not available at this probe",
     FaultKind.BAD_VALUE: "a named value is not available at this probe",
     FaultKind.NO_GOROUTINE: "no goid: no goroutine of a traced Go process is running",
+    FaultKind.TOO_MANY_TURNS: "loops ran past the limit of {0} turns (-x maxloops)",
+    FaultKind.LOOP_TOO_SLOW: "loops ran for more than a second",
+    FaultKind.NO_THREAD_STORAGE: "this thread has no copy of the thread-local variable yet",
 }
 
 

@@ -18,7 +18,7 @@ from dtl.abi.layout import (
 )
 from dtl.base.source import Span
 from dtl.ir.builtin import Checking, Emitter
-from dtl.ir.tree import Call, Clause, Conditional, Constant, Expression, Text
+from dtl.ir.tree import Call, Clause, Conditional, Constant, Expression, Text, loops_in
 from dtl.lang.diagnostics import error
 from dtl.lang.types import Type
 
@@ -73,6 +73,8 @@ def _is_own(value: Expression) -> bool:
 def plan_record(clause: Clause, noted: Sequence[Call], id: int) -> Plan:
     certain = {statement.span for statement in clause.body if isinstance(statement, Call)}
     calls = [call for call in clause.calls if isinstance(call.detail, Detail)]
+    if any(loop.calls for loop in loops_in(clause.body)):
+        certain = set()  # each turn sends a record, with only what has run since the last
     actions = [call.detail.action._replace(conditional=call.span not in certain) for call in calls]
     fields = [field for action in actions for field in action.all_fields]
     offsets, size, tail = _arrange(fields)

@@ -10,7 +10,7 @@ from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
 from dtl.builtins.records import Detail, at
 from dtl.config.options import MIB, Options
 from dtl.ir.builtin import Builtin, Emitter, Kind
-from dtl.ir.tree import Call, Clause, If, Statement
+from dtl.ir.tree import Call, Clause, If, Loop, Statement
 from dtl.lang.diagnostics import Diagnostic
 
 NO_SPECULATION = "~0ull"  # in a note: the action did not run
@@ -134,6 +134,10 @@ def _straight_runs(statements: Sequence[Statement]) -> Iterator[list[Call]]:
             run = []
             yield from _straight_runs(statement.then)
             yield from _straight_runs(statement.otherwise)
+        elif isinstance(statement, Loop):
+            yield run
+            run = []
+            yield from _straight_runs((*statement.body, *statement.step))
         elif isinstance(statement, Call):
             run.append(statement)
     yield run

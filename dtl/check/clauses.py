@@ -9,6 +9,7 @@ from dtl.builtins import actions
 from dtl.builtins.registry import BUILTINS
 from dtl.check import calls, operators
 from dtl.check.expressions import Expressions
+from dtl.check.loops import Loops
 from dtl.check.names import NO_TARGET
 from dtl.ir import conversions as c
 from dtl.ir.builtin import Kind
@@ -35,6 +36,7 @@ class Clauses:
     def __init__(self, expressions: Expressions) -> None:
         self._expressions = expressions
         self._checker = expressions.checker
+        self._loops = Loops(expressions, self._statements)
 
     def check(self, written: s.Clause) -> Clause:
         checker = self._checker
@@ -118,6 +120,10 @@ class Clauses:
         match node:
             case s.If():
                 return self._branch(node, "if")
+            case s.Loop():
+                return self._loops.loop(node)
+            case s.Jump():
+                return (self._loops.jump(node),)
             case s.Operation("?:", (condition, then, otherwise), span) if _acts(node):
                 return self._branch(s.If(condition, (then,), (otherwise,), span), "operator ?:")
             case s.Operation(",", operands):

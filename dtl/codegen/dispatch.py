@@ -82,10 +82,11 @@ class Dispatcher(NamedTuple):
         self.gen.include("error.h")
         with function(out, "fire_error", _FAULT):
             out.line("report_fault(f, fault, epid);")
-            self._look_up("DTL_CONST(error_group)", "DTL_CONTROL->exited")
-            out.line("u64 interrupted = dtl_enter_error(f, fault, epid);")
+            out.line("dtl_enter_error(f, fault, epid);")
+            out.line("DTL_FORGET();")
+            self._look_up("DTL_CONST(error_group)", "DTL_CONTROL->exited")  # it is always there
             self._run(on_error, "report_fault")
-            out.line("dtl_leave_error(f, interrupted);")
+            out.line("dtl_leave_error(f);")
         return "fire_error"
 
     def _run_for_probe(self, enablings: _Enablings, handler: str) -> None:

@@ -10,6 +10,7 @@ from dtl.abi.linkage import Library
 from dtl.builtins import support
 from dtl.codegen import arithmetic
 from dtl.codegen.arithmetic import bare, condition, converted, is_signed, literal, wrapped
+from dtl.codegen.loops import Loops
 from dtl.codegen.places import Place, Places, name_of
 from dtl.codegen.writer import Writer
 from dtl.config.options import Options
@@ -31,7 +32,9 @@ from dtl.ir.tree import (
     Expression,
     Field,
     If,
+    Jump,
     Late,
+    Loop,
     Parameter,
     Statement,
     Stored,
@@ -54,6 +57,7 @@ class ClauseEmitter(Writer):
     def __init__(self, namespace: Namespace, options: Options, allocator: Allocator) -> None:
         super().__init__(namespace, options, allocator)
         self.places = Places(self, self)
+        self.loops = Loops(self)
         self._parameters: dict[int, str] = {}
 
     # Statements
@@ -63,6 +67,10 @@ class ClauseEmitter(Writer):
         with self.temporaries():
             if isinstance(statement, If):
                 self._if(statement, action)
+            elif isinstance(statement, Loop):
+                self.loops.loop(statement, action)
+            elif isinstance(statement, Jump):
+                self.loops.jump(statement)
             else:
                 self.code.comment(statement.span.text)
                 self._any(statement)

@@ -21,10 +21,11 @@ from dtl.codegen import records
 from dtl.codegen.arithmetic import negated
 from dtl.codegen.dispatch import FIRING, Dispatcher, function
 from dtl.codegen.emitter import ClauseEmitter
+from dtl.codegen.loops import write_callback
 from dtl.config.options import KIB, Options
 from dtl.ir.allocation import Allocation, Allocator
 from dtl.ir.namespace import Namespace
-from dtl.ir.tree import Clause
+from dtl.ir.tree import Clause, loops_in
 from dtl.lang.diagnostics import CompileError, Diagnostic
 
 MAX_MEMORY_BYTES = 3584 * KIB
@@ -52,6 +53,8 @@ class _Part(NamedTuple):
     number: int  # from 1
     code: CText
     can_fault: bool
+    loops: int
+    passes_keys: bool
 
 
 def generate(
@@ -94,6 +97,8 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
     gen.clause, gen.can_fault, number = clause, False, 1
     gen.start_function()
     gen.line("dtl_begin_clause(f);")
+    if loops_in(clause.body):
+        gen.line("DTL_SCRIPT->turns = 0;")
     if clause.predicate:
         gen.locate(0, clause.predicate.span)
         gen.code.comment(f"/{clause.predicate.span.text}/")
@@ -104,8 +109,8 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
     records.begin_clause(gen)
     for action, statement in enumerate(clause.body, 1):
         if len(gen.code.lines) > _FUNCTION_LINES:
-            gen.line("return DTL_MORE;")
-            yield _Part(clause, number, gen.finish_function(), gen.can_fault)
+            gen.line(f"return {'DTL_SCRIPT->outcome = ' * bool(gen.loops.count)}DTL_MORE;")
+            yield _finish_part(gen, number)
             gen.start_function()
             number += 1
         elif len(gen.code.lines) > _SHORT_LINES:
@@ -117,7 +122,13 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
     with gen.temporaries():
         records.end_clause(gen)
     gen.line("return 0;")
-    yield _Part(clause, number, gen.finish_function(), gen.can_fault)
+    yield _finish_part(gen, number)
+
+
+def _finish_part(gen: ClauseEmitter, number: int) -> _Part:
+    loops, gen.loops.count = gen.loops.count, 0
+    code = gen.code if loops else gen.finish_function()
+    return _Part(gen.clause, number, code, gen.can_fault, loops, gen.passes_keys)
 
 
 def _require_short(gen: ClauseEmitter, span: Span) -> None:
@@ -131,7 +142,8 @@ def _pack(parts: Sequence[_Part]) -> dict[str, list[_Part]]:
     share = -(-len(parts) // _FEW_FUNCTIONS)
     groups: list[list[_Part]] = []
     for part in parts:
-        if not groups or len(groups[-1]) == share or _lines(groups[-1]) > _FUNCTION_LINES:
+        is_alone = not groups or part.loops or groups[-1][0].loops
+        if is_alone or len(groups[-1]) == share or _lines(groups[-1]) > _FUNCTION_LINES:
             groups.append([])
         groups[-1].append(part)
     return {_name(group): group for group in groups}
@@ -152,6 +164,8 @@ def _write_function(out: CText, name: str, parts: Sequence[_Part]) -> list[str]:
     is_shared = len(parts) > 1
     if not is_shared:
         _introduce(out, parts[0])
+    if (first := parts[0]).loops:
+        return [write_callback(out, name, first.code, first.loops, first.passes_keys)]
     with function(out, name, ", u64 which" * is_shared):
         if not is_shared:
             out.extend(parts[0].code)

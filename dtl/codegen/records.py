@@ -12,7 +12,7 @@ from dtl.builtins import speculation
 from dtl.builtins.records import Plan, at
 from dtl.config.options import MIB, Options, parse_period
 from dtl.ir.builtin import Emitter
-from dtl.ir.tree import Clause
+from dtl.ir.tree import Call, Clause, loops_in
 
 BUSY_RING_BYTES = 64 * MIB  # a million records of a few fields, though none is read meanwhile
 _LEAST_RING_BYTES = 256 * 1024
@@ -35,12 +35,18 @@ def _suitable_size(clauses: Sequence[Clause], options: Options) -> int:
     if any(call.builtin is speculation.COMMIT for clause in clauses for call in clause.calls):
         return max(BUSY_RING_BYTES, 2 * options.specsize)
     needed = sum(
-        (WORD + clause.detail.layout.size) * _most_firings(enabling.description.name)
+        (WORD + clause.detail.layout.size)
+        * _most_records(clause, enabling.description.name, options)
         for clause in clauses
         if clause.detail
         for enabling in clause.enablings
     )
     return min(max(2 * needed, _LEAST_RING_BYTES), BUSY_RING_BYTES)
+
+
+def _most_records(clause: Clause, name: str, options: Options) -> int:
+    repeats = any(loop.calls for loop in loops_in(clause.body))
+    return _most_firings(name) * (1 + options.maxloops * repeats)
 
 
 def _most_firings(name: str) -> int:
@@ -86,7 +92,34 @@ def end_clause(gen: Emitter) -> None:
             speculation.emit_verdict(gen, call, notes[call.span])
 
 
-def _send(gen: Emitter, plan: Plan, speculated: str | None) -> None:
+def end_turn(gen: Emitter, calls: Sequence[Call]) -> None:
+    """A record has room for each action once. So if one of a loop's has run, it is sent now.
+
+    An exit() stays behind, since its record is the last to print.
+    """
+    plan: Plan | None = gen.clause.detail
+    if plan is None:
+        return
+    exits = {call.span for call in gen.clause.calls if call.builtin.ends_trace}
+    guards = {span: f"DTL_WORD({at(gen, place.guard)})" for span, place in plan.places.items()}
+    notes = {span: f"DTL_WORD({at(gen, offset)})" for span, offset in plan.notes.items()}
+    speculating = (call for call in gen.clause.calls if call.builtin is speculation.SPECULATE)
+    speculated = next((notes[call.span] for call in speculating), None)
+    verdicts = [c for c in calls if c.span in notes and c.builtin is not speculation.SPECULATE]
+    if own := [guards[c.span] for c in calls if c.span in guards and c.span not in exits]:
+        with gen.block(f"if ({' | '.join(own)})"):
+            kept = {guards[span]: gen.temporary(WORD) for span in guards if span in exits}
+            for guard, offset in kept.items():
+                gen.line(f"DTL_WORD({offset}) = {guard}, {guard} = 0;")
+            _send(gen, plan, speculated, is_last=False)
+            for guard in guards.values():
+                gen.line(f"{guard} = {f'DTL_WORD({kept[guard]})' if guard in kept else 0};")
+    for call in verdicts:
+        speculation.emit_verdict(gen, call, notes[call.span])
+        gen.line(f"{notes[call.span]} = {speculation.NO_SPECULATION};")
+
+
+def _send(gen: Emitter, plan: Plan, speculated: str | None, *, is_last: bool = True) -> None:
     record, size, tail = f"DTL_AT({at(gen)})", str(plan.layout.size), plan.layout.tail
     if tail:
         text = f"dtl_text_bytes(DTL_AT({at(gen, tail.offset)}), {tail.field.slot_size})"
@@ -97,7 +130,7 @@ def _send(gen: Emitter, plan: Plan, speculated: str | None) -> None:
     if speculated:
         ran = f"{speculated} != {speculation.NO_SPECULATION}"
         routes.append((ran, f"dtl_speculate({speculated}, {record}, {size});"))
-    if exits:
+    if exits and is_last:
         ran = " | ".join(f"DTL_WORD({at(gen, guard)})" for guard in exits) if all(exits) else ""
         routes.append((ran, f"dtl_record_send_last({record}, {size});"))
     routes.append(("", f"dtl_record_send({record}, {size});"))

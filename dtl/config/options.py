@@ -60,6 +60,7 @@ class Options(NamedTuple):
     follow: bool = False
     jstackframes: int = 0  # 0 stands for ustackframes
     lines: bool = False
+    maxloops: int = 10_000
     maxstacks: int = 262_144
     nodemangle: bool = False
     noguard: bool = False
@@ -162,6 +163,7 @@ _RANGES = {
     "aggsize": (1, 8192 * MIB),
     "bufsize": (1, 1024 * MIB),
     "dynvarsize": (1, 8192 * MIB),
+    "maxloops": (1, MIB),
     "maxstacks": (1, 1 << 26),
     "nspec": (0, 1 << 20),
     "scratchsize": (0, MIB),

@@ -6,7 +6,7 @@ arithmetic operator already have the type in which it works.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -215,7 +215,34 @@ class If(NamedTuple):
     span: Span
 
 
-Statement = Expression | If
+class Loop(NamedTuple):
+    condition: Expression | None
+    body: tuple[Statement, ...]
+    step: tuple[Statement, ...]  # runs after the body, and after `continue`
+    calls: tuple[Call, ...]  # those of the clause's that are in it
+    span: Span
+
+
+class Jump(NamedTuple):
+    keyword: str  # "break" or "continue"
+    span: Span
+
+
+Statement = Expression | If | Loop | Jump
+
+
+def nested(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements, and all those inside them."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, If):
+            yield from nested((*statement.then, *statement.otherwise))
+        elif isinstance(statement, Loop):
+            yield from nested((*statement.body, *statement.step))
+
+
+def loops_in(statements: Iterable[Statement]) -> list[Loop]:
+    return [each for each in nested(statements) if isinstance(each, Loop)]
 
 
 class Enabling(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.kernel.bytecode import CALL, INSTRUCTION, LOAD_64, MOVE_CONSTANT, SUBPROGRAM
+from dtl.kernel.bytecode import CALL, EXIT, INSTRUCTION, LOAD_64, MOVE_CONSTANT, SUBPROGRAM
 from dtl.kernel.compiler import READ_USER, Function, Reference
 from dtl.kernel.maps import Maps
 
@@ -21,6 +21,8 @@ _PROBE_READ_USER = 112  # the helper that reads without sleeping
 _RESULT_IS_ZERO = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 0)
 _WIDE_LOAD = struct.Struct("BBxxI4xI")
 _MISSING = -1  # DTL_MISSING
+_STOP = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 1) + INSTRUCTION.pack(EXIT, 0, 0, 0)
+_IDLE_CALLBACK = Function("dtl_idle_callback", _STOP, False, 0, False, ())
 
 
 class Linked(NamedTuple):
@@ -36,7 +38,7 @@ class Linker(NamedTuple):
     constants: Mapping[str, int]
 
     def link(self, entry: str, *, sleepable: bool, omit: Collection[str] = ()) -> Linked:
-        """A call to a function in `omit` does nothing, and gives 0."""
+        """A call to a function in `omit` does nothing, and gives 0. A callback stops its loop."""
         reached = self._reach(entry, omit)
         references = (each for function in reached for each in function.references)
         self.maps.make(each.name for each in references if each.kind in ("MAP", "DATA"))
@@ -58,18 +60,25 @@ class Linker(NamedTuple):
                     distance = starts[reference.name] - position - 1
                     patch = INSTRUCTION.pack(CALL, SUBPROGRAM << 4, 0, distance)
                 elif reference.kind == "CALLBACK":
-                    distance = (starts[reference.name] - position - 1) & 0xFFFFFFFF
+                    callback = self._callback(reference.name, omit)
+                    distance = (starts[callback.name] - position - 1) & 0xFFFFFFFF
                     patch = _wide_load(code[at + 1], _FUNCTION_POINTER, distance)
                 else:
                     patch = _wide_load(code[at + 1], *self._value(reference))
                 code[at : at + len(patch)] = patch
         return Linked(bytes(code), tuple((starts[each.name], each) for each in reached))
 
+    def _callback(self, name: str, omit: Collection[str]) -> Function:
+        return _IDLE_CALLBACK if name in omit else self.functions[name]
+
     def _reach(self, entry: str, omit: Collection[str]) -> list[Function]:
         reached, seen = [self.functions[entry]], {entry, *omit}
         for function in reached:
             for _, kind, name in function.references:
-                if kind in ("CALL", "CALLBACK") and name not in seen:
+                if kind == "CALLBACK" and name in omit and _IDLE_CALLBACK.name not in seen:
+                    seen.add(_IDLE_CALLBACK.name)
+                    reached.append(_IDLE_CALLBACK)
+                elif kind in ("CALL", "CALLBACK") and name not in seen:
                     seen.add(name)
                     reached.append(self.functions[name])
         if len(reached) > MOST_FUNCTIONS:

@@ -65,6 +65,22 @@ class Builder:
     ) -> s.If:
         return s.If(condition, then, otherwise or (), span)
 
+    def for_loop(
+        self,
+        span: Span,
+        first: Expression | None,
+        condition: Expression | None,
+        step: Expression | None,
+        body: Statements,
+    ) -> s.Loop:
+        return s.Loop((first,) if first else (), condition, (step,) if step else (), body, span)
+
+    def while_loop(self, span: Span, condition: Expression, body: Statements) -> s.Loop:
+        return s.Loop((), condition, (), body, span)
+
+    def jump(self, span: Span, keyword: Token) -> s.Jump:
+        return s.Jump(keyword.text, span)
+
     # Declarations
 
     def declaration(

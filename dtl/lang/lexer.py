@@ -18,18 +18,7 @@ from dtl.lang.syntax import Token
 from dtl.lang.tables import END, tables
 
 INVALID = "INVALID"  # the kind of a token whose fault has been reported
-RESERVED = (
-    "break",
-    "case",
-    "continue",
-    "default",
-    "do",
-    "for",
-    "goto",
-    "return",
-    "switch",
-    "while",
-)
+RESERVED = ("case", "default", "do", "goto", "return", "switch")
 
 _TAG_KEYWORDS = ("struct", "union", "enum")
 _TYPE_SCOPES = ("", "vmlinux", "C", "D")

@@ -138,10 +138,10 @@ class _Parser:
             self.diagnostics.append(self._diagnose(token))
         if len(self.diagnostics) > MAX_SHOWN:
             raise CompileError(self.diagnostics)
+        parentheses = int(self._is_in_for_head())  # whose semicolons end no statement
         braces = self._unwind(token.span)
         in_clause = self._accepts("if")
         self._lexer.skipping = True
-        parentheses = 0
         while token.kind != END:
             self.skipped.add(token.text)
             braces += (token.kind == "{") - (token.kind == "}")
@@ -157,6 +157,11 @@ class _Parser:
         elif braces >= 0 or not in_clause:
             token = token._replace(kind=";")
         return token
+
+    def _is_in_for_head(self) -> bool:
+        kinds = [entry.value.kind for entry in self._entries if isinstance(entry.value, Token)]
+        since = kinds[len(kinds) - kinds[::-1].index("for") :] if "for" in kinds else []
+        return since.count("(") > since.count(")") and "{" not in since
 
     def _unwind(self, span: Span) -> int:
         """Pops back to where a statement or a clause can start. Gives the braces left open."""
@@ -185,7 +190,9 @@ class _Parser:
     def _hint(self, token: Token) -> str:
         previous = self._previous.kind
         if token.kind in RESERVED:
-            return f"D has no '{token.text}': use a predicate, if/else or ?:"
+            return f"D has no '{token.text}': use a predicate, if/else, ?:, for or while"
+        if token.kind in _DECLARING and self._is_in_for_head():
+            return "a loop declares nothing; write for (this->i = 0; this->i < n; this->i++)"
         if previous in ("==", "!=") and token.kind in ("_END_PREDICATE", ")", "&&", "||"):
             return "" if self._source.is_file else hints.EATEN_TARGET
         if self._accepts("if") and token.kind in _DECLARING:

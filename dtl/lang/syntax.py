@@ -85,7 +85,22 @@ class If(NamedTuple):
     span: Span
 
 
-Statement = Expression | If
+class Loop(NamedTuple):
+    """`for (first; condition; step) body`. A `while` has neither the first nor the step."""
+
+    first: tuple[Expression, ...]
+    condition: Expression | None
+    step: tuple[Expression, ...]
+    body: tuple[Statement, ...]
+    span: Span
+
+
+class Jump(NamedTuple):
+    keyword: str  # "break" or "continue"
+    span: Span
+
+
+Statement = Expression | If | Loop | Jump
 
 
 class Pattern(NamedTuple):

@@ -12,7 +12,7 @@ from dtl.base.errors import DtlError
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.usdt import read_notes
-from dtl.ir.tree import If, Variable
+from dtl.ir.tree import If, Jump, Loop, Variable
 from dtl.lang.types import Array, Pointer, Struct, Type
 from dtl.providers.base import Probe
 from dtl.providers.pid.names import function_names, is_glob
@@ -184,7 +184,7 @@ class Catalog:
             with suppress(DtlError):
                 clauses = self._session.prepare(f"{probes} {{ {statement}; }}").clauses
                 body = [each for clause in clauses for each in clause.body]
-                return next((each.type for each in body if not isinstance(each, If)), None)
+                return next((e.type for e in body if not isinstance(e, If | Loop | Jump)), None)
         return None
 
     def _is_broad(self, description: str) -> bool:

@@ -64,7 +64,8 @@ _DECLARATION_STARTS = frozenset(
     """char const double enum extern float inline int long self short signed string struct this
     translator typedef union unsigned void volatile""".split()  # noqa: SIM905
 )
-KEYWORDS = _DECLARATION_STARTS | {"else", "if", "offsetof", "sizeof", "stringof", "xlate"}
+_CONTROL = {"break", "continue", "else", "for", "if", "while"}
+KEYWORDS = _DECLARATION_STARTS | _CONTROL | {"offsetof", "sizeof", "stringof", "xlate"}
 PLAIN_COMMANDS = {"help": ":help", "?": ":help", "quit": ":quit", "exit": ":quit"}
 _CLOSERS = {")": "(", "]": "[", "}": "{"}
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dtl.abi.scales import Linear, LogLinear
 from dtl.builtins.aggregating import Declared
-from dtl.ir.tree import Assign, Clause, If, Statement, Stored, Variable
+from dtl.ir.tree import Assign, Clause, Statement, Stored, Variable, nested
 from dtl.lang import types
 from dtl.lang.types import Integer, Opaque, Pointer, Space, Struct, Type
 
@@ -61,10 +61,8 @@ def _never_run(probes: str, name: str, assignment: str) -> str:
 
 
 def _assignments(body: Iterable[Statement], variable: Variable) -> Iterator[Assign]:
-    for statement in body:
-        if isinstance(statement, If):
-            yield from _assignments((*statement.then, *statement.otherwise), variable)
-        elif isinstance(statement, Assign):
+    for statement in nested(body):
+        if isinstance(statement, Assign):
             target = statement.target
             if isinstance(target, Stored) and target.variable.id == variable.id:
                 yield statement

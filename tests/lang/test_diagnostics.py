@@ -34,8 +34,8 @@ def test_an_error_shows_its_place_line_caret_and_hint():
 
 
 def test_a_bpftrace_clause_gets_a_hint_for_each_habit():
-    script = "uprobe:/bin/sh:main { @[comm] = count(); for (;;) { } trace(nsecs); }"
-    words = ["pid$target", "execname", "no 'for'", "timestamp"]
+    script = "uprobe:/bin/sh:main { @[comm] = count(); return; trace(nsecs); }"
+    words = ["pid$target", "execname", "no 'return'", "timestamp"]
     assert all(word in found.hint for word, found in zip(words, errors(script), strict=True))
 
 

@@ -94,7 +94,7 @@ IN_A_CLAUSE = {
     "D_STRINGOF_TYPE": ["stringof(point)"],
     "D_STR_NL": ['s = "a\n'],
     "D_SYM_NOTYPES": ["`jiffies"],
-    "D_SYNTAX": ["int j", "i = 1.5", "i i", "(i", "while (i) i--", "(nothing_t *)0"],
+    "D_SYNTAX": ["int j", "i = 1.5", "i i", "(i", "do i--; while (i)", "break", "(nothing_t *)0"],
     "D_TYPE_MEMBER": ["point.z"],
     "D_UNKNOWN": ["offsetof(struct point, z)", "(long short)1"],
     "D_VAR_UNDEF": ["self->fresh", "fresh += 1", "fresh = fresh + 1", "fresh[1]"],

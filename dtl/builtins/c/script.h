@@ -33,7 +33,12 @@ struct dtl_script {
 	u64 token_at; /* one more than where strtok goes on; 0 before its first use */
 	u64 fault_value;
 	u64 fault_action;
-	u64 interrupted_args[DTL_ARGS]; /* while ERROR runs */
+	u64 outcome; /* what the clause returned, unless that was 0; see loop.h */
+	u64 resume; /* the loop that is to take its next turn, from 1 */
+	u64 turns; /* that the clause's loops have begun */
+	u64 loops_deadline;
+	u64 interrupted; /* while ERROR runs: the firing's bad_args and probe, and its arguments */
+	u64 interrupted_args[DTL_ARGS];
 	struct dtl_scan scan;
 	u8 digits[72];
 };
@@ -71,6 +76,9 @@ enum dtl_fault {
 	DTL_BAD_ARGUMENT = 12,
 	DTL_BAD_VALUE = 13,
 	DTL_NO_GOROUTINE = 14,
+	DTL_TOO_MANY_TURNS = 20,
+	DTL_LOOP_TOO_SLOW = 21,
+	DTL_NO_THREAD_STORAGE = 22,
 };
 
 /* A clause returns 0, what dtl_fault gives, or this if its next part is to run. */
@@ -80,7 +88,7 @@ DTL_INLINE u64 dtl_fault(struct dtl_firing *f, u64 site, u64 action, enum dtl_fa
 {
 	DTL_SCRIPT->fault_action = action;
 	DTL_SCRIPT->fault_value = value;
-	return site << 8 | kind;
+	return DTL_SCRIPT->outcome = site << 8 | kind;
 }
 
 /*

@@ -4,11 +4,10 @@
 
 #include "script.h"
 
-/* Gives what dtl_leave_error needs. The arguments are those of DTrace's ERROR. */
-DTL_INLINE u64 dtl_enter_error(struct dtl_firing *f, u64 fault, u64 epid)
+/* The arguments are those of DTrace's ERROR. */
+DTL_INLINE void dtl_enter_error(struct dtl_firing *f, u64 fault, u64 epid)
 {
-	u64 interrupted = (u64)f->bad_args << 32 | f->probe;
-
+	DTL_SCRIPT->interrupted = (u64)f->bad_args << 32 | f->probe;
 	dtl_copy(DTL_SCRIPT->interrupted_args, f->arg, sizeof(f->arg));
 	dtl_zero(f->arg, sizeof(f->arg));
 	f->arg[1] = epid;
@@ -18,15 +17,14 @@ DTL_INLINE u64 dtl_enter_error(struct dtl_firing *f, u64 fault, u64 epid)
 	f->arg[5] = DTL_SCRIPT->fault_value;
 	f->bad_args = 0;
 	f->probe = DTL_CONST(error_probe);
-	return interrupted;
 }
 
-DTL_INLINE void dtl_leave_error(struct dtl_firing *f, u64 interrupted)
+DTL_INLINE void dtl_leave_error(struct dtl_firing *f)
 {
 	DTL_FORGET(); /* or the addresses that dtl_enter_error used would wait on the stack */
 	dtl_copy(f->arg, DTL_SCRIPT->interrupted_args, sizeof(f->arg));
-	f->bad_args = interrupted >> 32;
-	f->probe = interrupted;
+	f->bad_args = DTL_SCRIPT->interrupted >> 32;
+	f->probe = DTL_SCRIPT->interrupted;
 }
 
 #endif
