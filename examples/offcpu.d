@@ -1,21 +1,31 @@
 #!/usr/bin/env -S dtl -s
 /*
  * Why is it not running? Nanoseconds that threads spent off the CPU, asleep or waiting for their
- * turn, by the stack that they had when they left it.
+ * turn, by the stack that they had when they left it. A wait that began before the trace, or outlasts
+ * it, counts for the part that lies within.
  *
  *     dtl -s offcpu.d -p PID -o offcpu.html
  */
 
 #pragma D option quiet
 
+wall-start,
 sched:::off-cpu
-/pid == $target/
+/targeted/
 {
 	self->left = timestamp;
 	self->stack = jstack();
 }
 
-sched:::on-cpu
+/* This comes second, so that it also sees a thread that has woken in the meantime. */
+wall-start
+/curthread->on_cpu/
+{
+	self->left = 0;
+}
+
+sched:::on-cpu,
+wall-end
 /self->left/
 {
 	@offcpu_ns[self->stack] = sum(timestamp - self->left);

@@ -78,6 +78,7 @@ class ProgramKind(Enum):
     SYSCALL = auto()  # a TRACEPOINT of system calls, which may sleep where the kernel allows
     SAMPLE = auto()  # runs in a timer interrupt; the context starts with the registers
     DIRECT = auto()  # run by dtl in its own thread; the context is an array of u64
+    VISIT = auto()  # run by dtl for each thread of a target; see providers/c/visit.h
 
 
 class Site(NamedTuple):
@@ -136,7 +137,15 @@ class Once(NamedTuple):
     arguments: tuple[int, ...]
 
 
-Point = Uprobes | Tracepoint | Sampling | Timer | Once
+class Visits(NamedTuple):
+    """A VISIT program, run each period; or else once, when the probes have started or stopped."""
+
+    period: int  # nanoseconds, or 0
+    at_end: bool
+    probe: bytes  # a struct enabling
+
+
+Point = Uprobes | Tracepoint | Sampling | Timer | Once | Visits
 
 
 def scope_of(point: Point) -> Scope:

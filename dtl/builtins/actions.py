@@ -74,6 +74,7 @@ BUILTINS = (
         "Sends a signal to the current process. It needs -w.",
         _emit_raise,
         check_plain,
+        Needs.SIGNALS,
         destructive=True,
     ),
     Builtin(
@@ -82,6 +83,7 @@ BUILTINS = (
         "Stops the current process, until it gets SIGCONT. It needs -w.",
         _emit_raise,
         check_plain,
+        Needs.SIGNALS,
         destructive=True,
     ),
     *(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map, header_unit
@@ -24,6 +26,7 @@ _RUNNING, _GENERATION, _SUCCESSOR, _EXITED = (
     _CONTROL.offset(name) // 4 for name in ("running", "generation", "successor", "exited")
 )
 _BUSY_DROPS = _CONTROL.offset("busy_drops") // 8
+_STOPPED_AT = _CONTROL.offset("stopped_at") // 8
 
 _FIRINGS_BUDGET = 16 << 20
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # its inode number, which the kernel fixes as PROC_PID_INIT_INO
@@ -91,12 +94,28 @@ class Control:
         return self._counters[_BUSY_DROPS]
 
     def start(self) -> None:
+        self._counters[_STOPPED_AT] *= self.exited
         self._words[_RUNNING] = not self.exited
 
     def forgive_exit(self) -> None:
         self._words[_EXITED] = False
 
+    @contextmanager
+    def exit_suspended(self) -> Iterator[None]:
+        """Once the probes have stopped: lets clauses other than END's run after an exit()."""
+        exited, self._words[_EXITED] = self._words[_EXITED], False
+        try:
+            yield
+        finally:
+            self._words[_EXITED] |= exited
+
+    @property
+    def stopped_at(self) -> int:
+        """When exit() or `stop` stopped the probes, by the monotonic clock; 0 while they run."""
+        return self._counters[_STOPPED_AT]
+
     def stop(self) -> None:
+        self._counters[_STOPPED_AT] = self.stopped_at or time.monotonic_ns()
         self._words[_RUNNING] = False
 
     def announce(self, generation: int) -> None:

@@ -7,6 +7,7 @@ import functools
 import os
 import struct
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from dtl.abi.linkage import ProgramKind
 from dtl.base.errors import DtlError
@@ -17,20 +18,22 @@ from dtl.kernel.private_stacks import require_safe
 from dtl.kernel.requirements import LOCKED_DOWN, explain_failure, refused_for_lockdown
 from dtl.kernel.syscalls import Command, address, bpf
 
-ATTACH_UPROBE_MULTI = 48
+ATTACH_ITERATOR, ATTACH_UPROBE_MULTI = 28, 48
 
-_TYPES = {  # BPF_PROG_TYPE_KPROBE, _PERF_EVENT and _RAW_TRACEPOINT
+_TYPES = {  # BPF_PROG_TYPE_KPROBE, _PERF_EVENT, _RAW_TRACEPOINT and _TRACING
     ProgramKind.UPROBE: 2,
     ProgramKind.SAMPLE: 7,
     ProgramKind.TRACEPOINT: 17,
     ProgramKind.SYSCALL: 17,
     ProgramKind.DIRECT: 17,
+    ProgramKind.VISIT: 26,
 }
 _SLEEPABLE = 1 << 4
 _LICENSE = b"GPL\0"  # the kernel lets no other program read memory
 _LOG_BYTES = 16 << 20
-_LOAD = struct.Struct("IIQQIIQII16sIIIIQI52x")  # union bpf_attr, for PROG_LOAD
-_TEST_RUN = struct.Struct("I36xIIQQ16x")  # and for PROG_TEST_RUN
+_LOAD = struct.Struct("IIQQIIQII16sIIIIQI16xII28x")  # union bpf_attr, for PROG_LOAD
+_TEST_RUN = struct.Struct("I36xIIQQII8x")  # and for PROG_TEST_RUN
+_ON_CPU = 1  # its flag
 
 _TOO_BIG = {
     "too large": "the script is too large for the kernel to verify; use fewer or simpler clauses",
@@ -55,11 +58,27 @@ class VerifierError(DtlError):
         self.log = log
 
 
+class Target(NamedTuple):
+    """The function of the kernel for which a tracing program is loaded."""
+
+    attach_type: int = 0
+    btf_id: int = 0
+    btf_fd: int = 0  # of a module's BTF
+
+
 class Program:
     """A program in the kernel. `multi` says that uprobe_multi links will attach it."""
 
-    def __init__(self, linked: Linked, kind: ProgramKind, firing_bytes: int, multi: bool) -> None:
+    def __init__(
+        self,
+        linked: Linked,
+        kind: ProgramKind,
+        firing_bytes: int,
+        multi: bool,
+        target: Target | None = None,
+    ) -> None:
         self.kind = kind
+        self._target = target or Target()
         self.multi = multi and kind is ProgramKind.UPROBE
         try:
             if kind is ProgramKind.UPROBE:
@@ -68,10 +87,13 @@ class Program:
         except OSError as error:
             raise explain_failure("cannot load a BPF program", error) from None
 
-    def run(self, arguments: Sequence[int] = ()) -> int:
-        """Run a DIRECT program in this thread; the low 32 bits of its result."""
+    def run(self, arguments: Sequence[int] = (), *, cpu: int | None = None) -> int:
+        """Run a DIRECT program in this thread, or in an interrupt on a CPU. Gives 32 bits."""
         context = struct.pack("12Q", *arguments, *[0] * (12 - len(arguments)))
-        attributes = bytearray(_TEST_RUN.pack(self.fd, len(context), 0, address(context), 0))
+        place = (0, 0) if cpu is None else (_ON_CPU, cpu)
+        attributes = bytearray(
+            _TEST_RUN.pack(self.fd, len(context), 0, address(context), 0, *place)
+        )
         bpf(Command.PROG_TEST_RUN, attributes)
         return int.from_bytes(attributes[4:8], "little")
 
@@ -97,11 +119,13 @@ class Program:
                 _SLEEPABLE if _may_sleep(self.kind) else 0,
                 linked.functions[0][1].name.encode()[:15],
                 0,
-                ATTACH_UPROBE_MULTI if self.multi else 0,
+                ATTACH_UPROBE_MULTI if self.multi else self._target.attach_type,
                 types,
                 8,
                 address(function_table),
                 len(linked.functions),
+                self._target.btf_id,
+                self._target.btf_fd,
             )
             while True:
                 try:
@@ -130,21 +154,24 @@ def load(
     *,
     multi: bool = False,
     omit: Collection[str] = (),
+    target: Target | None = None,
 ) -> Program:
     """Link and load. If any function takes the firing, the constant `firing_bytes` is its size."""
     linked = linker.link(entry, sleepable=_may_sleep(kind), omit=omit)
-    return Program(linked, kind, linker.constants.get("firing_bytes", 8), multi)
+    return Program(linked, kind, linker.constants.get("firing_bytes", 8), multi, target)
 
 
 def _may_sleep(kind: ProgramKind) -> bool:
-    return kind is ProgramKind.UPROBE or (kind is ProgramKind.SYSCALL and _tracepoints_may_sleep())
+    if kind is ProgramKind.SYSCALL:
+        return _tracepoints_may_sleep()
+    return kind in (ProgramKind.UPROBE, ProgramKind.VISIT)
 
 
 @functools.cache
 def _tracepoints_may_sleep() -> bool:
     code = encode(Instruction(MOVE_CONSTANT), Instruction(EXIT))
     start = (_TYPES[ProgramKind.SYSCALL], 2, address(code), address(_LICENSE))
-    attributes = _LOAD.pack(*start, 0, 0, 0, 0, _SLEEPABLE, b"", *[0] * 6)
+    attributes = _LOAD.pack(*start, 0, 0, 0, 0, _SLEEPABLE, b"", *[0] * 8)
     try:
         os.close(bpf(Command.PROG_LOAD, bytearray(attributes)))
     except OSError:

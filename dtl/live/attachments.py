@@ -8,7 +8,17 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple
 
-from dtl.abi.linkage import Hook, Library, Once, Point, ProgramKind, Timer, Uprobes, scope_of
+from dtl.abi.linkage import (
+    Hook,
+    Library,
+    Once,
+    Point,
+    ProgramKind,
+    Timer,
+    Uprobes,
+    Visits,
+    scope_of,
+)
 from dtl.abi.scope import MACHINE, Scope
 from dtl.base.errors import Warn
 from dtl.kernel import links
@@ -17,6 +27,7 @@ from dtl.kernel.linker import Linker
 from dtl.kernel.maps import Maps
 from dtl.kernel.program import Program, load
 from dtl.live.late_semaphores import LateSemaphores
+from dtl.live.rounds import Round
 from dtl.live.ticker import Tick
 
 
@@ -40,6 +51,7 @@ class Attachments:
         care: UprobeCare | None = None,
     ) -> None:
         self.ticks: list[Tick] = []
+        self.rounds: list[Round] = []
         self.omitted: Collection[str] = ()  # functions that every program can do without
         self._library = shared
         self._maps = maps
@@ -154,13 +166,20 @@ class Attachments:
         for entry, kind in {hook.entry: hook.kind for hook in hooks}.items():
             multi = kind is ProgramKind.UPROBE and self._multi and links.has_uprobe_multi()
             left_out = {*self.omitted, *omit.get(entry, ())}
-            self._programs[entry] = load(linker, entry, kind, multi=multi, omit=left_out)
+            if kind is ProgramKind.VISIT:
+                from dtl.kernel.visiting import Visitor
+
+                self._programs[entry] = Visitor(linker, entry, left_out)
+            else:
+                self._programs[entry] = load(linker, entry, kind, multi=multi, omit=left_out)
         if any(hook.kind not in (ProgramKind.UPROBE, ProgramKind.DIRECT) for hook in hooks):
             self._maps.prime()
 
     def _attach(self, program: Program, point: Point) -> None:
         if isinstance(point, Timer):
             self.ticks.append(Tick(point, program))
+        elif isinstance(point, Visits):
+            self.rounds.append(Round.of(point, program))
         elif isinstance(point, Once):
             self._once.append((point, program))
         else:

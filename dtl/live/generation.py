@@ -22,12 +22,14 @@ from dtl.providers.base import Description, Enabled, Needs, Probe
 from dtl.providers.declaration import Declaration
 from dtl.providers.lifecycle import BEGIN, END, ERROR
 from dtl.providers.registry import Providers, route
+from dtl.providers.wall import START as WALL_START
 
 if TYPE_CHECKING:
     from dtl.codegen.generate import Generated
 
 _MOST_GROUPS = 8192
 _NO_CLAUSES, _ERROR_GROUP = 0, 1
+_FIRST = (BEGIN, WALL_START)  # these fire once for each clause
 
 
 class Surroundings(NamedTuple):
@@ -89,7 +91,7 @@ class Generation:
     def enable_checked(self, begun: Collection[int]) -> None:
         """Enable the clauses' probes. BEGIN has already run for those whose ids are in `begun`."""
         matches = [
-            [probe for probe in each.probes if probe != BEGIN or clause.id not in begun]
+            [probe for probe in each.probes if probe not in _FIRST or clause.id not in begun]
             for clause, each in self._enablings
         ]
         self._enable(matches)

@@ -33,6 +33,7 @@ from dtl.live.goroutines import Goroutines
 from dtl.live.main_threads import MainThreads
 from dtl.live.probe_names import ProbeNames
 from dtl.live.roster import Roster
+from dtl.live.rounds import Rounds
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
 from dtl.providers.base import Needs, Probe, Trap
@@ -94,6 +95,7 @@ class Tracing:
         self._sweeper = Sweeper(self._goroutines)
         self._missed = 0  # by the programs of earlier generations
         self._ticker = Ticker()
+        self._rounds = Rounds(context, self.control)
         self._generations = 0
         self._begun: set[int] = set()
         self.generation: Generation | None = None
@@ -122,7 +124,11 @@ class Tracing:
             self._options,
             probe=self._around.ids.probe,
             places=places,
-            other_drops={"stack": self._stack_drops, "firing": self._firing_drops},
+            other_drops={
+                "stack": self._stack_drops,
+                "firing": self._firing_drops,
+                "round": lambda: self._rounds.missed,
+            },
         )
 
     @property
@@ -172,6 +178,7 @@ class Tracing:
         self.control.switch_to(self._generations)
         if old:
             self._ticker.schedule(new.attachments.ticks)
+            self._rounds.stop()
             wait_for_hits()
             self._missed += old.attachments.missed()
             old.attachments.close()
@@ -181,6 +188,7 @@ class Tracing:
         """Let the installed probes fire."""
         self.control.start()
         self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
+        self._rounds.start(self.generation.attachments.rounds if self.generation else ())
 
     def follow(self, pids: Sequence[int]) -> None:
         """Catch up with processes that are new, or have new code."""
@@ -250,6 +258,7 @@ class Tracing:
         """Halt, and wait for the firings that were under way."""
         self.halt()
         self._ticker.schedule(())
+        self._rounds.stop()
         self.control.quiesce()
         if self._guard:
             self._guard.report()
@@ -271,11 +280,13 @@ class Tracing:
 
     def run_end(self) -> None:
         if self.generation:
+            self._rounds.finish(self.generation.attachments.rounds)
             self.generation.attachments.run_once(at_end=True)
 
     def close(self) -> None:
         self.halt()
         self._ticker.schedule(())
+        self._rounds.stop()
         self.end_guard()
         self._forks.close()
         self._main_threads.close()

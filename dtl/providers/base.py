@@ -101,7 +101,7 @@ class Needs(IntFlag):
     ARG1 = 2
     ARGS = (1 << _C["DTL_ARGS"]) - 1
     TYPED = _C["DTL_NEEDS_TYPED"]  # args[]
-    REGISTERS = 1 << 11  # uregs[]
+    REGISTERS = _C["DTL_NEEDS_REGISTERS"]  # uregs[]
     USER_STACK = _C["DTL_NEEDS_USER_STACK"]  # ustack, ucaller, ustackdepth
     KERNEL_STACK = _C["DTL_NEEDS_KERNEL_STACK"]  # stack, caller, stackdepth
     NAMES = 1 << 14  # probeprov, probemod, probefunc, probename
@@ -112,6 +112,7 @@ class Needs(IntFlag):
     THREAD = 1 << 19  # self-> variables
     RUNTIME_FRAMES = 1 << 20  # jstack
     WHOLE_WALK = 1 << 21  # ucaller and ustackdepth, whose walks cannot be deferred
+    SIGNALS = 1 << 30  # raise and stop
 
 
 class Enabled(NamedTuple):

@@ -39,6 +39,16 @@ class LifecycleProvider(Provider):
             return f"did you mean {description.name.upper()}?"
         return ""
 
+    def refuse(self, probe: Probe, needs: Needs) -> str:
+        if needs & (Needs.USER_STACK | Needs.KERNEL_STACK) and probe != ERROR:
+            instead = {BEGIN: "wall-start", END: "wall-end"}.get(probe)
+            self.context.hint(
+                f"{probe.name} runs in dtl, so a stack there is dtl's own; "
+                f"{instead or probe.name.replace(_TICK, 'wall-')} fires for each thread of a "
+                "target, and 'dtl stacks' prints them all"
+            )
+        return ""
+
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         points: list[Point] = []
         for probe, number, group, wanted, _ in enabled:

@@ -11,6 +11,7 @@ from dtl.providers.declaration import Declaration, Routing
 
 MODULES = [
     "dtl.providers.lifecycle",
+    "dtl.providers.wall",
     "dtl.providers.pid",
     "dtl.providers.usdt",
     "dtl.providers.syscall",

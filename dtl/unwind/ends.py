@@ -32,3 +32,4 @@ class End(IntEnum):
     EXEC = _C["END_EXEC"], "the thread is in execve, between two programs"
     BAD_RUNTIME = _C["END_BAD_RUNTIME"], "a runtime's structures make no sense"
     BYSTANDER = _C["END_BYSTANDER"], "the running thread did not cause this event"
+    MOVED = _C["END_MOVED"], "the thread kept running while its stack was read"

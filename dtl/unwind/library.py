@@ -53,6 +53,7 @@ def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool 
         "most_snapshot_chunks": chunks // 4,
         "most_stacks": options.maxstacks,
         "page_bytes": mmap.PAGESIZE,
+        "visiting": 0,  # kernel/visiting.py sets it
     }
     hooks = (each.library for each in runtimes if interpreted or Traits.STEPS in each.traits)
     return Library((_walk_unit(runtimes),), maps, constants).join(*hooks)

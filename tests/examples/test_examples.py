@@ -117,6 +117,11 @@ def test_offcpu(trace):
     assert 0 < weight(folded, "short_nap") < weight(folded, "long_nap")
 
 
+def test_wall(trace):
+    folded = trace("wall.d", "sleep_twice", "--format", "folded")
+    assert weight(folded, "sleep_twice;planted`long_nap;planted`nap") > weight(folded, "short_nap")
+
+
 def test_lockwait(trace):
     worst = paragraphs(trace("lockwait.d", "contend"))[-1]
     assert "`starved" in worst

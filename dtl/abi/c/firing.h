@@ -11,6 +11,7 @@
 /* The bits of Needs, in dtl/providers/base.py, that programs test. */
 #define DTL_NEEDS_ARG(n) (1u << (n))
 #define DTL_NEEDS_TYPED (1u << 10)
+#define DTL_NEEDS_REGISTERS (1u << 11)
 #define DTL_NEEDS_USER_STACK (1u << 12)
 #define DTL_NEEDS_KERNEL_STACK (1u << 13)
 
@@ -80,6 +81,7 @@ struct dtl_control {
 	u32 successor; /* the generation that is attached and about to take over, or 0 */
 	u32 exited; /* a clause called exit() */
 	u64 busy_drops; /* firings lost because all the slots were claimed */
+	u64 stopped_at; /* the time at which `running` was cleared */
 	u64 pid_level; /* the depth of dtl's pid namespace */
 	u64 pid_namespace; /* and its address */
 };

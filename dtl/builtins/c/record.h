@@ -125,6 +125,8 @@ DTL_INLINE void dtl_record_fault(struct dtl_firing *f, u32 site, u32 kind, u64 v
 DTL_INLINE void dtl_exit(s64 status)
 {
 	DTL_SHARED(DTL_OUTPUT->status) = status;
+	if (!DTL_CONTROL->stopped_at)
+		DTL_CONTROL->stopped_at = bpf_ktime_get_ns();
 	DTL_SHARED(DTL_CONTROL->exited) = 1;
 	DTL_SHARED(DTL_CONTROL->running) = 0;
 }

@@ -13,7 +13,7 @@
 #define MODULE_VDSO 1
 #define MODULE_UNKNOWN ((1 << (WORD_BITS - WORD_MODULE_SHIFT)) - 1) /* ids have run out */
 
-#define END_SLOTS 16 /* more than there are reasons for a walk to end */
+#define END_SLOTS 32 /* more than there are reasons for a walk to end */
 
 /* What the unwinder counts; dtl/collect/stacks.py reads it. */
 struct walk_totals {

@@ -5,6 +5,7 @@
  * the functions that a step of it calls make no calls of their own. Work that would need an inner loop
  * is a stage, which goes on over several steps. That leaves levels for the hooks of runtimes.
  */
+#include "thread_marks.h"
 #include "ustack.h"
 #include "walk_runtimes.h"
 #include "walk_snapshot.h"
@@ -22,6 +23,7 @@ enum { EXECVE = 59, EXECVEAT = 322 };
 #endif
 
 DTL_IMPORT(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose);
+DTL_IMPORT(dtl_check_stillness, struct dtl_firing *f);
 DTL_IMPORT(dtl_end_walk, struct dtl_firing *f);
 
 /* Puts the registers in DWARF's order. False for a 32-bit process. */
@@ -281,6 +283,22 @@ DTL_STATIC(dtl_walk_all_step, u64 step, struct dtl_firing **firing)
 	return (walk_of(*firing)->end = take_step(*firing, 1)) != 0;
 }
 
+/* A visited thread can wake at any time, and then nothing that was read of it can be trusted. */
+DTL_FUNCTION(dtl_check_stillness, struct dtl_firing *f)
+{
+	struct walk *w;
+
+	if (!f || !DTL_CONST(visiting))
+		return 0;
+	w = walk_of(f);
+	if (w->mark && w->mark != switch_mark(bpf_get_current_task_btf())) {
+		w->end = END_MOVED;
+		w->depth = w->has_deferred = 0;
+		clear_chunk(&w->chunk, 0);
+	}
+	return 0;
+}
+
 /* Gives what the walk was for. A stack's last chunk has been stored by now. */
 DTL_FUNCTION(dtl_end_walk, struct dtl_firing *f)
 {
@@ -322,6 +340,8 @@ DTL_INLINE u64 walk(struct dtl_firing *f, u64 limit, u64 purpose, int all)
 	else if (!w->end)
 		bpf_loop(MOST_STEPS, DTL_CALLBACK(dtl_walk_step), &context, 0);
 	w->end = w->end ?: END_CYCLE;
+	if (DTL_CONST(visiting))
+		dtl_check_stillness(f);
 	if (w->storing) {
 		w->chunk.end = w->end;
 		w->chunk.depth = w->depth;

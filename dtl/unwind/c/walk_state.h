@@ -25,6 +25,7 @@ enum walk_end {
 	END_EXEC,
 	END_BAD_RUNTIME,
 	END_BYSTANDER,
+	END_MOVED,
 };
 
 /* How to get from a frame to its caller's. dtl/unwind/rules.py explains each name. */
@@ -135,6 +136,7 @@ struct walk {
 	struct range other_range; /* the one before that */
 	u64 bad_page; /* the last one that a window ran into and could not read */
 
+	u64 mark; /* in a visit: the switch_mark() at which the stack is true, or 0 for any */
 	u64 purpose, stage;
 	u64 learning, learning_steps; /* the stage waits while the range of an address is sought */
 	u64 marks; /* WORD_EXACT and WORD_GUESSED, for the frame at regs[REG_PC] */
