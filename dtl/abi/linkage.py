@@ -76,6 +76,8 @@ class ProgramKind(Enum):
     UPROBE = auto()  # may sleep, so DTL_READ_USER faults pages in
     TRACEPOINT = auto()  # raw; the context is an array of the tracepoint's arguments
     SYSCALL = auto()  # a TRACEPOINT of system calls, which may sleep where the kernel allows
+    ANY_TRACEPOINT = auto()  # a TRACEPOINT program that serves many; see providers/c/sites.h
+    FENTRY = auto()  # the same for the kernel's functions, at their entries and returns
     SAMPLE = auto()  # runs in a timer interrupt; the context starts with the registers
     DIRECT = auto()  # run by dtl in its own thread; the context is an array of u64
     VISIT = auto()  # run by dtl for each thread of a target; see providers/c/visit.h
@@ -99,6 +101,15 @@ class Uprobes(NamedTuple):
 
 class Tracepoint(NamedTuple):
     name: str  # as in sched_switch
+    cookie: int = 0
+
+
+class KernelFunction(NamedTuple):
+    module: str
+    name: str
+    btf_id: int
+    on_return: bool
+    cookie: int
 
 
 class Counter(NamedTuple):
@@ -145,7 +156,7 @@ class Visits(NamedTuple):
     probe: bytes  # a struct enabling
 
 
-Point = Uprobes | Tracepoint | Sampling | Timer | Once | Visits
+Point = Uprobes | Tracepoint | KernelFunction | Sampling | Timer | Once | Visits
 
 
 def scope_of(point: Point) -> Scope:

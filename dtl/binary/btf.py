@@ -17,7 +17,9 @@ from typing import NamedTuple
 from dtl.base import cache
 from dtl.base.errors import DtlError
 
-PATH = "/sys/kernel/btf/vmlinux"
+FOLDER = "/sys/kernel/btf"
+_KERNEL = "vmlinux"
+PATH = f"{FOLDER}/{_KERNEL}"
 
 _HEADER = struct.Struct("=HBBIIIII")
 _MAGIC = 0xEB9F
@@ -80,9 +82,18 @@ class Member(NamedTuple):
 
 
 class Btf:
-    """A BTF image. Types are known by number, and decoded when asked for."""
+    """A BTF image. Types are known by number, and decoded when asked for.
 
-    def __init__(self, image: bytes, index: bytes | None = None) -> None:
+    A module's image goes on from its `base`, the kernel's, with further types and further names.
+    """
+
+    _names: bytes
+    _starts: array[int]
+
+    def __init__(self, image: bytes, index: bytes | None = None, base: Btf | None = None) -> None:
+        self.base = base
+        self.inherited: int = len(base._starts) - 1 if base else 0  # types
+        self._first_name: int = len(base._names) if base else 0
         try:
             magic, _, _, body, types, types_size, names, names_size = _HEADER.unpack_from(image)
             if magic != _MAGIC or body + max(types + types_size, names + names_size) > len(image):
@@ -108,12 +119,17 @@ class Btf:
         return array("I", table)
 
     def _name(self, offset: int) -> str:
+        if self.base and offset < self._first_name:
+            return self.base._name(offset)
+        offset -= self._first_name
         return self._names[offset : self._names.find(0, offset)].decode("ascii", "replace")
 
     def entry(self, number: int) -> BtfType:
         if not number:
             return BtfType(Kind.VOID, "void", 0, False, ())
-        at = self._starts[number]
+        if self.base and number <= self.inherited:
+            return self.base.entry(number)
+        at = self._starts[number - self.inherited]
         name, info, value = self._words[at : at + 3]
         kind = Kind(info >> 24 & 0x1F)
         length = _FIXED_WORDS.get(kind, 0) + _ITEM_WORDS.get(kind, 0) * (info & 0xFFFF)
@@ -121,17 +137,39 @@ class Btf:
         return BtfType(kind, self._name(name), value, bool(info >> 31), words)
 
     def find(self, name: str, *kinds: Kind) -> int | None:
-        """The first type of one of these kinds with this name."""
-        offset = self._names.find(b"\0%s\0" % name.encode()) + 1
+        """The first of the image's own types that is of one of these kinds and has this name."""
+        offset = self._offset_of(b"%s\0" % name.encode())
         number = 0
         while name and offset:
             try:
                 number = self._name_offsets.index(offset, number + 1)
             except ValueError:
                 break
-            if self.entry(number).kind in kinds:
-                return number
+            if self.entry(number + self.inherited).kind in kinds:
+                return number + self.inherited
         return None
+
+    def _offset_of(self, name: bytes) -> int:
+        if not self.base:
+            return self._names.find(b"\0" + name) + 1
+        own = (b"\0" + self._names).find(b"\0" + name)
+        return self._first_name + own if own >= 0 else self.base._offset_of(name)
+
+    def named(self, kind: Kind, prefix: str = "") -> dict[str, int]:
+        """The image's own types of a kind, whose names begin so. Of namesakes it has the first."""
+        found: dict[str, int] = {}
+        words = self._words
+        for number, at in enumerate(self._starts[1:], self.inherited + 1):
+            if words[at + 1] >> 24 & 0x1F == kind:
+                name = self._name(words[at])
+                if name.startswith(prefix):
+                    found.setdefault(name, number)
+        return found
+
+    def parameters(self, prototype: int) -> list[tuple[str, int]]:
+        """The name and the type of each. The type of `...` is 0."""
+        words = self.entry(prototype).words
+        return list(zip(map(self._name, words[::2]), words[1::2], strict=True))
 
     def resolve(self, number: int) -> int:
         """The type behind typedefs and qualifiers."""
@@ -201,7 +239,33 @@ def kernel() -> Btf:
     return btf
 
 
-def _cached(question: str, answer: Callable[[Btf], Mapping[str, int]]) -> Mapping[str, int]:
+@memoized
+def module_names() -> list[str]:
+    """The modules that were loaded, with BTF, when this was first asked."""
+    return sorted(name for name in os.listdir(FOLDER) if name != _KERNEL and "." not in name)
+
+
+def _module_image(name: str) -> bytes:
+    try:
+        with open(f"{FOLDER}/{name}", "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise DtlError(f"cannot read the BTF of the module {name}: {error.strerror}") from None
+
+
+def module_mentions(name: str, text: str) -> bool:
+    """Whether the text is among a module's names. That is far quicker to tell than its types."""
+    return text.encode() in _module_image(name)
+
+
+@memoized
+def of_module(name: str) -> Btf:
+    """The types of a loaded module, or of "vmlinux"."""
+    return kernel() if name == _KERNEL else Btf(_module_image(name), base=kernel())
+
+
+def cached(question: str, answer: Callable[[Btf], Mapping[str, int]]) -> Mapping[str, int]:
+    """An answer from the kernel's own types, worked out once for each build of the kernel."""
     key = f"{question} {_identity()}"
     if (stored := cache.load("btf", key)) is not None:
         words = stored.decode().split()
@@ -223,7 +287,7 @@ def _layout(name: str) -> Mapping[str, int]:
         offsets = {member.name: member.bit_offset // 8 for member in btf.members(number)}
         return {**offsets, _SIZE: btf.entry(btf.resolve(number)).value} if offsets else {}
 
-    return _cached(f"layout {name}", measure)
+    return cached(f"layout {name}", measure)
 
 
 def member_offset(structure: str, member: str) -> int | None:
@@ -243,7 +307,7 @@ def enum_values(name: str) -> Mapping[str, int]:
         number = btf.find(name, Kind.ENUM, Kind.ENUM64)
         return btf.enumerators(number) if number else {}
 
-    return _cached(f"enum {name}", values)
+    return cached(f"enum {name}", values)
 
 
 @memoized
@@ -257,4 +321,4 @@ def tracepoint_arguments(name: str) -> int | None:
         prototype = btf.entry(btf.entry(btf.resolve(number)).value)
         return {_SIZE: len(prototype.words) // 2 - 1}  # the first is the tracer's own
 
-    return _cached(f"tracepoint {name}", count).get(_SIZE)
+    return cached(f"tracepoint {name}", count).get(_SIZE)

@@ -15,6 +15,7 @@ KERNEL = "vmlinux"
 _ADDRESS_DIGITS = 16
 _CODE = b"tTwW"
 _SECTION_MARK = re.compile(rb"_[se](init)?text$|_text$|__\w+_(start|end)$")
+_FUNCTION = re.compile(r"^(\w+) [tTwW] (?!__pfx_|__cfi_)(\S+)(?:\t\[(\w+)\])?", re.M | re.ASCII)
 _LONGEST_FUNCTION = 1 << 18  # the list has no sizes, and there are gaps between modules
 
 
@@ -59,6 +60,19 @@ class KernelSymbols:
 
     def address_of(self, name: str) -> int | None:
         return next(self._addresses(re.escape(name)), 0) or None
+
+    @cached_property
+    def functions(self) -> dict[str, dict[str, list[int]]]:
+        """By module and name, the addresses of all the functions that have it. They may be 0."""
+        found: dict[str, dict[str, list[int]]] = {}
+        for address, name, module in _FUNCTION.findall(self._text.decode(errors="replace")):
+            found.setdefault(module or KERNEL, {}).setdefault(name, []).append(int(address, 16))
+        return found
+
+    @cached_property
+    def boot_code(self) -> range:
+        """The addresses of the code that is freed once the kernel has started."""
+        return range(self.address_of("_sinittext") or 0, self.address_of("_einittext") or 0)
 
     def matching(self, pattern: str) -> list[Function]:
         """The functions whose names match a regular expression."""

@@ -32,6 +32,9 @@ _WORDING: dict[Loss | str, _Wording] = {
     Loss.BROKEN_WALK: _Wording(
         "clause", "clause drop", " (ucaller or ustackdepth met a broken stack; ustack() says why)"
     ),
+    "nested": _Wording(
+        "firing", "firing drop", " (it came while a probe's clauses were running there)"
+    ),
     "round": _Wording("firing", "firing drop", " (a wall probe fell behind; lower its rate)"),
     "stack": _Wording("stack", "stack drop", "; raise -x maxstacks"),
     "firing": _Wording("firing", "firing drop", " (too many threads were in probes at once)"),

@@ -19,7 +19,8 @@ from dtl.config.scripts import Script
 from dtl.ir.allocation import Allocation
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
-from dtl.lang.diagnostics import error
+from dtl.lang import syntax
+from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Member, Struct
 from dtl.providers.base import Context, Probe
 from dtl.providers.registry import Providers, follows_code
@@ -85,10 +86,24 @@ class Compilation:
     def check(self) -> tuple[Clause, ...]:
         """Check the first scripts, once. That needs the targets, which parsing did not."""
         if not self._checked:
-            self.clauses = check(self._scripts, self.namespace, self.world, self.options)
+            self.clauses = self._check(self._scripts, self.namespace, self.options)
+            if self.options.zdefs:
+                from dtl.compile.absent_probes import warn_of_absences
+
+                warn_of_absences(self.clauses, self.providers)
             self._require_targets(self.clauses)
             self._checked = True
         return self.clauses
+
+    def _check(
+        self, scripts: Sequence[syntax.Script], namespace: Namespace, options: Options
+    ) -> tuple[Clause, ...]:
+        try:
+            return check(scripts, namespace, self.world, options)
+        except CompileError as problem:
+            from dtl.compile.absent_probes import with_causes_first
+
+            raise with_causes_first(problem, scripts, self.providers) from None
 
     def matches(self) -> list[int]:
         """How many probes each of the first scripts matched."""
@@ -108,7 +123,7 @@ class Compilation:
         draft = self.namespace.draft()
         parsed = parse_scripts([script], self._arguments, options, draft)
         forward = draft.incomplete_structs()
-        clauses = check(parsed.scripts, draft, self.world, parsed.options)
+        clauses = self._check(parsed.scripts, draft, parsed.options)
         bodies = tuple(_Definition(s, s.size, s.members) for s in forward if s.complete)
         _undefine(bodies)
         self._require_targets(clauses)

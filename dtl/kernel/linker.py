@@ -20,6 +20,7 @@ _MAP_FD, _MAP_VALUE, _FUNCTION_POINTER = 1, 2, 4  # what a wide load's source re
 _PROBE_READ_USER = 112  # the helper that reads without sleeping
 _RESULT_IS_ZERO = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 0)
 _WIDE_LOAD = struct.Struct("BBxxI4xI")
+_OPTIONAL = {"dtl_sign_claim", "dtl_refuse_nested"}  # omitted unless some unit defines it
 _MISSING = -1  # DTL_MISSING
 _STOP = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 1) + INSTRUCTION.pack(EXIT, 0, 0, 0)
 _IDLE_CALLBACK = Function("dtl_idle_callback", _STOP, False, 0, False, ())
@@ -39,6 +40,7 @@ class Linker(NamedTuple):
 
     def link(self, entry: str, *, sleepable: bool, omit: Collection[str] = ()) -> Linked:
         """A call to a function in `omit` does nothing, and gives 0. A callback stops its loop."""
+        omit = {*omit, *(_OPTIONAL - self.functions.keys())}
         reached = self._reach(entry, omit)
         references = (each for function in reached for each in function.references)
         self.maps.make(each.name for each in references if each.kind in ("MAP", "DATA"))

@@ -44,11 +44,13 @@ class _LargeLink(int):
     """The descriptor of a link that has many sites."""
 
 
+_RETURN_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
+IDLE = Linked(_RETURN_ZERO, ((0, Function("dtl_idle", _RETURN_ZERO, False, 1, False, ())),))
+
+
 def idle_program(multi: bool) -> Program:
     """A uprobe program that does nothing."""
-    code = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
-    linked = Linked(code, ((0, Function("dtl_idle", code, False, 1, False, ())),))
-    return Program(linked, ProgramKind.UPROBE, 8, multi)
+    return Program(IDLE, ProgramKind.UPROBE, 8, multi)
 
 
 @functools.cache
@@ -80,7 +82,7 @@ def attach(program: Program, point: Uprobes | Tracepoint | Sampling, warn: Warn)
             _attach_uprobes(program, point, links, warn)
         elif isinstance(point, Tracepoint):
             name = point.name.encode() + b"\0"
-            attributes = struct.pack("QI4x", address(name), program.fd)
+            attributes = struct.pack("QI4xQ", address(name), program.fd, point.cookie)
             links.append(bpf(Command.RAW_TRACEPOINT_OPEN, attributes))
         else:
             for cpu in online_cpus():
@@ -165,7 +167,7 @@ def _attach_uprobes(program: Program, point: Uprobes, links: list[int], warn: Wa
         batches = [point.sites] if point.sites else []
     else:
         batches = [(site,) for site in point.sites]
-        _allow_descriptors(len(batches))
+        allow_descriptors(len(batches))
         if len(batches) > _MANY_EVENTS:
             warn(
                 f"without uprobe_multi, the kernel removes the {len(batches)} probes in "
@@ -227,7 +229,7 @@ def _uprobe_event_type() -> int:
         return int(file.read())
 
 
-def _allow_descriptors(count: int) -> None:
+def allow_descriptors(count: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if len(os.listdir("/proc/self/fd")) + count + 256 > soft:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -16,7 +16,7 @@ from dtl.kernel.bytecode import EXIT, INSTRUCTION, MOVE_CONSTANT, Instruction, e
 from dtl.kernel.linker import Linked, Linker
 from dtl.kernel.private_stacks import require_safe
 from dtl.kernel.requirements import LOCKED_DOWN, explain_failure, refused_for_lockdown
-from dtl.kernel.syscalls import Command, address, bpf
+from dtl.kernel.syscalls import Command, address, bpf, object_info
 
 ATTACH_ITERATOR, ATTACH_UPROBE_MULTI = 28, 48
 
@@ -26,7 +26,9 @@ _TYPES = {  # BPF_PROG_TYPE_KPROBE, _PERF_EVENT, _RAW_TRACEPOINT and _TRACING
     ProgramKind.TRACEPOINT: 17,
     ProgramKind.SYSCALL: 17,
     ProgramKind.DIRECT: 17,
+    ProgramKind.ANY_TRACEPOINT: 17,
     ProgramKind.VISIT: 26,
+    ProgramKind.FENTRY: 26,
 }
 _SLEEPABLE = 1 << 4
 _LICENSE = b"GPL\0"  # the kernel lets no other program read memory
@@ -34,6 +36,7 @@ _LOG_BYTES = 16 << 20
 _LOAD = struct.Struct("IIQQIIQII16sIIIIQI16xII28x")  # union bpf_attr, for PROG_LOAD
 _TEST_RUN = struct.Struct("I36xIIQQII8x")  # and for PROG_TEST_RUN
 _ON_CPU = 1  # its flag
+_MISSES = struct.Struct("208xQ")  # struct bpf_prog_info, as far as recursion_misses
 
 _TOO_BIG = {
     "too large": "the script is too large for the kernel to verify; use fewer or simpler clauses",
@@ -99,8 +102,8 @@ class Program:
 
     def missed(self) -> int:
         """The times that the kernel passed it over, as it was already running on that CPU."""
-        with open(f"/proc/self/fdinfo/{self.fd}") as file:
-            return sum(int(line.split()[1]) for line in file if line.startswith("recursion_misses"))
+        object_info(self.fd, info := bytearray(_MISSES.size))
+        return int(_MISSES.unpack(info)[0])
 
     def close(self) -> None:
         os.close(self.fd)

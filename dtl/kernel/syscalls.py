@@ -29,6 +29,8 @@ class Command(IntEnum):
     OBJ_GET_INFO_BY_FD = 15
     RAW_TRACEPOINT_OPEN = 17
     BTF_LOAD = 18
+    BTF_GET_FD_BY_ID = 19
+    BTF_GET_NEXT_ID = 23
     MAP_LOOKUP_BATCH = 24
     MAP_UPDATE_BATCH = 26
     MAP_DELETE_BATCH = 27
@@ -47,6 +49,12 @@ def address(buffer: bytes | bytearray) -> int:
 def bpf(command: Command, attributes: bytes | bytearray) -> int:
     """Commands that write results into their attributes take a bytearray."""
     return checked(syscall(_BPF, command, address(attributes), len(attributes), 0, 0))
+
+
+def object_info(descriptor: int, info: bytearray) -> None:
+    """Fills in the start of the struct that describes a program, or a BTF image."""
+    request = struct.pack("IIQ", descriptor, len(info), address(info))
+    bpf(Command.OBJ_GET_INFO_BY_FD, bytearray(request))
 
 
 def perf_event_open(

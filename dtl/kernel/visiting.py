@@ -34,6 +34,7 @@ _STAND_INS = {  # by the helper's number; dtl.h has their names
 }
 # These too speak of the running thread: its name, kernel stack, cgroup and ids, and signals to it.
 _WITHOUT_STAND_IN = (16, 37, 67, 80, 109, 117, 120, 123)
+_ABOUT_THE_VISITOR = "dtl_sign_claim"  # the thread that holds a claim is the one that really runs
 _KERNEL_FUNCTION = 2  # in a call's source: the value is an id in the kernel's BTF
 
 _C = header("visit.h")
@@ -147,7 +148,7 @@ class Visitor(Program):
 def _link(linker: Linker, entry: str, omit: Collection[str]) -> Linked:
     """With stand-ins in place of helpers, so that the visited thread passes for the running one."""
     reached = [function for _, function in linker.link(entry, sleepable=True, omit=omit).functions]
-    functions = {each.name: _redirected(each) for each in reached}
+    functions = {f.name: f if f.name == _ABOUT_THE_VISITOR else _redirected(f) for f in reached}
     functions |= {name: _with_kernel_calls(linker.functions[name]) for name in _STAND_INS.values()}
     constants = {**linker.constants, "visiting": 1, "task_type": kernel_ids()["task_struct"]}
     try:

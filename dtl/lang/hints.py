@@ -12,8 +12,15 @@ _PROBES = (
     (r"(?:tracepoint|t):syscalls:sys_enter_([\w*]+)", r"syscall::\1:entry"),
     (r"(?:tracepoint|t):syscalls:sys_exit_([\w*]+)", r"syscall::\1:return"),
     ("(tracepoint|t):raw_syscalls:", "syscall:::entry or syscall:::return"),
-    ("(tracepoint|t):sched:", "sched:::on-cpu, sched:::off-cpu or a probe of proc"),
-    ("(tracepoint|t|kprobe|k|kretprobe|kr|kfunc|fentry):", "a probe of syscall, proc or sched"),
+    (r"(?:tracepoint|t):sched:(sched_switch)\b", r"sched:::off-cpu, sched:::on-cpu or rawtp:::\1"),
+    (r"(?:tracepoint|t):[\w*]+:([\w*]+)", r"rawtp:::\1, with locals->NAME for its arguments"),
+    (r"(?:rawtracepoint|rt):(?:\w+:)?([\w*]+)", r"rawtp:::\1"),
+    (r"(?:kprobe|k|kfunc|fentry|f):(?:([\w*]+):)?([\w*]+)", r"fbt:\1:\2:entry"),
+    (r"(?:kretprobe|kr|kretfunc|fexit|fr):(?:([\w*]+):)?([\w*]+)", r"fbt:\1:\2:return"),
+    ("(tracepoint|t|rawtracepoint):", "rawtp:::NAME"),
+    ("(kprobe|k|kfunc|fentry):", "fbt::FUNCTION:entry"),
+    ("(kretprobe|kr|kretfunc|fexit):", "fbt::FUNCTION:return"),
+    ("(software|hardware):", "a probe of cpc, which dtl -l -P cpc lists"),
     (r"(?:profile|p):(hz|s|ms|us):(\d+)", r"profile-\2\1"),
     (r"(?:interval|i):(hz|s|ms|us):(\d+)", r"tick-\2\1"),
 )
@@ -28,7 +35,7 @@ _UNQUOTED_FUNCTION = re.compile(
 )
 
 _NAMES = {
-    "args": "args[0], args[1] and so on",
+    "args": "args[0], args[1] and so on, and locals->NAME",
     "comm": "execname",
     "nsecs": "timestamp",
     "elapsed": "timestamp, less its value in BEGIN",
@@ -38,6 +45,7 @@ _NAMES = {
     "curtask": "curthread",
     "kstack": "stack()",
     "ustack": "ustack()",
+    "kaddr": "&`NAME",
     "username": "uid",
     "str": "copyinstr()",
     "hist": "quantize()",

@@ -13,7 +13,10 @@ from dtl.lang.syntax import Token
 
 _PREPROCESSOR = ("define", "undef", "include", "if", "ifdef", "ifndef", "elif", "else", "endif")
 _D_PRAGMAS = ("attributes", "binding", "depends_on", "option")
-_PROVIDERS = ("dtrace", "pid", "proc", "profile", "sched", "syscall")
+_PROVIDERS = (
+    *("cpc", "dtrace", "fbt", "io", "ip", "lockstat", "pid", "plockstat", "proc", "profile"),
+    *("rawtp", "sched", "sdt", "syscall", "sysinfo", "tcp", "udp", "vminfo", "wall"),
+)
 
 
 class Pragmas:

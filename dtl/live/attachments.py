@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dtl.abi.linkage import (
     Hook,
+    KernelFunction,
     Library,
     Once,
     Point,
@@ -25,10 +26,12 @@ from dtl.kernel import links
 from dtl.kernel.compiler import Function, compile_units
 from dtl.kernel.linker import Linker
 from dtl.kernel.maps import Maps
-from dtl.kernel.program import Program, load
+from dtl.kernel.program import Program, Target, load
 from dtl.live.late_semaphores import LateSemaphores
 from dtl.live.rounds import Round
 from dtl.live.ticker import Tick
+
+_OF_SITES = (ProgramKind.ANY_TRACEPOINT, ProgramKind.FENTRY)  # see kernel_sites.py
 
 
 class UprobeCare(NamedTuple):
@@ -80,6 +83,10 @@ class Attachments:
         self, hooks: Sequence[Hook], omit: Mapping[str, Collection[str]] = MappingProxyType({})
     ) -> None:
         """`omit` gives, by entry, the functions that a program can do without."""
+        for hook in (each for each in hooks if each.kind is ProgramKind.FENTRY):
+            from dtl.live.kernel_sites import admit
+
+            admit(hook, self._multi)
         self._load([hook for hook in hooks if hook.entry not in self], omit)
         for hook in hooks:
             scope = next(map(scope_of, hook.points), MACHINE)
@@ -93,6 +100,9 @@ class Attachments:
             if self._care:
                 self._care.announce(pid, points)
         for hook in hooks:
+            if hook.kind in _OF_SITES:
+                self._attach_sites(hook, {*self.omitted, *omit.get(hook.entry, ())})
+                continue
             program = self._programs[hook.entry]
             for point in (_counting(each, semaphores) for each in hook.points):
                 if self._care and isinstance(point, Uprobes):
@@ -170,12 +180,29 @@ class Attachments:
                 from dtl.kernel.visiting import Visitor
 
                 self._programs[entry] = Visitor(linker, entry, left_out)
-            else:
+            elif kind not in _OF_SITES:
                 self._programs[entry] = load(linker, entry, kind, multi=multi, omit=left_out)
         if any(hook.kind not in (ProgramKind.UPROBE, ProgramKind.DIRECT) for hook in hooks):
             self._maps.prime()
 
+    def _attach_sites(self, hook: Hook, omit: Collection[str]) -> None:
+        from dtl.live import kernel_sites
+
+        def load_for(site: int, target: Target | None) -> Program:
+            linker = Linker(self._functions, self._maps, {**self._library.constants, "site": site})
+            program = load(linker, hook.entry, hook.kind, omit=omit, target=target)
+            self._programs[f"{hook.entry} {len(self._programs)}"] = program
+            return program
+
+        made: list[int] = []
+        try:
+            kernel_sites.attach(hook, load_for, made, self._multi, self._warn)
+        finally:
+            self._links.setdefault(MACHINE, []).extend(made)
+        self._maps.prime()
+
     def _attach(self, program: Program, point: Point) -> None:
+        assert not isinstance(point, KernelFunction)
         if isinstance(point, Timer):
             self.ticks.append(Tick(point, program))
         elif isinstance(point, Visits):

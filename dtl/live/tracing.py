@@ -126,7 +126,8 @@ class Tracing:
             places=places,
             other_drops={
                 "stack": self._stack_drops,
-                "firing": self._firing_drops,
+                "firing": lambda: self.control.busy_drops,
+                "nested": self._nested_drops,
                 "round": lambda: self._rounds.missed,
             },
         )
@@ -335,9 +336,13 @@ class Tracing:
         if VTIMESTAMP_HOOK.entry not in self._watches:
             self.watch([VTIMESTAMP_HOOK])
 
-    def _firing_drops(self) -> int:
+    def _nested_drops(self) -> int:
+        """The firings that the kernel skipped, and those that nesting.h refused."""
         missed = self.generation.attachments.missed() if self.generation else 0
-        return self.control.busy_drops + self._missed + missed
+        refused = self.maps.get("nested_drops")
+        return (
+            self._missed + missed + (struct.unpack_from("Q", refused.memory)[0] if refused else 0)
+        )
 
     def _stack_drops(self) -> int:
         kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0

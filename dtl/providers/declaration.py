@@ -14,6 +14,7 @@ from typing import NamedTuple
 from dtl.providers.base import Context, Description, Provider, fits
 
 _PROCESS_SUFFIX = re.compile(r"(\$target|\d+)$")
+_ENDING_IN_A_VERSION = ("nfsv3", "nfsv4", "smb2")  # providers of other systems
 
 
 class Routing(Enum):
@@ -53,11 +54,22 @@ def by_name(*names: str) -> Route:
     return route
 
 
+def only_by_name(*names: str) -> Route:
+    """The route of a provider that is too large to be searched unless it is named in full."""
+
+    def route(description: Description) -> Routing:
+        return Routing.SOLE if description.provider in names else Routing.NONE
+
+    return route
+
+
 def fits_any(names: Sequence[str], description: Description) -> bool:
     return any(fits(name, description.provider) for name in names)
 
 
 def stem_before_process(description: Description) -> str | None:
     """Gives "pid" for `pid$target` and for `pid123`; None if the first field names no process."""
+    if description.provider in _ENDING_IN_A_VERSION:
+        return None
     suffix = _PROCESS_SUFFIX.search(description.provider)
     return description.provider[: suffix.start()] if suffix else None

@@ -56,14 +56,15 @@ def enabling_rows(
 
     rows = {_ROW.pack(row): enabling(each) for row, each in enabled.items()}
     if any(each.needs & Needs.KERNEL_STACK for each in enabled.values()):
-        return {table.name: rows, TRACING_CODE.name: _tracing_code(skipped)}
+        pattern = rf"__(traceiter|bpf_trace)_({'|'.join(skipped)})\w*"
+        return {table.name: rows, TRACING_CODE.name: tracing_code(pattern)}
     return {table.name: rows}
 
 
-def _tracing_code(prefixes: Sequence[str]) -> dict[bytes, bytes]:
+def tracing_code(pattern: str) -> dict[bytes, bytes]:
+    """The rows of TRACING_CODE, for the functions whose names match a regular expression."""
     from dtl.binary.kallsyms import kernel_symbols
 
-    pattern = rf"__(traceiter|bpf_trace)_({'|'.join(prefixes)})\w*"
     return {
         struct.pack("=Q", block): b"\1"
         for function in kernel_symbols().matching(pattern)

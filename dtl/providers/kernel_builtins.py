@@ -1,4 +1,4 @@
-"""What `stack()` and `vtimestamp` need in the kernel, at any provider's probes."""
+"""What `stack()`, `vtimestamp` and nested probes need in the kernel, for any provider."""
 
 from __future__ import annotations
 
@@ -34,6 +34,9 @@ VTIMESTAMP = Library(
 VTIMESTAMP_HOOK = Hook(
     "dtl_anchor_clocks", ProgramKind.TRACEPOINT, VTIMESTAMP, (Tracepoint("sched_switch"),)
 )
+
+NESTING = Library((header_unit("nesting_support.h"),), (data_map("nested_drops", 8),))
+"""Has `dtl_refuse_nested`, of nesting.h. With it, every firing signs its claim."""
 
 
 def kernel_stack_library(options: Options) -> Library:

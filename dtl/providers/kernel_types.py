@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cache, partial
+from itertools import chain
 
 from dtl.abi.headers import header
 from dtl.base.errors import DtlError
 from dtl.binary import btf
-from dtl.binary.btf import BtfType, Kind
+from dtl.binary.btf import Btf, BtfType, Kind
 from dtl.lang import types
 from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Struct, Type
 
@@ -37,8 +38,16 @@ def kernel_type(name: str) -> Type | None:
     if name in _OWN:
         return _own_struct(name)
     tag, _, word = name.rpartition(" ")
-    number = btf.kernel().find(word, *_TAGS.get(tag, (Kind.TYPEDEF,)))
-    return _convert(number) if number and (not tag or tag in _TAGS) else None
+    # Any unknown word of a script is tried as a typedef, so only a tag is sought in the modules.
+    modules = (each for each in btf.module_names() if tag and btf.module_mentions(each, word))
+    sources = chain([btf.kernel()], map(btf.of_module, modules))
+    return next(filter(None, (_find(source, name) for source in sources)), None)
+
+
+def _find(source: Btf, name: str) -> Type | None:
+    tag, _, word = name.rpartition(" ")
+    number = source.find(word, *_TAGS.get(tag, (Kind.TYPEDEF,)))
+    return convert(source, number) if number and (not tag or tag in _TAGS) else None
 
 
 @cache
@@ -70,12 +79,15 @@ def kernel_variable(name: str) -> tuple[Type | None, int] | None:
     if address is None:
         return None
     number = btf.kernel().find(name, Kind.VARIABLE, Kind.FUNCTION)
-    return _convert(number) if number else None, address
+    return convert(btf.kernel(), number) if number else None, address
 
 
 @cache
-def _convert(number: int) -> Type:
-    entry = btf.kernel().entry(number)
+def convert(source: Btf, number: int) -> Type:
+    """A type of the kernel's is one object, whichever module's BTF it is reached from."""
+    if source.base and number <= source.inherited:
+        return convert(source.base, number)
+    entry = source.entry(number)
     match entry.kind:
         case Kind.VOID:
             return types.VOID
@@ -84,24 +96,26 @@ def _convert(number: int) -> Type:
         case Kind.FLOAT:
             return Floating(entry.name, entry.value)
         case Kind.POINTER:
-            return _pointer(entry.value)
+            return _pointer(source, entry.value)
         case Kind.ARRAY:
-            return Array(_convert(entry.words[0]), entry.words[2])
+            return Array(convert(source, entry.words[0]), entry.words[2])
         case Kind.STRUCT | Kind.UNION:
             union = entry.kind is Kind.UNION
             return Struct(
-                _tagged(entry, union), entry.value, partial(_members, number), union=union
+                _tagged(entry, union), entry.value, partial(_members, source, number), union=union
             )
         case Kind.FORWARD:
             name = _tagged(entry, entry.flag)
-            return kernel_type(name) or Struct(name, union=entry.flag)
+            return (
+                _find(source, name) or _find(btf.kernel(), name) or Struct(name, union=entry.flag)
+            )
         case Kind.ENUM | Kind.ENUM64:
-            enumerators = tuple(btf.kernel().enumerators(number).items())
+            enumerators = tuple(source.enumerators(number).items())
             return Integer(f"enum {entry.name}".rstrip(), entry.value, entry.flag, enumerators)
         case Kind.FUNCTION | Kind.PROTOTYPE:
             return types.FUNCTION
         case _:
-            inner = _convert(entry.value)
+            inner = convert(source, entry.value)
             if entry.kind is Kind.TYPEDEF and isinstance(inner, Integer):
                 return inner._replace(name=entry.name)
             return inner
@@ -118,14 +132,14 @@ def _integer(entry: BtfType) -> Type:
     return known or Array(types.ULONG, entry.value // 8)
 
 
-def _pointer(target: int) -> Pointer:
-    entry = btf.kernel().entry(target)
+def _pointer(source: Btf, target: int) -> Pointer:
+    entry = source.entry(target)
     to_user = entry.kind is Kind.TYPE_TAG and entry.name == "user"
-    return Pointer(_convert(target), types.Space.USER if to_user else types.Space.KERNEL)
+    return Pointer(convert(source, target), types.Space.USER if to_user else types.Space.KERNEL)
 
 
-def _members(number: int) -> list[Member]:
+def _members(source: Btf, number: int) -> list[Member]:
     return [
-        Member(name, _convert(type_), bit_offset, bits)
-        for name, type_, bit_offset, bits in btf.kernel().members(number)
+        Member(name, convert(source, type_), bit_offset, bits)
+        for name, type_, bit_offset, bits in source.members(number)
     ]

@@ -18,6 +18,8 @@ MODULES = [
     "dtl.providers.proc",
     "dtl.providers.sched",
     "dtl.providers.profile",
+    "dtl.providers.rawtp",
+    "dtl.providers.fbt",
 ]
 """In the order in which they are asked. Each is imported only when its turn comes."""
 

@@ -21,7 +21,7 @@ def kernel_ids() -> Mapping[str, int]:
         kinds["task_struct"] = btf.Kind.STRUCT
         return {name: types.find(name, kind) or 0 for name, kind in kinds.items()}
 
-    return btf._cached("ids of visits", find)
+    return btf.cached("ids of visits", find)
 
 
 def problem() -> str:

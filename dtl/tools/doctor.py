@@ -90,6 +90,11 @@ def _checks() -> Iterator[Check]:
         ("the proc and sched providers", "sched_switch", "CONFIG_TRACEPOINTS"),
     ):
         yield Check(provider, _tracepoint_problem(tracepoint, setting))
+    yield Check(
+        "the fbt provider",
+        lambda: _runs("fbt::ksys_sync:entry /0/ {} BEGIN { exit(7); }"),
+        needs_kernel=True,
+    )
     yield Check("the kernel's symbols", _kernel_names_problem)
     yield Check("cpp", lambda: "" if shutil.which("cpp") else "-C needs it; 'apt install cpp'")
     yield Check(f"the cache, {cache.directory()}", cache.problem)

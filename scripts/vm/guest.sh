@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/root TERM=dumb LANG=C.UTF-8
-export DTL_REQUIRE_KERNEL=1 DTL_TEST_PATIENCE=1800
+export DTL_GUEST=1 DTL_REQUIRE_KERNEL=1 DTL_TEST_PATIENCE=1800
 # pytest would rewrite the assertions in every plug-in, which takes minutes here.
 export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=pytest_timeout
 mount -t proc proc /proc

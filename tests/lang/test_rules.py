@@ -148,7 +148,7 @@ AT_THE_TOP = {
     "D_PDESC_ZERO": ["NEVER {}"],
     "D_PRAGCTL_INVAL": ["#define A 1"],
     "D_PRAGERR": ["#error no"],
-    "D_PRAGMA_DEPEND": ["#pragma D depends_on provider fbt"],
+    "D_PRAGMA_DEPEND": ["#pragma D depends_on provider nfsv3"],
     "D_PRAGMA_INVAL": [
         "#pragma D nothing",
         "#pragma D attributes a/b/c i",

@@ -18,6 +18,7 @@
 enum dtl_hook {
 	DTL_HOOK_UPROBE,
 	DTL_HOOK_TRACEPOINT,
+	DTL_HOOK_FENTRY,
 	DTL_HOOK_SAMPLE,
 	DTL_HOOK_TIMER, /* dtl runs this kind and the next itself, so no two generations overlap */
 	DTL_HOOK_ONCE, /* BEGIN and END, which run while no other probe does */
@@ -27,7 +28,12 @@ enum dtl_hook {
 #define DTL_SLOTS 1024
 struct dtl_claim {
 	u64 count;
-	u64 unused[7];
+	/* These are kept only in a session that has probes which can nest; see nesting.h. */
+	u64 signed_count; /* the count for which the next two hold */
+	u64 task;
+	u64 level; /* of interrupts */
+	u64 reach; /* in a CPU's first claim: no firing there has gone further for a free one */
+	u64 unused[3];
 };
 
 #define DTL_NAME_BYTES 256
@@ -42,6 +48,14 @@ DTL_IMPORT(dtl_claim_any, u64 first);
 DTL_IMPORT(dtl_owns_hit, u64 hook);
 DTL_IMPORT(dtl_count_hit, u64 probe, u64 started);
 DTL_IMPORT(dtl_pid_number, u64 pid);
+
+/* The linker leaves the call out unless some unit defines it. */
+DTL_IMPORT(dtl_sign_claim, u64 slot);
+
+DTL_INLINE u32 dtl_first_slot(void)
+{
+	return bpf_get_smp_processor_id() * 4 & (DTL_CONST(firing_slots) - 1);
+}
 
 DTL_INLINE u64 *dtl_claim_of(u64 slot)
 {
@@ -77,7 +91,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 
 	if (hook < DTL_HOOK_TIMER && DTL_CONST(editable) && !dtl_owns_hit(hook))
 		return NULL;
-	slot = bpf_get_smp_processor_id() * 4 & (DTL_CONST(firing_slots) - 1);
+	slot = dtl_first_slot();
 	if (!dtl_try_claim(slot)) {
 		slot = dtl_claim_any(slot);
 		if (slot >= DTL_SLOTS)
@@ -90,6 +104,7 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 		return NULL;
 	}
 	f->slot = slot;
+	dtl_sign_claim(slot);
 	f->have_regs = f->bystander = f->kernel_depth = f->bad_args = f->error_number = 0;
 	f->timestamp = f->walked = f->task = f->captured = f->goroutine_state = 0;
 	return f;

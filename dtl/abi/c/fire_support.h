@@ -35,8 +35,8 @@ struct handover {
 /*
  * While the clauses change, two generations' programs are attached and run one after the other
  * for each hit. The generation word can flip between the two, so the one that runs first
- * decides, and leaves its decision with the thread. The kernel runs the newest uprobe first,
- * and the oldest tracepoint.
+ * decides, and leaves its decision with the thread. The kernel runs the newest uprobe or fentry
+ * program first, and the oldest tracepoint.
  */
 DTL_FUNCTION(dtl_owns_hit, u64 hook)
 {
@@ -49,7 +49,7 @@ DTL_FUNCTION(dtl_owns_hit, u64 hook)
 				      BPF_STORAGE_CREATE);
 	if (!thread)
 		return live == mine;
-	if (hook == DTL_HOOK_UPROBE) {
+	if (hook == DTL_HOOK_UPROBE || hook == DTL_HOOK_FENTRY) {
 		if (live < mine || thread->newest_uprobe > mine)
 			return 0;
 		thread->newest_uprobe = mine;

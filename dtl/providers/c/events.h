@@ -60,7 +60,7 @@ DTL_INLINE void take_kernel_stack(struct dtl_firing *f, void *context, u64 skipp
 #define TRACING_FRAMES 2
 
 /* Up to two more frames lie between those and the tracepoint, depending on who else uses it. */
-DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context)
+DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context, void *code)
 {
 #pragma unroll
 	for (int skipped = TRACING_FRAMES; skipped <= TRACING_FRAMES + 2; skipped++) {
@@ -68,7 +68,7 @@ DTL_INLINE void take_stack_at_tracepoint(struct dtl_firing *f, void *context)
 
 		take_kernel_stack(f, context, skipped);
 		block = f->kernel_stack[0] / 16;
-		if (!bpf_map_lookup_elem(DTL_MAP(tracing_code), &block))
+		if (!bpf_map_lookup_elem(code, &block))
 			break;
 	}
 }
@@ -93,7 +93,7 @@ DTL_INLINE void not_the_cause(struct dtl_firing *f)
 DTL_INLINE void finish_in_thread(struct dtl_firing *f, void *context, struct enabling *probe)
 {
 	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
-		take_stack_at_tracepoint(f, context);
+		take_stack_at_tracepoint(f, context, DTL_MAP(tracing_code));
 	dtl_fire(f, probe->probe, probe->group);
 	dtl_leave(f);
 }

@@ -50,16 +50,22 @@ DTL_INLINE u32 preempt_count(void)
 #endif
 }
 
-/* In a hardware interrupt, an NMI, or a softirq, wherever that runs. */
-DTL_INLINE int in_interrupt(void)
+/* 0 in a thread's own work. It differs between an interrupt and whatever that one interrupted. */
+DTL_INLINE u32 interrupt_level(void)
 {
 	int moved = DTL_OFFSET(per_cpu, local_interrupt_disable_state) != DTL_MISSING;
 	u64 own_count = DTL_OFFSET(task_struct, softirq_disable_cnt); /* under PREEMPT_RT */
+	u32 level = preempt_count() & (SERVING_SOFTIRQ | (moved ? MOVED_HARDIRQ_OR_NMI : HARDIRQ_OR_NMI));
 
-	if (preempt_count() & (SERVING_SOFTIRQ | (moved ? MOVED_HARDIRQ_OR_NMI : HARDIRQ_OR_NMI)))
-		return 1;
-	return own_count != DTL_MISSING &&
-	       DTL_KERNEL(u32, bpf_get_current_task() + own_count) & SERVING_SOFTIRQ;
+	if (own_count == DTL_MISSING)
+		return level;
+	return level | DTL_KERNEL(u32, bpf_get_current_task() + own_count) & SERVING_SOFTIRQ;
+}
+
+/* In a hardware interrupt, an NMI, or a softirq, wherever that runs. */
+DTL_INLINE int in_interrupt(void)
+{
+	return interrupt_level() != 0;
 }
 
 #endif

@@ -1,0 +1,4 @@
+import os
+
+# Probes in the kernel's own functions could bring a machine down, so only a guest runs them.
+collect_ignore = [] if os.environ.get("DTL_GUEST") else ["test_fbt.py"]
