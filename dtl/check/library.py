@@ -24,21 +24,22 @@ class Library:
 
     def consult(self, name: str) -> None:
         """Defines a name, a tag or "translator TYPE", if the library has it."""
-        text, loaded = self._checker.world.library(), self._checker.namespace.from_library
-        if name.split()[-1] not in _words(text):
-            return
-        for definition in _index(text).get(name, ()):
-            if definition.span.start not in loaded:
-                loaded[definition.span.start] = name
-                self._definitions.define(definition)
+        loaded, word = self._checker.namespace.from_library, name.split()[-1]
+        for part, text in enumerate(self._checker.world.library()):
+            if word not in text or word not in _words(text):
+                continue
+            for definition in _index(text).get(name, ()):
+                if (part, definition.span.start) not in loaded:
+                    loaded[part, definition.span.start] = name
+                    self._definitions.define(definition)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def _words(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", text))
+    return frozenset(re.findall(r"\w+", re.sub(r"(?s)/\*.*?\*/", "", text)))
 
 
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def _index(text: str) -> dict[str, list[s.Definition]]:
     pragmas = Pragmas(Options(), Arguments(()))
     script, diagnostics = parse_script(Source("the D library", text), pragmas, t.TYPEDEFS)

@@ -17,7 +17,7 @@ from dtl.lang.types import Struct
 def select(checker: Checker, base: Translation, sign: str, name: Token, span: Span) -> Expression:
     translator = checker.namespace.translators[base.translator]
     struct = operators.selected_struct(base, sign, span)
-    if reason := _why_left_out(checker.world.library(), struct, name.text):
+    if reason := _why_left_out("".join(checker.world.library()), struct, name.text):
         raise error("D_XLATE_NOCONV", name.span, f"{name.text} is left out on Linux: {reason}")
     operators.find_member(struct, name, "D_XLATE_NOCONV")
     if name.text not in translator.members:

@@ -54,7 +54,7 @@ class Namespace:
         self.spaces: dict[int, Space] = {}  # where each pointer variable has been made to point
         self.member_spaces: dict[tuple[str, ...], Space] = {}  # the same for variables' parts
         self.value_slots: dict[str, int] = {}  # where a firing holds each `locals->name`
-        self.from_library: dict[int, str] = {}  # the definitions that are loaded, by position
+        self.from_library: dict[tuple[int, int], str] = {}  # what is loaded, by part and position
         self._counters: dict[str, int] = {}
 
     def next_id(self, kind: str) -> int:

@@ -40,7 +40,7 @@ class World(Protocol):
     def symbol(self, module: str, name: str) -> Symbol | None:
         """A variable of the target, or of the kernel if `module` is ""."""
 
-    def library(self) -> str:
+    def library(self) -> Sequence[str]:
         """D declarations that every script can use. Each is checked when it is first needed."""
 
     def warn(self, message: str) -> None: ...
@@ -75,10 +75,10 @@ class Unattached:
     def symbol(self, module: str, name: str) -> Symbol | None:
         return Symbol(None, "")
 
-    def library(self) -> str:
-        from dtl.providers.d_library import library_text
+    def library(self) -> Sequence[str]:
+        from dtl.providers.d_library import library_parts
 
-        return library_text()
+        return library_parts()
 
     def warn(self, message: str) -> None:
         """Nobody is listening."""

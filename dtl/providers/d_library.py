@@ -6,9 +6,11 @@ import errno
 import mmap
 import os
 import signal
+import time
 from functools import cache
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "d")
+_CLOCK_MONOTONIC_COARSE = 6  # it steps once in each of the kernel's jiffies
 
 
 def constants() -> dict[str, int]:
@@ -24,9 +26,15 @@ def constants() -> dict[str, int]:
 
 
 @cache
-def library_text() -> str:
-    parts = [f"inline int {name} = {value};" for name, value in constants().items()]
+def library_parts() -> tuple[str, ...]:
+    """Each is parsed only if a script needs one of its names."""
+    numbers = constants() | {"dtl_hz": round(1 / time.clock_getres(_CLOCK_MONOTONIC_COARSE))}
+    parts = ["\n".join(f"inline int {name} = {value};" for name, value in numbers.items())]
     for name in sorted(os.listdir(_FOLDER)):
         with open(os.path.join(_FOLDER, name)) as file:
             parts.append(file.read())
-    return "\n".join(parts)
+    return tuple(parts)
+
+
+def library_text() -> str:
+    return "\n".join(library_parts())
