@@ -26,7 +26,7 @@ class CType(NamedTuple):
     alignment: int
     code: str = ""  # for the struct module, if this is a scalar or an array of them
     members: Mapping[str, tuple[int, CType]] = {}  # each with its offset
-    length: int = 0  # of an array
+    length: int = 0  # of an array, whose `members` are those of its first element
 
     def offset(self, path: str) -> int:
         """A path is a member's name, or names with dots between them."""
@@ -153,7 +153,7 @@ class Declarations:
         if not lengths:
             return name, type
         code = type.code and f"{count}{type.code}"
-        return name, CType(type.size * count, type.alignment, code, length=lengths[0])
+        return name, CType(type.size * count, type.alignment, code, type.members, lengths[0])
 
 
 class _Tokens:

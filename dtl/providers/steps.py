@@ -236,8 +236,12 @@ def _library() -> Library:
 class StepTable:
     """Turns one provider's traps into hooks. No key is ever given a second meaning."""
 
-    def __init__(self, space: int) -> None:
-        """Providers share the map, so each has a `space` of keys to itself."""
+    def __init__(self, space: int, entry: str = "") -> None:
+        """Providers share the map, so each has a `space` of keys to itself.
+
+        `entry` is a program of the provider's own, which runs every site's steps.
+        """
+        self._entry = entry
         self._next = (space << 48) + 1  # a space is the top bits of a key
         self._named: dict[Hashable, int] = {}
         self._rows: dict[bytes, bytes] = {}
@@ -263,7 +267,7 @@ class StepTable:
             offset = module.probe_offset(address)
             if offset is None or not steps:
                 continue
-            cookie = _whole_cookie(steps)
+            cookie = None if self._entry else _whole_cookie(steps)
             if cookie is None:
                 cookie = _HAS_STEPS | self._write(self._allocate(len(steps)), steps)
             sites.append(Site(offset, cookie, semaphore and (module.probe_offset(semaphore) or 0)))
@@ -285,7 +289,7 @@ class StepTable:
         if "dtl_uprobe_steps" in points:  # it can do the other's work too, so only it is loaded
             points = {"dtl_uprobe_steps": [point for each in points.values() for point in each]}
         return [
-            Hook(entry, ProgramKind.UPROBE, _library(), tuple(each), rows)
+            Hook(self._entry or entry, ProgramKind.UPROBE, _library(), tuple(each), rows)
             for entry, each in points.items()
         ]
 
