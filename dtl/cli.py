@@ -7,12 +7,13 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import NoReturn
 
 from dtl.base.errors import DtlError, UsageError
 from dtl.base.version import VERSION
-from dtl.commands.arguments import Arguments, help_text, read_arguments
+from dtl.commands.arguments import Arguments, read_arguments
 from dtl.commands.messages import say, show_error
 from dtl.commands.signals import Interrupted, raise_on_signals, status_for
 from dtl.config.options import Options
@@ -58,25 +59,23 @@ def run(words: Sequence[str]) -> int:
 
 def _dispatch(arguments: Arguments) -> int:
     if arguments.has("help"):
+        from dtl.commands.help import help_text
+
         print(help_text(arguments.command))
         return SUCCESS
     if arguments.has("version"):
         print(f"dtl {VERSION}")
         return SUCCESS
-    commands = {"report": _report, "annotate": _annotate, "doctor": _doctor, "completion": _shell}
-    return commands.get(arguments.command.name, _trace)(arguments)
+    return _COMMANDS.get(arguments.command.name, _run("trace"))(arguments)
 
 
-def _trace(arguments: Arguments) -> int:
-    from dtl.commands import trace
+def _run(module: str, function: str = "run") -> Callable[[Arguments], int]:
+    """A command's module is imported only when it is chosen."""
 
-    return trace.run(arguments)
+    def run(arguments: Arguments) -> int:
+        return int(getattr(import_module(f"dtl.commands.{module}"), function)(arguments))
 
-
-def _report(arguments: Arguments) -> int:
-    from dtl.commands import report
-
-    return report.run(arguments)
+    return run
 
 
 def _annotate(arguments: Arguments) -> int:
@@ -118,3 +117,14 @@ def _shell(arguments: Arguments) -> int:
         raise UsageError("name one shell, as in 'dtl completion bash' or 'dtl completion zsh'")
     sys.stdout.write(shell_completion.script(arguments.operands[0]))
     return SUCCESS
+
+
+_COMMANDS = {
+    "annotate": _annotate,
+    "completion": _shell,
+    "doctor": _doctor,
+    "help": _run("help", "run_help"),
+    "report": _run("report"),
+    "scripts": _run("help", "run_scripts"),
+    "top": _run("top"),
+}

@@ -12,13 +12,13 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import Self
 
 from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
 from dtl.codegen.generate import Generated
 from dtl.codegen.records import BUSY_RING_BYTES
-from dtl.collect.delivery import Results
+from dtl.collect.delivery import Outlet, Results
 from dtl.compile.compilation import Change as Change
 from dtl.compile.compilation import Compilation, parse_scripts
 from dtl.config.options import Options
@@ -35,9 +35,6 @@ from dtl.model.values import Aggregation, Event, Notice
 from dtl.process import family
 from dtl.providers.base import Argument, Context, Probe
 from dtl.results.consumer import Consumer
-
-if TYPE_CHECKING:
-    from dtl.output.writer import Writer
 
 _LONGEST_WAIT = 0.05  # seconds; a stop() from another thread is noticed within this
 
@@ -76,7 +73,7 @@ class Session:
         self._probing, self._reading = threading.RLock(), threading.RLock()
         self._started = self._stopping = self._closed = False
         self._holds_to_end = False  # and not only until a runtime has started
-        self._output: tuple[Writer | None, BinaryIO | None] = (None, None)
+        self._outlet: Outlet | None = None
         self._live: Readout | None = None  # an editable session has none until its first clause
         self._cleanup = ExitStack()
         modules = Modules(options, self._warn)
@@ -176,14 +173,13 @@ class Session:
                 self._targets.require_running(same_program=True)  # else that is the cause
                 raise
 
-    def start(self, *, writer: Writer | None = None, record: BinaryIO | None = None) -> None:
+    def start(self, outlet: Outlet | None = None) -> None:
         """Make the probes live and run BEGIN. A command still waits for `resume`.
 
-        With a `writer`, records and aggregations go to it and are not yielded. With `record`,
-        they are stored there unnamed.
+        With an `outlet`, records and aggregations go to what it opens, and are not yielded.
         """
         require_tracing()
-        self._output = (writer, record)
+        self._outlet = outlet
         if not (self.check() or self.context.editable or self.options.zdefs):
             raise DtlError("no probes matched: the script has no clause")
         self._started = True
@@ -342,7 +338,7 @@ class Session:
                 tracing = Tracing(self._compilation, self._targets.processes)
                 opened.callback(tracing.close)
                 tracing.install(clauses, generated)
-                results = Results(self.options, self.context, *self._output)
+                results = Results(self.options, self.context, self._outlet)
                 opened.callback(results.close)
                 self._live = Readout(tracing, results)
                 self._cleanup.push(opened.pop_all())

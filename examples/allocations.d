@@ -1,6 +1,6 @@
 #!/usr/bin/env -S dtl -s
 /*
- * Who allocates? The ten stacks that ask malloc and calloc for the most bytes, and the sizes.
+ * Who allocates? The bytes that each stack asks malloc and calloc for, and the sizes.
  *
  *     dtl -s allocations.d -p PID
  */
@@ -26,7 +26,6 @@ pid$target:libc:calloc:entry
 
 END
 {
-	trunc(@bytes, 10);
 	printa("%4k%@14d bytes\n", @bytes);
 	printa("\nSizes asked for:\n%@d", @sizes);
 }

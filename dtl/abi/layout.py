@@ -125,6 +125,10 @@ class Action(NamedTuple):
         return (Field(Kind.INTEGER),) * (self.conditional + len(self.aggregations)) + self.fields
 
 
+STAMP = Action("stamp", (Field(Kind.INTEGER),) * 4 + (Field(Kind.CHARACTERS, 16),) * 2)
+"""With the option `timeline`, every record starts with this. Its fields are those of a Stamp."""
+
+
 class Slot(NamedTuple):
     field: Field
     offset: int

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dtl.abi.layout import (
     HEADER_BYTES,
     MAX_RECORD_BYTES,
+    STAMP,
     WORD,
     Action,
     Field,
@@ -70,13 +71,14 @@ def _is_own(value: Expression) -> bool:
     return isinstance(value, Text | Constant)
 
 
-def plan_record(clause: Clause, noted: Sequence[Call], id: int) -> Plan:
+def plan_record(clause: Clause, noted: Sequence[Call], id: int, stamped: bool = False) -> Plan:
     certain = {statement.span for statement in clause.body if isinstance(statement, Call)}
     calls = [call for call in clause.calls if isinstance(call.detail, Detail)]
     if any(loop.calls for loop in loops_in(clause.body)):
         certain = set()  # each turn sends a record, with only what has run since the last
     actions = [call.detail.action._replace(conditional=call.span not in certain) for call in calls]
-    fields = [field for action in actions for field in action.all_fields]
+    leading = [STAMP] * stamped
+    fields = [field for action in (*leading, *actions) for field in action.all_fields]
     offsets, size, tail = _arrange(fields)
     if size > MAX_RECORD_BYTES:
         raise error(
@@ -85,7 +87,7 @@ def plan_record(clause: Clause, noted: Sequence[Call], id: int) -> Plan:
             f"this clause records {size} bytes, and the limit is {MAX_RECORD_BYTES}",
             "split it into several clauses, or lower -x strsize",
         )
-    slots: list[Slot] = []
+    slots = [Slot(field, offsets[n]) for n, field in enumerate(STAMP.fields * stamped)]
     cuts: list[tuple[int, int]] = []
     places = {}
     for call, action in zip(calls, actions, strict=True):
@@ -98,7 +100,7 @@ def plan_record(clause: Clause, noted: Sequence[Call], id: int) -> Plan:
         split = first + len(action.aggregations)
         places[call.span] = Place(guard, offsets[first:split], offsets[split : len(slots)])
     last = None if tail is None else slots[tail]
-    layout = RecordLayout(tuple(actions), tuple(slots), size, last, tuple(cuts))
+    layout = RecordLayout((*leading, *actions), tuple(slots), size, last, tuple(cuts))
     notes = {call.span: size + WORD * n for n, call in enumerate(noted)}
     return Plan(id, layout, places, notes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtl.abi.layout import STAMP
 from dtl.base.errors import DtlError
 from dtl.builtins import (
     actions,
@@ -33,9 +34,15 @@ RESERVED = frozenset(name for name, builtin in BUILTINS.items() if not builtin.y
 """The names that a script cannot give to anything of its own."""
 
 
+class UnknownActionError(DtlError):
+    """A recording names an action that this version does not have."""
+
+
 def playback_of(action: str) -> Playback:
     """By the name that a record, or a recording, gives the action."""
+    if action == STAMP.name:
+        return Playback()
     builtin = BUILTINS.get(action)
     if builtin is None or builtin.kind is not Kind.ACTION:
-        raise DtlError(f"this version of dtl has no action named {action!r}")
+        raise UnknownActionError(f"this version of dtl has no action named {action!r}")
     return builtin.playback

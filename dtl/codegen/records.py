@@ -6,10 +6,11 @@ import mmap
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dtl.abi.layout import OUTPUT, WORD
+from dtl.abi.layout import OUTPUT, STAMP, WORD
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
 from dtl.builtins import speculation
 from dtl.builtins.records import Plan, at
+from dtl.builtins.stamps import emit_stamp
 from dtl.config.options import MIB, Options, parse_period
 from dtl.ir.builtin import Emitter
 from dtl.ir.tree import Call, Clause, loops_in
@@ -125,6 +126,8 @@ def _send(gen: Emitter, plan: Plan, speculated: str | None, *, is_last: bool = T
         text = f"dtl_text_bytes(DTL_AT({at(gen, tail.offset)}), {tail.field.slot_size})"
         size = gen.local(f"{tail.offset} + {text}", "size")
     gen.line(f"dtl_record_stamp(f, {record}, {plan.id});")
+    if STAMP in plan.layout.actions:
+        emit_stamp(gen, plan.layout)
     exits = [plan.places[c.span].guard for c in gen.clause.calls if c.builtin.ends_trace]
     routes = []
     if speculated:

@@ -4,39 +4,64 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from dtl.config.options import Options
+from dtl.model.run import Run
 from dtl.model.values import Aggregation, Event, Record
 from dtl.output.text import TextWriter
-from dtl.output.writer import Writer
+from dtl.output.writer import Described, Writer
 from dtl.providers.base import Context
 from dtl.results.consumer import Consumer
-from dtl.results.events import RawEvent
+from dtl.results.events import IntervalEnd, RawEvent
 from dtl.symbols.symbolizer import Symbolizer
 
 if TYPE_CHECKING:
     from dtl.recording.writer import Recorder
+    from dtl.results.lifetime import Lifetime
 
 _CHECKPOINT_INTERVAL = 2.0  # seconds of aggregated data that a killed recording can lack
+
+
+class Outlet(Protocol):
+    """Opens a trace's outputs, and knows what they should say of the run."""
+
+    lifetime: Lifetime | None  # is shown every event
+
+    @property
+    def in_intervals(self) -> bool: ...
+
+    def open(self) -> tuple[Writer | None, BinaryIO | None]:
+        """A writer, or the stream for a recording. It closes what it gave before."""
+
+    def interval_is_over(self) -> bool:
+        """True once for each."""
+
+    def note_stop(self) -> None:
+        """The probes have stopped. It may be told several times."""
+
+    def describe(self, *, ended: bool) -> Run: ...
 
 
 class Results:
     """Each method returns the events that are left for the caller."""
 
-    def __init__(
-        self, options: Options, context: Context, writer: Writer | None, record: BinaryIO | None
-    ) -> None:
-        self._writer = writer
+    def __init__(self, options: Options, context: Context, outlet: Outlet | None) -> None:
+        self.outlet, self._modules = outlet, context.modules
         self._symbolizer = Symbolizer(context.modules, options, context.warn)
-        text = writer if isinstance(writer, TextWriter) else None
-        self.consumer = Consumer(options, self._symbolizer, live=True, text=text)
-        self._recorder: Recorder | None = None
         self._checkpoint = time.monotonic()
-        if record is not None:
+        self._open(options)
+        self.consumer = Consumer(options, self._symbolizer, live=True, text=self._text)
+
+    def _open(self, options: Options) -> None:
+        self._writer, record = self.outlet.open() if self.outlet else (None, None)
+        self._text = self._writer if isinstance(self._writer, TextWriter) else None
+        self._recorder: Recorder | None = None
+        if self.outlet and record is not None:
             from dtl.recording import writer as recorder
 
-            self._recorder = recorder.Recorder(record, context.modules, options, self._symbolizer)
+            self._recorder = recorder.Recorder(record, self._modules, options, self._symbolizer)
+            self._recorder.describe(self.outlet.describe(ended=False))
 
     def set_options(self, options: Options) -> None:
         self.consumer.options = self._symbolizer.options = options
@@ -49,6 +74,8 @@ class Results:
         return True
 
     def feed(self, raw: Iterable[RawEvent]) -> list[Event]:
+        if self.outlet and self.outlet.lifetime:
+            raw = self.outlet.lifetime.passing(raw, self._symbolizer)
         if self._recorder is None:
             return _deliver(self.consumer.feed(raw), self._writer)
         left = list(self._recorder.feed(raw))
@@ -56,10 +83,19 @@ class Results:
         return left
 
     def finish(self) -> list[Event]:
-        left = _deliver(self.consumer.finish(), self._writer)
-        for output in (self._writer, self._recorder):
-            if output:
-                output.finish()
+        left = self.feed([IntervalEnd()]) if self.outlet and self.outlet.in_intervals else []
+        left += _deliver(self.consumer.finish(), self._writer)
+        if output := self._writer or self._recorder:
+            if self.outlet and isinstance(output, Described):
+                output.describe(self.outlet.describe(ended=True))
+            output.finish()
+        return left
+
+    def next_interval(self) -> list[Event]:
+        """All that was fed stays in this interval's file, and all that follows goes to the next."""
+        left = self.finish()
+        self._open(self.consumer.options)
+        self.consumer.write_to(self._text)
         return left
 
     def close(self) -> None:

@@ -5,12 +5,17 @@ from __future__ import annotations
 import getopt
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dtl.base.errors import UsageError, did_you_mean
-from dtl.config.flags import COMMANDS, TRACE, Command, Flag
+from dtl.config import bundled
+from dtl.config.flags import BUNDLED_FLAGS, COMMANDS, SCRIPT_KEYS, TRACE, Command, Flag
 from dtl.config.options import OptionError, Options
 from dtl.process.names import split_processes
+
+# Before a script's flags, any other command's name has always been a macro argument.
+_FIRST_COMMANDS = ("report", "annotate", "doctor", "completion")
 
 
 class Arguments(NamedTuple):
@@ -42,8 +47,24 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(words: Sequence[str]) -> Arguments:
-    command = next((each for each in COMMANDS if words and words[0] == each.name), TRACE)
-    return _parse(command, words[1:] if command.name else _split_interpreter_flags(words))
+    command = command_named(words[0]) if words and not words[0].startswith("-") else None
+    if command is None:
+        return _parse(TRACE, _split_interpreter_flags(words))
+    if command.name not in _FIRST_COMMANDS:
+        with suppress(UsageError):
+            as_macro_argument = _parse(TRACE, words)
+            if any(map(as_macro_argument.has, SCRIPT_KEYS)):
+                return as_macro_argument
+    return _parse(command, words[1:])
+
+
+def command_named(name: str) -> Command | None:
+    """One of dtl's own, or a bundled script."""
+    command = next((each for each in COMMANDS if each.name == name), None)
+    if command or name not in bundled.names():
+        return command
+    script = bundled.read(name)
+    return Command(name, " ".join(["[FLAGS]", *script.operands]), script.question, BUNDLED_FLAGS)
 
 
 def interpreter_options(script: str, base: Options) -> Options:
@@ -59,20 +80,6 @@ def interpreter_options(script: str, base: Options) -> Options:
     except UsageError:
         return base  # flags of another system's dtrace, which it too would pass over here
     return _apply(flags, base)
-
-
-def help_text(command: Command) -> str:
-    def row(left: str, right: str) -> str:
-        return f"  {left:<20} {right}"
-
-    lines = [usage(command), "", command.help[0].upper() + command.help[1:] + ".", ""]
-    lines += [row(f"{', '.join(f.spellings)} {f.metavar}", f.help) for f in command.flags]
-    if command is TRACE:
-        lines += ["", "Other commands, each with a --help of its own:", ""]
-        lines += [row(f"dtl {other.name}", other.help) for other in COMMANDS]
-        lines += ["", "Who calls malloc, and how often:", ""]
-        lines += ["  dtl -n 'pid$target:libc:malloc:entry { @[ustack()] = count(); }' -p PID"]
-    return "\n".join(lines)
 
 
 def usage(command: Command) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, BinaryIO
 
-from dtl.base.errors import DtlError
+from dtl.base.errors import DtlError, UsageError, Warn
 from dtl.commands.arguments import Arguments
 from dtl.commands.messages import say
 from dtl.config.options import Options
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
     from dtl.model.values import Event
+    from dtl.output.whole_run import ProfileWriter
     from dtl.output.writer import Writer
 
 _BUFFER_BYTES = 256 << 10
@@ -65,8 +66,13 @@ class Destination:
     def stream(self) -> BinaryIO:
         return open_output(self._path, append=self._format.appendable)
 
-    def writer(self, stream: BinaryIO, options: Options) -> Writer:
-        return self._format.open(stream, options, say)
+    def writer(self, stream: BinaryIO, options: Options, warn: Warn = say) -> Writer:
+        return self._format.open(stream, options, warn)
+
+    def comparison(self) -> Callable[[BinaryIO, Options, Warn], ProfileWriter]:
+        if self._format.compare is None:
+            raise UsageError(f"the format {self._format.name} cannot show a difference")
+        return self._format.compare
 
 
 def report(events: Iterable[Event]) -> None:

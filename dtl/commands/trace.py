@@ -6,14 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 
-from dtl.base.errors import DtlError, UsageError
+from dtl.base.errors import DtlError, UsageError, did_you_mean
 from dtl.commands.arguments import Arguments, interpreter_options, usage
-from dtl.commands.destination import Destination, open_output, report
+from dtl.commands.destination import report
 from dtl.commands.messages import say
+from dtl.commands.outputs import Outputs
 from dtl.commands.signals import stop_on_signals
-from dtl.commands.targets import Readiness, duration, take_targets
+from dtl.commands.targets import Readiness, duration, names_targets, take_targets
+from dtl.config import bundled
 from dtl.config.options import Options
 from dtl.config.scripts import Script
 from dtl.output.progress import working
@@ -23,9 +25,10 @@ _LAST_FIELDS = {"n": "name", "P": "provider", "m": "module", "f": "function", "i
 
 
 def run(arguments: Arguments) -> int:
-    destination = Destination(arguments)
-    titled = list(_scripts(arguments))
+    titled = [_bundled(arguments)] if arguments.command.name else list(_scripts(arguments))
     scripts = [script for _, script in titled]
+    outputs = Outputs(arguments, scripts)
+    destination = outputs.destination
     options = Options()
     for script in scripts:
         options = interpreter_options(script.text, options)
@@ -33,7 +36,9 @@ def run(arguments: Arguments) -> int:
     if not scripts and not arguments.has("l"):
         return _repl(arguments, options)
     readiness, seconds = Readiness(arguments), duration(arguments)
-    session = Session(scripts, args=arguments.operands, options=options, duration=seconds, warn=say)
+    session = Session(
+        scripts, args=arguments.operands, options=options, duration=seconds, warn=outputs.warn
+    )
     with closing(session):
         session.context.modules.progress = working
         take_targets(session, arguments)
@@ -46,9 +51,7 @@ def run(arguments: Arguments) -> int:
             with destination.stream() as stream:
                 list_probes(session, stream, verbose=arguments.has("v"))
         elif not arguments.has("e"):
-            return _trace(
-                session, [title for title, _ in titled], arguments, destination, readiness
-            )
+            return _trace(session, [title for title, _ in titled], arguments, outputs, readiness)
     return 0
 
 
@@ -56,19 +59,13 @@ def _trace(
     session: Session,
     titles: Sequence[str],
     arguments: Arguments,
-    destination: Destination,
+    outputs: Outputs,
     readiness: Readiness,
 ) -> int:
-    with ExitStack() as files:
-        if path := arguments.last("record"):
-            if arguments.has("o") or arguments.has("format"):
-                raise UsageError("--record prints nothing; give -o and --format to 'dtl report'")
-            writer, record = None, files.enter_context(open_output(path))
-        else:
-            stream = files.enter_context(destination.stream())
-            writer, record = destination.writer(stream, session.options), None
+    with closing(outputs):
+        outputs.prepare(session)
         with working("starting to trace"):
-            session.start(writer=writer, record=record)
+            session.start(outputs)
         stop_on_signals(session)
         if not session.options.quiet:
             for title, count in zip(titles, session.matches(), strict=True):
@@ -76,8 +73,7 @@ def _trace(
         if arguments.has("v"):
             for number, probe in session.probes_of(session.clauses):
                 say(f"enabled probe {number}, {probe}")
-        readiness.announce()
-        _report_to_the_end(session)
+        _report_to_the_end(session, outputs, readiness)
     if session.options.stats:
         from dtl.commands.statistics import describe
 
@@ -85,10 +81,12 @@ def _trace(
     return (session.exit_status or 0) & 0xFF
 
 
-def _report_to_the_end(session: Session) -> None:
+def _report_to_the_end(session: Session, outputs: Outputs, readiness: Readiness) -> None:
     """A fatal error ends the trace as a signal does, so what was gathered is printed first."""
     try:
         session.resume()
+        outputs.begin()
+        readiness.announce()
         report(session)
     except Exception:
         session.stop()
@@ -100,8 +98,12 @@ def _report_to_the_end(session: Session) -> None:
 def _repl(arguments: Arguments, options: Options) -> int:
     if arguments.operands:
         word = arguments.operands[0]
+        if hint := did_you_mean(word, bundled.command_names()):
+            raise UsageError(f"there is no command '{word}'; {hint}")
         flag = "-s" if os.path.isfile(word) else "-n"
         raise UsageError(f"no script given; did you mean dtl {flag} '{word}'?")
+    if arguments.has("every") or arguments.has("metrics"):
+        raise UsageError("--every and --metrics need a script; give -n or -s")
     if not (os.isatty(0) and os.isatty(1)):
         raise UsageError(
             f"no script given, and no terminal for the REPL; give -n or -s\n"
@@ -112,6 +114,18 @@ def _repl(arguments: Arguments, options: Options) -> int:
     options = options._replace(bufsize=options.bufsize or app.BUFFER_BYTES)
     command = arguments.only("c")
     return app.run(Session(pid=arguments.pids(), options=options, editable=True), command)
+
+
+def _bundled(arguments: Arguments) -> tuple[str, Script]:
+    script = bundled.read(arguments.command.name)
+    example = f"as in: dtl {script.name} {script.usages[0]}"
+    required = [word for word in script.operands if not word.startswith("[")]
+    if not len(required) <= len(arguments.operands) <= len(script.operands):
+        wanted = " ".join(script.operands) or "no arguments besides flags"
+        raise UsageError(f"{script.name} takes {wanted}, {example}")
+    if script.needs_target and not names_targets(arguments):
+        raise UsageError(f"{script.name} needs a target, {example}")
+    return f"script '{script.name}.d'", Script(script.text, f"{script.name}.d", is_file=True)
 
 
 def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:
@@ -130,7 +144,7 @@ def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:
 
 def _by_id(text: str) -> str:
     """The clause, with a description in place of each id that it starts with."""
-    ids = re.match(r"\s*\d{1,9}(\s*,\s*\d{1,9})*(?![\w:])", text)
+    ids = re.match(r"\s*\d{1,10}(\s*,\s*\d{1,10})*(?![\w:])", text)
     if not ids:
         raise UsageError(f"-i takes a probe's id, as 'dtl -l' shows it, not '{text}'")
     with closing(Session()) as session:

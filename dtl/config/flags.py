@@ -36,7 +36,7 @@ TARGET_FLAGS = (*_TARGET,)
 DURATION = Flag("", "duration", "TIME", "end the trace after this long, as in 10s or 2m")
 READY_FD = Flag("", "ready-fd", "FD", "write a line to this descriptor once the probes are live")
 _OUTPUT = Flag("o", "", "FILE", "write the output here; the extension chooses the format")
-_FORMAT = Flag("", "format", "FORMAT", "text, json, folded, flamegraph or pprof")
+_FORMAT = Flag("", "format", "FORMAT", "text, json, folded, flamegraph, svg, pprof or trace")
 _QUIET = Flag("q", "", "", "print only what the script prints", "quiet")
 _OPTION = Flag("x", "", "OPTION", "set an option, as NAME or NAME=VALUE")
 _DEBUG_DIR = Flag("", "debug-dir", "DIR", "look here for binaries and debug files", "debugdir")
@@ -75,18 +75,38 @@ TRACE = Command(
         _OUTPUT,
         _FORMAT,
         Flag("", "record", "FILE", "store the results without names, for 'dtl report'"),
+        Flag("", "every", "TIME", "start a new -o or --record file this often; its name has %H%M"),
+        Flag("", "metrics", "[ADDRESS:]PORT", "serve the aggregations to Prometheus"),
         _DEBUG_DIR,
         Flag("V", "version", "", "show dtl's version"),
         _HELP,
     ),
 )
 
+SCRIPT_KEYS = ("n", "s", "P", "m", "f", "i")  # the flags that give a script
+BUNDLED_FLAGS = tuple(
+    flag
+    for flag in TRACE.flags
+    if flag.key not in (*SCRIPT_KEYS, "C", "D", "U", "I", "X", "L", "version")
+)
+
 COMMANDS = (
+    Command(
+        "top",
+        "-p PID [FLAGS]",
+        "watch the hottest functions and their callers",
+        (*TARGET_FLAGS, DURATION, _DEBUG_DIR, _OPTION, _HELP),
+    ),
     Command(
         "report",
         "FILE... [FLAGS]",
-        "name and print recordings, merging their aggregations",
-        (_OUTPUT, _FORMAT, _DEBUG_DIR, _QUIET, _OPTION, _HELP),
+        "name and print recordings, merging their aggregations or comparing two",
+        (
+            Flag("", "diff", "", "show what changed from the first recording to the second"),
+            Flag("", "scale", "", "with --diff, scale the first run to the second one's duration"),
+            Flag("", "normalize", "", "with --diff, scale it to the second one's totals"),
+            *(_OUTPUT, _FORMAT, _DEBUG_DIR, _QUIET, _OPTION, _HELP),
+        ),
     ),
     Command(
         "annotate",
@@ -102,6 +122,8 @@ COMMANDS = (
             _HELP,
         ),
     ),
+    Command("scripts", "[NAME]", "list the bundled scripts, or print one to edit", (_HELP,)),
+    Command("help", "[COMMAND]", "describe dtl, or one of its commands", (_HELP,)),
     Command("doctor", "", "say what this machine has, what it lacks, and how to get it", (_HELP,)),
     Command("completion", "bash|zsh", "print the completion script for a shell", (_HELP,)),
 )

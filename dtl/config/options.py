@@ -58,15 +58,18 @@ class Options(NamedTuple):
     errtags: bool = False
     flowindent: bool = False
     follow: bool = False
+    hits: bool = False
     jstackframes: int = 0  # 0 stands for ustackframes
     lines: bool = False
     maxloops: int = 10_000
+    maxseries: int = 10_000
     maxstacks: int = 262_144
     nodemangle: bool = False
     noguard: bool = False
     nomulti: bool = False
     noslide: bool = False
     nspec: int = 1024
+    percentiles: bool = False
     quiet: bool = False
     rawbytes: bool = False
     rawstacks: bool = False
@@ -78,6 +81,7 @@ class Options(NamedTuple):
     stdc: str = "a"
     strsize: int = 256
     switchrate: int = 20_000_000
+    timeline: bool = False
     ustackframes: int = 100
     zdefs: bool = False
 
@@ -164,6 +168,7 @@ _RANGES = {
     "bufsize": (1, 1024 * MIB),
     "dynvarsize": (1, 8192 * MIB),
     "maxloops": (1, MIB),
+    "maxseries": (1, 1 << 24),
     "maxstacks": (1, 1 << 26),
     "nspec": (0, 1 << 20),
     "scratchsize": (0, MIB),
@@ -234,6 +239,7 @@ OUTPUT_OPTIONS = (
     "aggsortpos",
     "aggsortrev",
     "flowindent",
+    "percentiles",
     "quiet",
     "rawbytes",
     "stackindent",

@@ -36,6 +36,10 @@ class Readout:
         exited, taken = self.tracing.control.exited, self._exit_taken
         if self.tracing.editable and exited and not taken:
             events += self.results.feed(self._reader.take_exit())
+        elif self.results.outlet and self.results.outlet.interval_is_over():
+            events += self.results.feed(self._reader.sync())
+            events += self.results.feed(self._reader.losses.news())
+            events += self.results.next_interval()
         elif self.results.checkpoint_is_due():
             events += self.results.feed(self._reader.sync())
         self._exit_taken = exited
@@ -43,6 +47,8 @@ class Readout:
 
     def read_last(self) -> list[Event]:
         """Once the probes have settled. What is left comes in parts, and then END runs."""
+        if self.results.outlet:
+            self.results.outlet.note_stop()
         events = self.results.feed(self._reader.read())
         if not (self._reader.pending or self.finished):
             self.finished = True

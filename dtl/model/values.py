@@ -6,10 +6,14 @@ them back exactly. Nothing in a value is escaped: that is up to whoever shows it
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from dtl.model.frames import Frame, Stack
+
+_ROUNDING = 1e-13  # more than adding up the shares of a histogram's buckets can lose
 
 
 def decode(data: bytes) -> str:
@@ -61,6 +65,33 @@ class Histogram(NamedTuple):
     def total(self) -> int:
         return sum(bucket.hits for bucket in self.buckets)
 
+    def percentiles(self, percents: Iterable[int] = (50, 90, 99)) -> dict[int, Bucket]:
+        """The bucket in which each lies. There are none if it is empty, or a count is negative."""
+        shares = [bucket.share for bucket in self.buckets]
+        if not any(shares) or min(shares) < 0:
+            return {}
+        reached = list(accumulate(shares))
+        return {p: self.buckets[bisect_left(reached, p / 100 - _ROUNDING)] for p in percents}
+
+
+class WithPercentiles(Histogram):
+    """A histogram that prints its percentiles too."""
+
+    __slots__ = ()
+
+
+def add_histograms(one: Histogram, other: Histogram | None) -> Histogram:
+    """Both have the same scale. Empty buckets between their ranges are not filled in."""
+    if other is None:
+        return one
+    merged = {bucket.low: bucket for bucket in other.buckets}
+    for bucket in one.buckets:
+        known = merged.get(bucket.low)
+        merged[bucket.low] = bucket._replace(hits=bucket.hits + (known.hits if known else 0))
+    whole = sum(abs(bucket.hits) for bucket in merged.values()) or 1
+    ordered = sorted(merged.values(), key=lambda bucket: (bucket.low is not None, bucket.low))
+    return Histogram(tuple(bucket._replace(share=bucket.hits / whole) for bucket in ordered))
+
 
 Key: TypeAlias = int | str | bytes | Stack | Symbol
 
@@ -102,6 +133,17 @@ class Item(NamedTuple):
     text: str  # as the action prints them
 
 
+class Stamp(NamedTuple):
+    """When a record was made, and by whom."""
+
+    timestamp: int
+    pid: int
+    tid: int
+    goid: int  # 0 outside a goroutine
+    execname: str
+    thread: str  # its name
+
+
 class Record(NamedTuple):
     """One run of one clause."""
 
@@ -110,6 +152,7 @@ class Record(NamedTuple):
     probe: ProbeName
     items: tuple[Item, ...]
     line: str  # all that the text format shows for it, the CPU and probe columns included
+    stamp: Stamp | None = None  # with the option `timeline`
 
     @property
     def text(self) -> str:

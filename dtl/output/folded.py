@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from dtl.output.profile import Profile, ProfileWriter, paths_of
+from dtl.output.profile import paths_of
+from dtl.output.whole_run import Outcome, ProfileWriter, with_stacks
 
 # Readers take a number before the count for the first column of a differential graph.
 _BLANK_BEFORE_NUMBER = re.compile(r" (?=[\d.]+$)")
@@ -16,13 +17,12 @@ def _field(text: str) -> str:
 
 
 class FoldedWriter(ProfileWriter):
-    def render(self, profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes]:
-        shown = [profile for profile in profiles if profile.has_stacks] or profiles
-        for profile in profiles[len(shown) :]:
-            self.warn(f"{profile.name} has no stack among its keys, so it was left out")
+    def render(self, outcome: Outcome) -> Iterator[bytes]:
+        shown = with_stacks(outcome.profiles, self.warn)
         for profile in shown:
             root = f"{profile.name};" if len(shown) > 1 else ""
-            labels, weights = paths_of(profile, self.warn)
+            labels, weights, before = paths_of(profile, self.warn)
             fields = [_field(label.text) for label in labels]
             for path, weight in weights:
-                yield f"{root}{';'.join(map(fields.__getitem__, path))} {weight}\n".encode()
+                counts = weight if before is None else f"{before.get(path, 0)} {weight}"
+                yield f"{root}{';'.join(map(fields.__getitem__, path))} {counts}\n".encode()

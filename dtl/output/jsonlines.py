@@ -18,13 +18,14 @@ from dtl.model.values import (
     Record,
     Symbol,
     Value,
+    WithPercentiles,
     encode,
 )
 
 Object = dict[str, object]
 
 
-def _text(text: str) -> str:
+def json_text(text: str) -> str:
     """Strict parsers refuse a lone surrogate, so a byte that is not UTF-8 is spelt out."""
     return text if text.isascii() else encode(text).decode("utf-8", "backslashreplace")
 
@@ -33,50 +34,58 @@ def _text(text: str) -> str:
 def _frame(frame: Frame) -> Object:
     is_marker = frame.kind in (FrameKind.END, FrameKind.UNKNOWN_TAIL_CALLS, FrameKind.UNKNOWN)
     fields: Object = {
-        "module": None if is_marker else _text(frame.module),
+        "module": None if is_marker else json_text(frame.module),
         "address": None if is_marker or frame.runtime else frame.address,
-        "function": frame.function and _text(frame.function),
+        "function": frame.function and json_text(frame.function),
         "offset": frame.offset,
         "kind": frame.kind.value,
-        "file": frame.file and _text(frame.file),
+        "file": frame.file and json_text(frame.file),
         "line": frame.line,
     }
     if frame.runtime:
-        fields["runtime"] = _text(frame.runtime)
+        fields["runtime"] = json_text(frame.runtime)
     if frame.approximate:
         fields["approximate"] = True
-    return {**fields, "reason": _text(frame.reason)} if frame.kind is FrameKind.END else fields
+    return {**fields, "reason": json_text(frame.reason)} if frame.kind is FrameKind.END else fields
 
 
-def _value(value: Value | Histogram) -> object:
+def _histogram(histogram: Histogram) -> Object:
+    buckets = [{"low": b.low, "high": b.high, "count": b.hits} for b in histogram.buckets]
+    if not isinstance(histogram, WithPercentiles):
+        return {"buckets": buckets}
+    found = {f"p{n}": {"low": b.low, "high": b.high} for n, b in histogram.percentiles().items()}
+    return {"buckets": buckets, "percentiles": found}
+
+
+def json_value(value: Value | Histogram) -> object:
     match value:
         case int():
             return value
         case float():
             return value if math.isfinite(value) else str(value)
         case str():
-            return _text(value)
+            return json_text(value)
         case bytes():
             return {"bytes": value.hex()}
         case Stack():
             return {"stack": [_frame(frame) for frame in value]}
         case Symbol():
-            return {"symbol": _text(value.text), "frame": value.frame and _frame(value.frame)}
+            return {"symbol": json_text(value.text), "frame": value.frame and _frame(value.frame)}
         case Histogram():
-            return {
-                "buckets": [{"low": b.low, "high": b.high, "count": b.hits} for b in value.buckets]
-            }
+            return _histogram(value)
         case Aggregation():
             return {"aggregation": value.name}
         case Mapping():
-            return {"struct": {_text(name): _value(member) for name, member in value.items()}}
+            return {
+                "struct": {json_text(name): json_value(member) for name, member in value.items()}
+            }
         case list():
-            return [_value(element) for element in value]
+            return [json_value(element) for element in value]
 
 
 def _aggregation(aggregation: Aggregation) -> Object:
     rows = [
-        {"keys": [_value(key) for key in keys], "value": _value(value)}
+        {"keys": [json_value(key) for key in keys], "value": json_value(value)}
         for keys, value in aggregation.rows
     ]
     return {
@@ -88,16 +97,19 @@ def _aggregation(aggregation: Aggregation) -> Object:
 
 
 def _origin(event: Record | Fault) -> Object:
-    names = {field: _text(name) for field, name in event.probe._asdict().items()}
+    names = {field: json_text(name) for field, name in event.probe._asdict().items()}
     return {"cpu": event.cpu, "probe": {"id": event.probe_id, **names}}
 
 
 def _record(record: Record) -> Iterator[Object]:
     items = [
-        {"action": item.action, "values": [_value(value) for value in item.values]}
+        {"action": item.action, "values": [json_value(value) for value in item.values]}
         for item in record.items
     ]
-    yield {"type": "record", **_origin(record), "items": items, "text": _text(record.text)}
+    line = {"type": "record", **_origin(record), "items": items, "text": json_text(record.text)}
+    if record.stamp:
+        line["stamp"] = {name: json_value(each) for name, each in record.stamp._asdict().items()}
+    yield line
     for item in record.items:
         yield from (_aggregation(value) for value in item.values if isinstance(value, Aggregation))
 
@@ -112,16 +124,16 @@ def _objects(event: Event) -> Iterator[Object]:
             yield {
                 "type": "error",
                 **_origin(event),
-                "message": _text(event.message),
+                "message": json_text(event.message),
                 "clause": event.clause,
                 "action": event.action,
-                "source": _text(event.source),
+                "source": json_text(event.source),
                 "line": event.line,
             }
         case Drop():
             yield {"type": "drop", "kind": event.kind, "count": event.lost, "message": str(event)}
         case _:
-            yield {"type": "notice", "message": _text(str(event))}
+            yield {"type": "notice", "message": json_text(str(event))}
 
 
 class JsonWriter:

@@ -12,14 +12,8 @@ from typing import TypeVar
 
 from dtl.model.frames import Frame, FrameKind, Image, ImageKind, Stack
 from dtl.model.values import Key
-from dtl.output.profile import (
-    Profile,
-    ProfileWriter,
-    frame_label,
-    frames_of,
-    key_label,
-    one_line,
-)
+from dtl.output.profile import Profile, frame_label, frames_of, key_label, one_line
+from dtl.output.whole_run import Outcome, ProfileWriter
 
 _WORD = (1 << 64) - 1
 _LARGEST = (1 << 63) - 1
@@ -143,7 +137,9 @@ def _encode(profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes
     ]
     for column, profile in enumerate(profiles):
         yield _field(_SAMPLE_TYPE, _message(types[column], encoder.string(profile.unit)))
-        for keys, weight in profile.weights.items():
+        # A comparison has the earlier run's samples negated, as pprof's own -diff_base has.
+        earlier = [(keys, -weight) for keys, weight in (profile.before or {}).items()]
+        for keys, weight in (*profile.weights.items(), *earlier):
             values = [weight if other == column else 0 for other in range(len(profiles))]
             yield _field(_SAMPLE, encoder.sample(keys, values, profile.name))
     yield from (_field(_COMMENT, encoder.string(note)) for note in notes)
@@ -152,6 +148,7 @@ def _encode(profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes
 
 
 class PprofWriter(ProfileWriter):
-    def render(self, profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes]:
-        message = b"".join(_encode(profiles or [Profile("@", "count", {})], notes))
+    def render(self, outcome: Outcome) -> Iterator[bytes]:
+        notes = [*map(one_line, (*outcome.drops, *outcome.notes))]
+        message = b"".join(_encode(outcome.profiles or [Profile("@", "count", {})], notes))
         yield gzip.compress(message, compresslevel=6, mtime=0)

@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from dtl.base.errors import Warn
 from dtl.model.frames import Frame, FrameKind, ImageKind, Stack
-from dtl.model.values import Aggregation, Drop, Event, Histogram, Key, Record, printable
+from dtl.model.values import Aggregation, Histogram, Key, printable
 
-Weights = Mapping[tuple[Key, ...], int]
+Keys = tuple[Key, ...]
+Weights = Mapping[Keys, int]
 
 _UNITS = (  # by how an aggregation's name ends
     ("[@_](k|kilo)bytes", "kilobytes"),
     ("[@_](m|mega)bytes", "megabytes"),
     ("bytes", "bytes"),
-    ("[@_]ns", "nanoseconds"),
-    ("[@_]us", "microseconds"),
-    ("[@_]ms", "milliseconds"),
+    ("[@_](ns|nanoseconds)", "nanoseconds"),
+    ("[@_](us|microseconds)", "microseconds"),
+    ("[@_](ms|milliseconds)", "milliseconds"),
 )
+
+
+def unit_named(name: str) -> str | None:
+    """What an aggregation's name says that it measures."""
+    return next((unit for end, unit in _UNITS if re.search(f"{end}$", name)), None)
+
+
+def is_additive(function: str) -> bool:
+    """Whether the values of several rows, or of several intervals, can be added up."""
+    return function not in ("min", "max", "avg", "stddev")
 
 
 class Profile(NamedTuple):
     name: str
     function: str
     weights: Weights
+    histograms: Mapping[Keys, Histogram] = {}
+    before: Weights | None = None  # of the run with which this one is compared
 
     @property
     def has_stacks(self) -> bool:
-        return any(isinstance(key, Stack) for key in next(iter(self.weights), ()))
+        keys = next(iter(self.weights or self.before or ()), ())
+        return any(isinstance(key, Stack) for key in keys)
 
     @property
     def is_histogram(self) -> bool:
@@ -43,7 +55,7 @@ class Profile(NamedTuple):
         """Of the weights. A name such as @bytes says what was measured, not what was counted."""
         if self.function == "count" or self.is_histogram:
             return "count"
-        return next((unit for end, unit in _UNITS if re.search(f"{end}$", self.name)), "count")
+        return unit_named(self.name) or "count"
 
 
 def profile_of(aggregation: Aggregation) -> Profile:
@@ -52,7 +64,8 @@ def profile_of(aggregation: Aggregation) -> Profile:
         keys: value.total if isinstance(value, Histogram) else value
         for keys, value in aggregation.rows
     }
-    return Profile(aggregation.name, aggregation.function, weights)
+    histograms = {keys: value for keys, value in aggregation.rows if isinstance(value, Histogram)}
+    return Profile(aggregation.name, aggregation.function, weights, histograms)
 
 
 def one_line(text: str) -> str:
@@ -67,10 +80,27 @@ def key_label(key: Key) -> str:
     return one_line(key.hex() if isinstance(key, bytes) else str(key)) or '""'
 
 
-def frame_label(frame: Frame) -> str:
-    """The frame as printed, without the offset and line that would split one function in two."""
+def whole_function(frame: Frame) -> Frame:
+    """Without the offset and line that would split one function in two.
+
+    A stripped function gets the name by which the pid provider knows it.
+    """
+    function = frame.function
+    if function is None and frame.offset is not None:
+        function = f"sub_{frame.address - frame.offset:x}"
     doubt = frame.approximate and frame.kind is FrameKind.INLINED  # otherwise it is of the line
-    return one_line(str(frame._replace(offset=None, file=None, line=None, approximate=doubt)))
+    return frame._replace(function=function, offset=None, file=None, line=None, approximate=doubt)
+
+
+def frame_label(frame: Frame) -> str:
+    return one_line(str(whole_function(frame)))
+
+
+def function_label(frame: Frame) -> str:
+    """The same, whether the function was called, jumped to or inlined."""
+    if not frame.module:
+        return frame_label(frame)
+    return frame_label(frame._replace(kind=FrameKind.REAL, approximate=False))
 
 
 def in_kernel(frame: Frame) -> bool:
@@ -91,20 +121,33 @@ class Label(NamedTuple):
     kind: str = "key"  # or "kernel", "runtime", or a FrameKind
     module: str = ""
     file: str = ""
+    runtime: str = ""
+    function: str = ""  # its `function_label`, if it is a function's frame
 
 
 def _label(frame: Frame) -> Label:
     kind = "kernel" if frame.kind is FrameKind.REAL and in_kernel(frame) else frame.kind.value
     if frame.kind is FrameKind.REAL and frame.runtime:
         kind = "runtime"
-    return Label(frame_label(frame), kind, one_line(frame.module), one_line(frame.file or ""))
+    return Label(
+        frame_label(frame),
+        kind,
+        one_line(frame.module),
+        one_line(frame.file or ""),
+        one_line(frame.runtime or ""),
+        function_label(frame) if frame.module else "",
+    )
+
+
+Path = tuple[int, ...]
 
 
 class Paths(NamedTuple):
     """A profile's rows as paths from the root, sorted. A path is indexes into `labels`."""
 
     labels: list[Label]
-    weights: list[tuple[tuple[int, ...], int]]
+    weights: list[tuple[Path, int]]
+    before: Mapping[Path, int] | None = None  # its paths are all among the weights
 
 
 def paths_of(profile: Profile, warn: Warn) -> Paths:
@@ -115,103 +158,55 @@ def paths_of(profile: Profile, warn: Warn) -> Paths:
     def text_of(label: Label) -> str:
         return labels.setdefault(label.text, label).text
 
-    merged: Counter[tuple[str, ...]] = Counter()
-    for keys, weight in profile.weights.items():
-        path = [text_of(Label(key_label(key))) for key in keys if not isinstance(key, Stack)]
-        for frame in frames_of(keys):
-            path.append(texts.get(frame) or texts.setdefault(frame, text_of(_label(frame))))
-        merged[tuple(path) or (text_of(Label("[no stack]" if keys else profile.name)),)] += weight
-    if negative := sum(weight < 0 for weight in merged.values()):
-        warn(f"{profile.name}: a flame graph cannot show a negative value; {negative} left out")
-    numbers = {text: number for number, text in enumerate(sorted(labels))}
-    weights = [
-        (tuple(map(numbers.__getitem__, path)), weight)
-        for path, weight in merged.items()
-        if weight > 0
-    ]
-    return Paths([labels[text] for text in numbers], sorted(weights))
+    def merge(weights: Weights) -> Counter[tuple[str, ...]]:
+        merged: Counter[tuple[str, ...]] = Counter()
+        for keys, weight in weights.items():
+            path = [text_of(Label(key_label(key))) for key in keys if not isinstance(key, Stack)]
+            for frame in frames_of(keys):
+                path.append(texts.get(frame) or texts.setdefault(frame, text_of(_label(frame))))
+            path = path or [text_of(Label("[no stack]" if keys else profile.name))]
+            merged[tuple(path)] += weight
+        if negative := sum(weight < 0 for weight in merged.values()):
+            warn(f"{profile.name}: a flame graph cannot show a negative value; {negative} left out")
+        return +merged
+
+    after, before = merge(profile.weights), merge(profile.before or {})
+    number = {text: number for number, text in enumerate(sorted(labels))}.__getitem__
+    weights = [(tuple(map(number, path)), after[path]) for path in after.keys() | before.keys()]
+    earlier = {tuple(map(number, path)): weight for path, weight in before.items()}
+    return Paths(
+        [labels[text] for text in sorted(labels)],
+        sorted(weights),
+        None if profile.before is None else earlier,
+    )
 
 
-_COMBINE: Mapping[str, Callable[[int, int], int]] = {
-    "min": min,
-    "max": max,
-    "avg": lambda earlier, later: later,
-    "stddev": lambda earlier, later: later,
-}
+class CallTree(NamedTuple):
+    """Each list has one number for each node, in preorder. The root's label is the last."""
+
+    labels: list[Label]
+    label: list[int]
+    depth: list[int]
+    own: list[int]  # the weight of the paths that end at the node
+    before: list[int] | None
 
 
-class _History:
-    """One aggregation over a whole run: the last snapshot of each period between clears."""
-
-    def __init__(self, first: Aggregation) -> None:
-        self._latest = first
-        self._earlier: Weights = {}
-
-    def add(self, snapshot: Aggregation) -> None:
-        if snapshot.period != self._latest.period:
-            self._earlier = self.profile().weights
-        self._latest = snapshot
-
-    def profile(self) -> Profile:
-        latest = profile_of(self._latest)
-        combine = _COMBINE.get(latest.function, operator.add)
-        weights = dict(self._earlier)
-        for keys, weight in latest.weights.items():
-            if weight:  # clear() keeps a row, at zero
-                weights[keys] = combine(weights[keys], weight) if keys in weights else weight
-        return latest._replace(weights=weights)
-
-
-class ProfileWriter(ABC):
-    """A Writer for the formats that describe a whole run, and so are written at its end."""
-
-    def __init__(self, stream: BinaryIO, warn: Warn) -> None:
-        self._stream = stream
-        self.warn = warn
-        self._histories: dict[str, _History] = {}
-        self._traced: Counter[tuple[Key, ...]] = Counter()
-        self._lost: Counter[str] = Counter()
-        self._left_out = 0
-
-    @abstractmethod
-    def render(self, profiles: Sequence[Profile], notes: Sequence[str]) -> Iterator[bytes]:
-        """The file. Profiles with stacks come first; the notes say what was dropped."""
-
-    def write(self, event: Event) -> None:
-        if isinstance(event, Aggregation):
-            self._add(event)
-        elif isinstance(event, Record):
-            self._add_record(event)
-        elif isinstance(event, Drop):
-            self._lost[event.kind] += event.lost
-
-    def _add(self, aggregation: Aggregation) -> None:
-        self._histories.setdefault(aggregation.name, _History(aggregation)).add(aggregation)
-
-    def _add_record(self, record: Record) -> None:
-        values = [value for item in record.items for value in item.values]
-        aggregations = [value for value in values if isinstance(value, Aggregation)]
-        for aggregation in aggregations:
-            self._add(aggregation)
-        if stacks := tuple(value for value in values if isinstance(value, Stack)):
-            self._traced[stacks] += 1
-        elif not aggregations and record.text:
-            self._left_out += 1
-
-    def flush(self) -> None:
-        self._stream.flush()
-
-    def finish(self) -> None:
-        profiles = [history.profile() for history in self._histories.values()]
-        profiles.append(Profile("stacks", "count", self._traced))
-        profiles = sorted((p for p in profiles if p.weights), key=lambda p: not p.has_stacks)
-        if self._left_out:
-            self.warn(
-                f"this format holds aggregations and stacks; {self._left_out} printed "
-                f"{'record was' if self._left_out == 1 else 'records were'} left out"
-            )
-        if not profiles:
-            self.warn("no aggregation held any data, so the output is empty")
-        notes = [f"{kind} drops: {lost}" for kind, lost in self._lost.items()]
-        self._stream.writelines(self.render(profiles, notes))
-        self.flush()
+def call_tree(paths: Paths) -> CallTree:
+    label, depth, own, before = [len(paths.labels)], [0], [0], [0]
+    previous: Path = ()
+    for path, weight in paths.weights:
+        shared = 0
+        for earlier, step in zip(previous, path, strict=False):
+            if earlier != step:
+                break
+            shared += 1
+        # The paths are sorted, so each has at least one node that no earlier one had.
+        label += path[shared:]
+        depth += range(shared + 1, len(path) + 1)
+        passed = [0] * (len(path) - shared - 1)
+        own += (*passed, weight)
+        if paths.before is not None:
+            before += (*passed, paths.before.get(path, 0))
+        previous = path
+    labels = [*paths.labels, Label("all")]
+    return CallTree(labels, label, depth, own, None if paths.before is None else before)

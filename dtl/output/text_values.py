@@ -9,7 +9,7 @@ from typing import Any
 from dtl.abi.layout import Field, Kind
 from dtl.config.options import Options
 from dtl.model.frames import Frame, Stack
-from dtl.model.values import Histogram, Symbol, decode, encode, printable
+from dtl.model.values import Bucket, Histogram, Symbol, WithPercentiles, decode, encode, printable
 
 NAME_WIDTH = 50  # of a string or a symbol in a column
 
@@ -96,4 +96,20 @@ def histogram_text(histogram: Histogram) -> bytes:
         before, after = (bar, b"") if bucket.share < 0 else (b"", bar)
         axis = before.rjust(left) + b"|" + after.ljust(_BAR - left)
         lines.append(b"%16b %b %-9d\n" % (bucket.label.encode(), axis, bucket.hits))
+    if isinstance(histogram, WithPercentiles) and (percentiles := percentiles_text(histogram)):
+        lines.append(b"%16s %b\n" % (b"", percentiles.encode()))
     return b"".join(lines)
+
+
+def percentiles_text(histogram: Histogram) -> str:
+    """Each as the bounds of its bucket, since nothing closer is known."""
+    found = histogram.percentiles()
+    return "   ".join(f"p{percent} {_bounds(bucket)}" for percent, bucket in found.items())
+
+
+def _bounds(bucket: Bucket) -> str:
+    if bucket.low is None:
+        return f"<= {bucket.high}"
+    if bucket.high is None:
+        return f">= {bucket.low}"
+    return f"= {bucket.low}" if bucket.low == bucket.high else f"in [{bucket.low}, {bucket.high}]"

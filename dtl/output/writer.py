@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from dtl.model.run import Run
 from dtl.model.values import Event
 
 
@@ -20,3 +21,10 @@ class Writer(Protocol):
 
     def finish(self) -> None:
         """The trace has ended: write what remains, and flush."""
+
+
+@runtime_checkable
+class Described(Protocol):
+    """An output that has a place for what was traced. It is told before it is finished."""
+
+    def describe(self, run: Run) -> None: ...

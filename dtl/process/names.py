@@ -34,6 +34,13 @@ def named(name: str) -> list[int]:
     return sorted(found, key=lambda pid: (procfs.started(pid), pid))
 
 
+def process_label(pid: int) -> str:
+    try:
+        return f"pid {pid} ({os.fsdecode(procfs.read(pid, 'comm')[:-1])})"
+    except OSError:
+        return f"pid {pid}"
+
+
 def running_names() -> set[str]:
     return {os.fsdecode(comm) for _, comm, _ in _others()}
 

@@ -14,12 +14,13 @@ from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
 from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol, RuntimeFrame
+from dtl.model.run import Run
 from dtl.model.values import Drop, Fault, Notice, ProbeName, encode
 from dtl.output.text_values import safe
 from dtl.output.typed import Typed
 from dtl.recording.images import import_image
 from dtl.recording.writer import FORMAT, RECORDED_OPTIONS, VERSION
-from dtl.results.events import Batch, Delta, RawEvent, RawRow, Stopped
+from dtl.results.events import Batch, Delta, IntervalEnd, RawEvent, RawRow, Stopped
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -35,6 +36,7 @@ class Recording:
 
     def __init__(self, path: str, warn: Warn) -> None:
         self.path, self._warn = path, warn
+        self.run = Run()  # once the events have been read
         try:
             self._stream = open(path, "rb")  # noqa: SIM115
         except OSError as error:
@@ -67,6 +69,7 @@ class Recording:
                 yield event
         if rows:
             yield Batch(rows, parser.clauses, parser.probes)
+        self.run = parser.run
         if damaged:
             self._warn(f"{self.path} is corrupt at line {damaged}; damaged lines were left out")
         if not parser.ended:
@@ -157,6 +160,7 @@ class _Parser:
         self.clauses: dict[int, tuple[Action, ...]] = {}
         self.probes: dict[int, ProbeName] = {}
         self.ended = False
+        self.run = Run()
         self._images: dict[int, Image] = {}
         self._places: dict[int, Location | RuntimeFrame] = {}
         self._stacks: dict[int, RawStack] = {}
@@ -240,6 +244,28 @@ class _Parser:
 
     def _on_stopped(self) -> Stopped:
         return Stopped()
+
+    def _on_interval(self) -> IntervalEnd:
+        return IntervalEnd()
+
+    def _on_run(self, run: dict[str, Any]) -> None:
+        started, origin, nanoseconds, probes = (
+            None if run[name] is None else _within(run[name], 0, 1 << 62)
+            for name in ("started", "origin", "nanoseconds", "probes")
+        )
+        hits = run["hits"]
+        self.run = Run(
+            tuple((_text(name), _text(text)) for name, text in run["scripts"]),
+            tuple(map(_text, run["arguments"])),
+            tuple(map(_text, run["targets"])),
+            _text(run["host"]),
+            started,
+            origin,
+            nanoseconds,
+            probes,
+            None if hits is None else tuple((_text(probe), _word(n)) for probe, n in hits),
+            tuple(map(_text, run["warnings"])),
+        )
 
     def _on_end(self) -> None:
         self.ended = True

@@ -8,12 +8,14 @@ from typing import Self
 
 from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
+from dtl.builtins.registry import UnknownActionError
 from dtl.config.options import Options
+from dtl.model.run import Run, joined
 from dtl.model.values import Event
 from dtl.output.text import TextWriter
 from dtl.recording.reader import MALFORMED, Recording
 from dtl.results.consumer import Consumer
-from dtl.results.events import CLAUSE, Batch, RawEvent, Stopped
+from dtl.results.events import CLAUSE, Batch, IntervalEnd, RawEvent, Stopped
 from dtl.symbols.symbolizer import Symbolizer
 
 
@@ -28,6 +30,7 @@ class Report:
         """An option that is not at its default overrides the one that was recorded."""
         self._paths, self._warn = paths, warn
         self._cleanup = ExitStack()
+        self._recordings: list[Recording] = []
         self._first = self._open(paths[0], self._cleanup)
         chosen = {k: v for k, v in options._asdict().items() if v != getattr(Options(), k)}
         self.options = self._first.options._replace(**chosen)
@@ -48,6 +51,10 @@ class Report:
         with _blaming(self._first.path):
             yield from consumer.feed(raw)
             yield from consumer.finish()
+
+    def run(self) -> Run:
+        """Once the events have been read."""
+        return joined([recording.run for recording in self._recordings])
 
     def _merged(self, text: TextWriter | None) -> Iterator[Event]:
         total: Consumer | None = None
@@ -71,6 +78,7 @@ class Report:
     def _open(self, path: str, cleanup: ExitStack) -> Recording:
         recording = Recording(path, self._warn)
         cleanup.callback(recording.close)
+        self._recordings.append(recording)
         return recording
 
     def _begin(
@@ -88,6 +96,8 @@ def _without_closing(events: Iterator[RawEvent], held: list[Batch]) -> Iterator[
     stopped = False
     for event in events:
         stopped = stopped or isinstance(event, Stopped)
+        if isinstance(event, IntervalEnd):
+            continue  # the intervals are to be added up
         if not (stopped and isinstance(event, Batch)):
             yield event
             continue
@@ -104,5 +114,7 @@ def _blaming(path: str) -> Iterator[None]:
     """Each line is checked as it is read, but lines that are each sound can still disagree."""
     try:
         yield
+    except UnknownActionError as error:
+        raise DtlError(f"{path}: {error}") from None
     except MALFORMED as error:
         raise DtlError(f"{path} is corrupt: its lines contradict one another") from error

@@ -19,10 +19,21 @@ from dtl.binary.modules import Modules
 from dtl.builtins.registry import playback_of
 from dtl.config.options import OUTPUT_OPTIONS, Options
 from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol, RuntimeFrame
+from dtl.model.run import Run
 from dtl.model.values import Drop, Event, Fault, Notice, decode
 from dtl.recording.images import export_image
 from dtl.results import shell
-from dtl.results.events import CLAUSE, PROBE, VALUES, Batch, Delta, RawEvent, RawRow, Stopped
+from dtl.results.events import (
+    CLAUSE,
+    PROBE,
+    VALUES,
+    Batch,
+    Delta,
+    IntervalEnd,
+    RawEvent,
+    RawRow,
+    Stopped,
+)
 from dtl.results.naming import Namer, Names
 
 FORMAT = "dtl recording"
@@ -59,11 +70,14 @@ class Recorder:
             elif isinstance(event, Delta):
                 for start in range(0, max(len(event.changes), 1), _ROWS_AT_ONCE):
                     self._write(self._delta(event, start))
-            elif isinstance(event, Stopped):
-                self._write([_json(["stopped"])])
+            elif isinstance(event, Stopped | IntervalEnd):
+                self._write([_json(["stopped" if isinstance(event, Stopped) else "interval"])])
             else:
                 self._write([_json([_TAGS[type(event)], *event])])
                 yield event
+
+    def describe(self, run: Run) -> None:
+        self._write([_json(["run", run._asdict()])])
 
     def flush(self) -> None:
         self._stream.flush()

@@ -6,13 +6,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
-from dtl.model.values import decode
 from dtl.output import progress
 from dtl.output.profile import one_line
+from dtl.process.names import process_label
 from dtl.session import Session
 
 _INTERVAL = 1.0
@@ -23,10 +22,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def describe_target(pid: int) -> str:
-    try:
-        return f"pid {pid} ({one_line(decode(Path(f'/proc/{pid}/comm').read_bytes()[:-1]))})"
-    except OSError:
-        return f"pid {pid}"
+    return one_line(process_label(pid))
 
 
 class Status:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from dtl.abi.layout import STACKS, SYMBOLS, Action, Shape
+from dtl.abi.layout import STACKS, STAMP, SYMBOLS, Action, Shape
 from dtl.base.errors import DtlError
 from dtl.builtins.registry import playback_of
 from dtl.config.options import Options
 from dtl.ir.playback import Command, Occurrence, Playback
-from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, decode
+from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Stamp, decode
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
@@ -24,6 +24,7 @@ from dtl.results.events import (
     VALUES,
     Batch,
     Delta,
+    IntervalEnd,
     RawEvent,
     RawRow,
     Stopped,
@@ -84,8 +85,14 @@ class Consumer:
                 yield from self._batch(event)
             elif isinstance(event, Delta):
                 self._totals_of(event.shape).receive(event)
+            elif isinstance(event, IntervalEnd):
+                yield from self._end_interval()
             elif not isinstance(event, Stopped):
                 yield event
+
+    def write_to(self, text: TextWriter | None) -> None:
+        """Goes on in another file."""
+        self._text, self._margin = text, Margin()
 
     def aggregations(self) -> dict[str, Aggregation]:
         """All that has been fed, by name."""
@@ -115,6 +122,13 @@ class Consumer:
             (aggregation,) = snapshot([totals], self._options)
             if aggregation.rows:
                 yield aggregation
+
+    def _end_interval(self) -> Iterator[Aggregation]:
+        for totals in self._current():
+            totals.printed = not totals.has_news
+        yield from self.finish()
+        for totals in self._totals.values():
+            totals.truncate(0)
 
     def _current(self) -> Iterable[Totals]:
         for totals in self._totals.values():
@@ -194,7 +208,7 @@ class Consumer:
         return b"" if options.quiet and (has_text or not options.flowindent) else b"\n"
 
     def _record(self, batch: Batch, row: RawRow) -> Iterator[Event]:
-        count, probe = len(batch.clauses[row[CLAUSE]]), batch.probes[row[PROBE]]
+        count, probe = len(self._clause(batch, row[CLAUSE])), batch.probes[row[PROBE]]
         line: list[bytes] = []
         emit: Callable[[bytes], None] = self._text.write_bytes if self._text else line.append
         emit(self._before(row, probe))
@@ -224,7 +238,8 @@ class Consumer:
                 items.append(Item(action.name, values, decode(text)))
         emit(self._line_end(count > 0))
         if not self._text:
-            yield Record(row[CPU], row[PROBE], probe, tuple(items), decode(b"".join(line)))
+            stamp = _stamp(row) if batch.clauses[row[CLAUSE]][:1] == (STAMP,) else None
+            yield Record(row[CPU], row[PROBE], probe, tuple(items), decode(b"".join(line)), stamp)
         yield from notices
 
     def _as_of(self, shapes: Sequence[Shape], row: RawRow, first: int) -> list[Totals]:
@@ -240,6 +255,7 @@ class Consumer:
         aggregations = snapshot(group, self._options)
         for totals in group:
             totals.printed = totals.printed or bool(aggregations[0].rows)
+            totals.has_news = False
         return aggregations
 
     def address(self, group: Sequence[Totals], letter: str, key: int) -> Any:
@@ -280,12 +296,19 @@ def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> tup
     steps, position = [], VALUES
     for action in actions:
         position += len(action.all_fields)
+        if action == STAMP:
+            continue
         first = position - len(action.fields)
         playback = playback_of(action.name)
         printer = playback.printer(action, first, options, terminal)
         unnamed = [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
         steps.append(_Step(action, playback, first, printer, tuple(unnamed)))
     return tuple(steps)
+
+
+def _stamp(row: RawRow) -> Stamp:
+    timestamp, pid, tid, goid, *names = row[VALUES : VALUES + len(STAMP.fields)]
+    return Stamp(timestamp, pid, tid, goid, *(decode(name.partition(b"\0")[0]) for name in names))
 
 
 def _joined(printers: Sequence[Printer]) -> Printer:

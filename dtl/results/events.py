@@ -45,4 +45,8 @@ class Stopped(NamedTuple):
     """The probes have stopped. Only the records of exit() and END are still to come."""
 
 
-RawEvent = Batch | Delta | Stopped | Fault | Drop | Notice
+class IntervalEnd(NamedTuple):
+    """An interval of --every is over: what is not yet printed prints, and aggregations restart."""
+
+
+RawEvent = Batch | Delta | Stopped | IntervalEnd | Fault | Drop | Notice

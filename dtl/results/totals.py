@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import islice
 from math import isqrt
 from operator import add
 from typing import Any
@@ -17,7 +18,7 @@ from dtl.abi.layout import Shape
 from dtl.config.options import Options
 from dtl.lang.types import INT64, wrap
 from dtl.model.frames import RawSymbol
-from dtl.model.values import Aggregation, Histogram, Key, Row
+from dtl.model.values import Aggregation, Histogram, Key, Row, WithPercentiles
 from dtl.results.events import Delta
 from dtl.results.naming import Identity, Namer
 
@@ -41,6 +42,7 @@ class Totals:
         self.shape = shape
         self.normal = 1
         self.printed = False
+        self.has_news = False  # it has gained something since it was last printed or emptied
         self.addresses: dict[str, dict[int, RawSymbol]] = {"A": {}, "a": {}}  # by conversion
         self._period = 0
         self._keys: dict[Identity, tuple[Key, ...]] = {}
@@ -73,6 +75,7 @@ class Totals:
     def clear(self) -> None:
         self._states = dict.fromkeys(self._states)
         self._period += 1
+        self.has_news = False
 
     def truncate(self, count: int) -> None:
         """Keeps the greatest rows, or the least if `count` is negative."""
@@ -82,8 +85,21 @@ class Totals:
         self._states = {row: self._states[row] for row in ranked[: abs(count)]}
         self._keys = {row: self._keys[row] for row in self._states}
 
+    def keep_first(self, count: int) -> int:
+        """Keeps the rows that came first, and gives the number of the others."""
+        others = list(islice(self._states, count, None))
+        for row in others:
+            del self._states[row], self._keys[row]
+        return len(others)
+
+    def bucket_span(self) -> int:
+        """How many buckets lie from the lowest that any row uses to the highest."""
+        marks = {mark: 1 for state in self._states.values() for mark in state or ()}
+        return len(scales.histogram(self.shape.scale, marks).buckets) if self.shape.scale else 0
+
     def _merge(self, identity: Identity, keys: tuple[Key, ...], gained: State) -> None:
         self._keys.setdefault(identity, keys)
+        self.has_news = True
         state = self._states.get(identity)
         if state is None or gained is None:
             self._states[identity] = state or gained
@@ -112,10 +128,11 @@ class Totals:
             return not self._result(identity)
         return not any((self._states.get(identity) or {}).values())
 
-    def _value(self, identity: Identity) -> int | Histogram:
+    def _value(self, identity: Identity, percentiles: bool) -> int | Histogram:
         if self.shape.scale is None:
             return scales.divide(self._result(identity), self.normal)
-        return scales.histogram(self.shape.scale, self._states.get(identity) or {}, self.normal)
+        found = scales.histogram(self.shape.scale, self._states.get(identity) or {}, self.normal)
+        return WithPercentiles(found.buckets) if percentiles else found
 
 
 def snapshot(group: Sequence[Totals], options: Options) -> tuple[Aggregation, ...]:
@@ -133,7 +150,7 @@ def snapshot(group: Sequence[Totals], options: Options) -> tuple[Aggregation, ..
         Aggregation(
             totals.shape.name,
             totals.shape.function,
-            tuple([Row(keys[identity], totals._value(identity)) for identity in shown]),
+            tuple([Row(keys[row], totals._value(row, options.percentiles)) for row in shown]),
             totals._period,
             tuple(key.size for key in totals.shape.keys),
         )

@@ -54,9 +54,11 @@ class Namer:
         """The calls inlined at an address, innermost first, and then the function itself."""
         function = self.symbol(address, exact)
         frame = plain_frame(kind, image, address, function, options)
+        inside = address if exact else address - 1
+        if function is None and (unnamed := function_at(self._module, inside)):
+            frame = frame._replace(offset=address - unnamed.address)
         if options.rawstacks and not options.lines:
             return [frame]
-        inside = address if exact else address - 1
         outline = self._outline(inside)
         calls = outline.inlined(inside) if outline else []
         if not calls and not options.lines:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dtl.base.errors import UsageError
-from dtl.config.flags import COMMANDS, TRACE, Command, Flag
+from dtl.config import bundled
+from dtl.config.flags import BUNDLED_FLAGS, COMMANDS, TRACE, Command, Flag
 from dtl.config.options import Options
 from dtl.output.select import FORMATS
 
@@ -36,7 +37,9 @@ _VALUES = {
     "SCRIPT": _FILES,
 }
 _OPERANDS = {
-    "": _words(command.name for command in COMMANDS),
+    "": _words(bundled.command_names()),
+    "help": _words(bundled.command_names()),
+    "scripts": _words(bundled.names()),
     "completion": _words(("bash", "zsh")),
     "report": _FILES,
 }
@@ -127,7 +130,8 @@ def script(shell: str) -> str:
         raise UsageError(f"there is completion for bash and zsh, not for '{shell}'")
     template, case = (_BASH, _bash_case) if shell == "bash" else (_ZSH, _zsh_case)
     lines = []
-    for command in (*COMMANDS, TRACE):
+    scripts = Command("|".join(bundled.names()), "", "", BUNDLED_FLAGS)
+    for command in (*COMMANDS, scripts, TRACE):
         lines.append(f"    {command.name or '*'})")
         lines += (f"        {line}" for line in (*case(command), ";;"))
     return template.format(cases="\n".join(lines))

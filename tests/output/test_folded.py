@@ -30,7 +30,7 @@ def folded(*events):
 
 def test_stacks_run_from_the_root_and_keep_their_markers():
     assert folded(ALLOCATIONS) == [
-        "[stack ends: no unwind table];libc.so.6`0x1a504 10",
+        "[stack ends: no unwind table];libc.so.6`sub_1a500 10",
         f"{TO_MALLOC} 30",
         "prog`main;prog`top;prog`parse_item [inlined];prog`tailer [tail call];libc.so.6`malloc 60",
     ]

@@ -23,7 +23,7 @@ def test_flat_and_cumulative_counts(pprof):
     rows = re.findall(r"(?m)^ +(\d+) +\S+% +\S+% +(\d+) +\S+%  (.*)$", pprof("-top", ALLOCATIONS))
     assert {name: (int(flat), int(total)) for flat, total, name in rows} == {
         "malloc": (90, 90),
-        "libc.so.6`0x1a504": (10, 10),
+        "libc.so.6`sub_1a500": (10, 10),
         "[stack ends: no unwind table]": (0, 10),
         "main": (0, 90),
         "parse_item (inline)": (0, 60),

@@ -12,6 +12,7 @@ from dtl.output.select import choose
         (None, "run.jsonl", "json"),
         (None, "run.folded", "folded"),
         (None, "a.json/Run.HTML", "flamegraph"),
+        (None, "run.svg", "svg"),
         (None, "run.pb.gz", "pprof"),
         ("folded", "run.html", "folded"),
     ],
@@ -21,7 +22,7 @@ def test_a_name_wins_over_an_extension(name, path, chosen):
 
 
 @pytest.mark.parametrize(
-    ("name", "hint"), [("flamegrap", "mean flamegraph"), ("svg", "text, json")]
+    ("name", "hint"), [("flamegrap", "mean flamegraph"), ("png", "text, json")]
 )
 def test_an_unknown_name_gets_a_hint(name, hint):
     with pytest.raises(UsageError, match=hint):
