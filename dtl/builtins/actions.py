@@ -107,7 +107,7 @@ def finish_clause(checker: Checking, clause: Clause) -> Clause:
     noted = speculation.deferred(clause.calls)
     if clause.body and not noted and not any(isinstance(c.detail, Detail) for c in clause.calls):
         return clause
-    plan = plan_record(clause, noted, checker.namespace.next_id("record"))
+    plan = plan_record(clause, noted, checker.namespace.next_id("record"), checker.options.timeline)
     return clause._replace(detail=plan, needs=clause.needs | Needs.OUTPUT)
 
 

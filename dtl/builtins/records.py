@@ -71,7 +71,7 @@ def _is_own(value: Expression) -> bool:
     return isinstance(value, Text | Constant)
 
 
-def plan_record(clause: Clause, noted: Sequence[Call], id: int, stamped: bool = False) -> Plan:
+def plan_record(clause: Clause, noted: Sequence[Call], id: int, stamped: bool) -> Plan:
     certain = {statement.span for statement in clause.body if isinstance(statement, Call)}
     calls = [call for call in clause.calls if isinstance(call.detail, Detail)]
     if any(loop.calls for loop in loops_in(clause.body)):

@@ -40,7 +40,9 @@ class Browser:
         return int(box["x"] + box["width"] / 2), int(box["y"] + box["height"] / 2)
 
     def back(self):
-        self.evaluate("new Promise(r => { addEventListener('popstate', () => r()); history.back() })")
+        self.evaluate(
+            "new Promise(r => { addEventListener('popstate', () => r()); history.back() })"
+        )
 
 
 class Chromium(Browser):
@@ -250,7 +252,9 @@ class Firefox(Browser):
 
     def type(self, keys):
         actions = [{"type": step, "value": key} for key in keys for step in ("keyDown", "keyUp")]
-        self.call("WebDriver:PerformActions", actions=[{"type": "key", "id": "k", "actions": actions}])
+        self.call(
+            "WebDriver:PerformActions", actions=[{"type": "key", "id": "k", "actions": actions}]
+        )
         self.settle()
 
     def press(self, key):

@@ -5,7 +5,9 @@ import io
 from dtl.config.options import Options
 from dtl.model.frames import Frame, FrameKind, Image, ImageKind, Stack
 from dtl.model.values import Aggregation, Item, ProbeName, Record, Row, decode
+from dtl.output.difference import compare
 from dtl.output.select import FORMATS
+from dtl.output.whole_run import Gatherer
 
 PROG = Image(ImageKind.FILE, "prog", "/opt/prog", "aa11" * 10)
 LIBC = Image(ImageKind.FILE, "libc.so.6", "/lib/libc.so.6", "bb22" * 10)
@@ -57,11 +59,25 @@ ALLOCATIONS = counts({THROUGH_PARSER: 60, DIRECT: 30, CUT_SHORT: 10})
 AWKWARD = counts({Stack((frame(name, 0x1000), MAIN)): 1 for name in AWKWARD_NAMES})
 
 
-def written(format, *events):
+def written(format, *events, run=None):
     """The bytes that the format makes of the events, and its warnings."""
     stream, warnings = io.BytesIO(), []
     writer = FORMATS[format].open(stream, Options(), warnings.append)
     for event in events:
         writer.write(event)
+    if run:
+        writer.describe(run)
     writer.finish()
     return stream.getvalue(), warnings
+
+
+def compared(format, before, after, scale=1):
+    """The bytes that the format makes of the difference between two lists of events."""
+    outcomes, stream = [], io.BytesIO()
+    for events in (before, after):
+        gatherer = Gatherer()
+        for event in events:
+            gatherer.add(event)
+        outcomes.append(gatherer.outcome())
+    FORMATS[format].compare(stream, Options(), print).show(compare(*outcomes, scale, print))
+    return stream.getvalue()

@@ -41,8 +41,10 @@ def test_man_finds_the_installed_page_and_shows_every_flag(environment):
     assert "DTL_CACHE_DIR the cache" in text
 
 
-def test_the_wheel_has_every_file_of_the_package_and_the_grammar(wheel):
-    files = [p for top in ("dtl", "grammar") for p in (ROOT / top).rglob("*") if p.is_file()]
+def test_the_wheel_has_every_file_of_the_package_the_scripts_and_the_grammar(wheel):
+    files = [
+        p for top in ("dtl", "examples", "grammar") for p in (ROOT / top).rglob("*") if p.is_file()
+    ]
     names = {str(p.relative_to(ROOT)) for p in files if "__pycache__" not in p.parts}
     wanted = {name if name.startswith("dtl/") else f"dtl/{name}" for name in names}
     with zipfile.ZipFile(wheel) as archive:
