@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.abi.linkage import Library
+from dtl.builtins import located_values
 from dtl.builtins.stack_actions import use_unwinder
 from dtl.builtins.subroutines import process_arguments
 from dtl.builtins.support import empty_text
@@ -83,6 +84,9 @@ def _common_argument(checker: Checking, call: Call, number: int) -> Argument:
 def _check_args(checker: Checking, call: Call) -> Expression:
     number = _constant_index(checker, call)
     native, translated, *_ = _common_argument(checker, call, number)
+    offered = [checker.world.arguments(probe)[number] for probe in checker.probes or ()]
+    if any(each.located for each in offered):
+        return located_values.value(checker, f"args[{number}]", offered, call.span)
     value: Expression = call._replace(arguments=(), type=native, detail=number)
     if isinstance(native, Struct | Array) or (isinstance(native, Floating) and native.size > WORD):
         space = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
+from dtl.builtins import located_values
 from dtl.ir import conversions as c
 from dtl.ir.conversions import convert, describe
 from dtl.ir.tree import (
@@ -204,10 +205,15 @@ def element(base: Expression, subscript: Expression, span: Span) -> Expression:
         message = f"index {subscript.value} is outside {describe(base)}"
         raise error("D_ARR_BOUNDS", subscript.span, message)
     item = type.element if isinstance(type, Array) else t.CHAR
-    return Element(base, subscript, c.read_from(item, c.space_of(base)), span)
+    return located_values.present(
+        Element(base, subscript, c.read_from(item, c.space_of(base)), span)
+    )
 
 
 def address(operand: Expression, span: Span) -> Expression:
+    if located_values.reading_of(operand):
+        message = f"{operand.span.text} has no address: the compiler keeps it in registers there"
+        raise error("D_ADDROF_LVAL", span, message)
     is_built_in = isinstance(operand, Call) and operand.builtin.is_variable
     if isinstance(operand, Stored) or is_built_in or c.is_dynamic(operand):
         raise error("D_ADDROF_VAR", span, "cannot take the address of a D variable")
@@ -243,7 +249,9 @@ def find_member(struct: Struct, name: Token, tag: str = "D_TYPE_MEMBER") -> Memb
 def select(base: Expression, sign: str, name: Token, span: Span) -> Expression:
     member = find_member(selected_struct(base, sign, span), name)
     whole = base if sign == "." else dereference(base, span)
-    return Field(whole, member, c.read_from(member.type, c.space_of(whole)), span)
+    return located_values.present(
+        Field(whole, member, c.read_from(member.type, c.space_of(whole)), span)
+    )
 
 
 def cast(operand: Expression, type: Type, span: Span) -> Expression:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
-from dtl.builtins import support
+from dtl.builtins import located_values, support
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
 from dtl.codegen.owners import Owners
 from dtl.codegen.storage import is_hashed, keys_start, size_of
@@ -84,6 +84,7 @@ class Places:
 
     @contextmanager
     def find(self, expression: Expression) -> Iterator[Place]:
+        expression = located_values.narrowed(expression)
         with ExitStack() as held:
             yield self._find(expression, lambda value: held.enter_context(self._out.holding(value)))
 

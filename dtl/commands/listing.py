@@ -32,7 +32,7 @@ def _argument_types(session: Session, probe: Probe) -> Iterator[str]:
     except DtlError as error:
         yield f"\t\tNone ({error})"
         return
-    for number, (native, translated, unavailable, _) in enumerate(arguments):
+    for number, (native, translated, unavailable, *_) in enumerate(arguments):
         yield f"\t\targs[{number}]: {translated or native.name}" + (
             unavailable and f" ({unavailable})"
         )

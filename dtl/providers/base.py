@@ -18,6 +18,7 @@ from dtl.config.options import Options
 if TYPE_CHECKING:
     from dtl.binary.modules import Modules
     from dtl.lang.types import Type
+    from dtl.providers.located import Located
 
 
 class Description(NamedTuple):
@@ -87,6 +88,7 @@ class Argument(NamedTuple):
     translated: str = ""  # a D type name, as `psinfo_t *`, to which a translator converts it
     unavailable: str = ""  # why it cannot be read at this probe
     doubt: str = ""  # why its value may be false
+    located: Located | None = None  # of one that the provider leaves for the clause to get
 
 
 _C = header("firing.h")

@@ -8,7 +8,7 @@ from typing import Any
 from dtl.binary.files import MALFORMED, CorruptFile, describe
 from dtl.binary.leb128 import sleb, uleb
 from dtl.unwind import rules
-from dtl.unwind.cfi import Cie, FrameSection, fdes
+from dtl.unwind.cfi import Cie, Fde, FrameSection, fdes
 from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Span, Where, uniform
 
 # A row is a list: the CFA's base, its offset and its form, then the saved registers.
@@ -56,6 +56,12 @@ def spans(
                 continue
             span = _with_plt_entries(span, registers)
         yield span
+
+
+def span_of(fde: Fde, registers: Registers) -> Span:
+    """The rules of one ordinary function. Raises one of files.MALFORMED on damage."""
+    start, end, cie, instructions, _ = fde
+    return Span(start, end, *_Machine(cie, registers).steps(instructions))
 
 
 def _with_plt_entries(span: Span, registers: Registers) -> Span:

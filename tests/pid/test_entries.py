@@ -128,7 +128,7 @@ def traps(process, function, name, needs=Needs.NOTHING, **settings):
     with context_of(process.pid, **settings) as (context, _):
         provider = PidProvider(context)
         (probe,) = provider.match(Description("pid$target", "a.out", function, name))
-        module, (entry,), _ = place_of(probe)
+        module, (entry,), *_ = place_of(probe)
         hooks = provider.plan([Enabled(probe, 1, 1, needs)], needs)
         points = [point for hook in hooks for point in hook.points]
         return {s.offset - module.offset_of(entry): p.on_return for p in points for s in p.sites}

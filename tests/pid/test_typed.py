@@ -64,7 +64,7 @@ def test_listing_shows_the_types(build):
 @pytest.mark.parametrize(
     ("clause", "message"),
     [
-        ("mixed:entry { trace(args[2].whole); }", "passed by value in registers"),
+        ("mixed:entry { trace(args[2].part); }", "floating-point register"),
         ("note:inline { trace(arg2); }", "there is no arg2"),
         ("note:entry", "note:inline"),
         ("visit:entry { trace(a.out`countr); }", "did you mean counter"),

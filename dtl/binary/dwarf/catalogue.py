@@ -35,8 +35,8 @@ class Catalogue:
 
     def __init__(self, module: Module, file: DebugFile) -> None:
         self._module, self._file = module, file
-        self._index = DwarfIndex(module, file)
-        self._sections = self._index.sections
+        self.index = DwarfIndex(module, file)
+        self._sections = self.index.sections
         self._functions: dict[int, dict[int, int]] = {}
 
     def entry(self, row: Row) -> Die:
@@ -45,7 +45,7 @@ class Catalogue:
 
     def function(self, address: int) -> Die | None:
         """The function that has a range of code which starts at an address."""
-        offset = self._index.unit_at(address)
+        offset = self.index.unit_at(address)
         if offset is None:
             return None
         unit = self._sections.unit(offset)
@@ -58,7 +58,7 @@ class Catalogue:
 
     def copies_near(self, address: int) -> list[Row]:
         """The inlined copies in the unit whose code holds an address."""
-        offset = self._index.unit_at(address)
+        offset = self.index.unit_at(address)
         rows = [] if offset is None else self._read(offset)
         return [row for row in rows if row.tag == codes.INLINED_SUBROUTINE]
 
@@ -132,7 +132,7 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
             continue
         entry, offset = Die(unit, position), unit.offset + position
         if tag == codes.INLINED_SUBROUTINE:
-            if (start := _start(entry)) and not _is_own_remainder(entry):
+            if (start := start_of_copy(entry)) and not _is_own_remainder(entry):
                 yield Row(tag, function_name(entry), start, offset)
         elif tag == _VARIABLE:
             if address := static_address(unit, entry.block(codes.LOCATION) or b""):
@@ -141,7 +141,7 @@ def _rows_of(unit: Unit) -> Iterator[Row]:
             yield Row(tag, entry.name, 0, offset)
 
 
-def _start(copy: Die) -> int:
+def start_of_copy(copy: Die) -> int:
     ranges = copy.unit.ranges(copy.attributes)
     value = copy.attributes.get(_ENTRY_PC) or copy.attributes.get(codes.LOW_PC)
     if value and (value[0] == forms.ADDR or value[0] in forms.ADDRESS_INDEXES):

@@ -190,6 +190,7 @@ class LineHeader(NamedTuple):
     operand_counts: list[int]  # by opcode, up to the first special one
     directories: list[str]  # by number
     files: list[tuple[str, int]]  # by number: the name, and the directory's number
+    is_statement: int = 1  # at the start of a sequence
 
 
 class _HasPath(Validator):  # type: ignore[misc]
@@ -225,6 +226,7 @@ def line_header(unit: Unit, data: bytes) -> LineHeader:
         [0, *header.standard_opcode_lengths],
         directories,
         files,
+        int(bool(header.default_is_stmt)),
     )
 
 

@@ -21,6 +21,7 @@ _MAX_SPANS = 1 << 23
 class DwarfIndex:
     def __init__(self, module: Module, file: DebugFile) -> None:
         self._module, self._file = module, file
+        self.path = file.path
         supplement = module.dwarf_supplement
         shared = supplement and DebugSections(module, supplement.elf)
         self.sections = DebugSections(module, file.elf, shared)
@@ -34,7 +35,7 @@ class DwarfIndex:
         if offset is None:
             return None
         if offset not in self._outlines:
-            packed = self._derive("outline", offset, self.sections.unit, pack_outline)
+            packed = self.derive("outline", offset, self.sections.unit, pack_outline)
             self._outlines[offset] = Outline(packed)
         return self._outlines[offset]
 
@@ -43,11 +44,11 @@ class DwarfIndex:
         if offset is None:
             return None
         if offset not in self._lines:
-            packed = self._derive("lines", offset, self.sections.stored_unit, pack_lines)
+            packed = self.derive("lines", offset, self.sections.stored_unit, pack_lines)
             self._lines[offset] = LineTable(packed)
         return self._lines[offset].place(address)
 
-    def _derive(
+    def derive(
         self,
         kind: str,
         offset: int,

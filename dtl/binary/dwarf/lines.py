@@ -17,10 +17,13 @@ Place = tuple[str, int]
 """A source file and a line in it."""
 
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
+_SET_COLUMN, _NEGATE_STMT, _SET_PROLOGUE_END = 5, 6, 10
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
 _WORD = (1 << 64) - 1
 
-_Row = tuple[int, int, int]  # address, file, line; line 0 where there is none
+IS_STATEMENT, ENDS_PROLOGUE, COLUMN_SHIFT = 1, 2, 2  # a row's marks
+
+_Row = tuple[int, int, int, int]  # address, file, line, marks; line 0 where there is none
 
 
 class LineProgram:
@@ -43,7 +46,8 @@ class LineProgram:
     def sequences(self) -> Iterator[list[_Row]]:
         position, step, base, span, operand_counts, *_ = self._header
         data, special = self._data, len(operand_counts)
-        address, file, line = 0, 1, 1
+        is_statement = self._header.is_statement
+        address, file, line, marks = 0, 1, 1, is_statement
         rows: list[_Row] = []
         while position < len(data):
             opcode = data[position]
@@ -51,9 +55,18 @@ class LineProgram:
             if opcode >= special:
                 address += (opcode - special) // span * step
                 line += base + (opcode - special) % span
-                rows.append((address, file, line))
+                rows.append((address, file, line, marks))
+                marks &= ~ENDS_PROLOGUE
+            elif opcode == _SET_COLUMN:
+                column, position = uleb(data, position)
+                marks = column << COLUMN_SHIFT | marks & (IS_STATEMENT | ENDS_PROLOGUE)
+            elif opcode == _NEGATE_STMT:
+                marks ^= IS_STATEMENT
             elif opcode == _COPY:
-                rows.append((address, file, line))
+                rows.append((address, file, line, marks))
+                marks &= ~ENDS_PROLOGUE
+            elif opcode == _SET_PROLOGUE_END:
+                marks |= ENDS_PROLOGUE
             elif opcode == _ADVANCE_PC:
                 change, position = uleb(data, position)
                 address += change * step
@@ -75,15 +88,15 @@ class LineProgram:
                 if data[position] == _SET_ADDRESS:
                     (address,) = struct.unpack_from("<Q", data, position + 1)
                 elif data[position] == _END_SEQUENCE:
-                    yield [*rows, (address, 0, 0)]
-                    address, file, line, rows = 0, 1, 1, []
+                    yield [*rows, (address, 0, 0, 0)]
+                    address, file, line, marks, rows = 0, 1, 1, is_statement, []
                 position += length
 
 
 def pack_lines(unit: Unit | None) -> bytes:
     """What LineTable takes."""
     files: list[str] = []
-    rows: list[_Row] = []
+    rows: list[tuple[int, int, int]] = []
     if unit and codes.STMT_LIST in unit.top:
         program = LineProgram(unit)
         live = (sequence for sequence in program.sequences() if is_live(sequence[0][0]))
@@ -91,7 +104,7 @@ def pack_lines(unit: Unit | None) -> bytes:
         rows = [
             (address & _WORD, file, line & _WORD)
             for sequence in sorted(live, key=itemgetter(0))
-            for address, file, line in sequence
+            for address, file, line, _ in sequence
         ]
         rows.sort(key=itemgetter(0))
     return columns.pack([columns.pack_strings(files), columns.pack_rows(rows, "nnn")])

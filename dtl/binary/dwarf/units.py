@@ -310,10 +310,13 @@ class Unit:
             found[attribute] = (form, value)
         return found
 
-    def walk(self, tags: frozenset[int]) -> Iterator[tuple[int, int, int]]:
-        """The (position, depth, tag) of each entry that has one of these tags or has children."""
+    def walk(self, tags: frozenset[int], top: int = 0) -> Iterator[tuple[int, int, int]]:
+        """The (position, depth, tag) of each entry that has one of these tags or has children.
+
+        With `top`, the walk starts at that entry and ends with its children, if it has any.
+        """
         data, sizes, abbreviations = self.data, self.sizes, self.abbreviations
-        position, end, depth = self._first, len(data), 0
+        position, end, depth = top or self._first, len(data), 0
         while position < end:
             start, code = position, data[position]
             if code < 0x80:

@@ -12,6 +12,7 @@
  * memory).
  */
 #include "fire.h"
+#include "operations.h"
 #include "uprobe_steps.h"
 
 #define BITS(word, low, count) ((word) >> (low) & ((1ull << (count)) - 1))
@@ -23,6 +24,7 @@ DTL_INLINE void take_arguments(struct dtl_firing *f, u64 *regs, u64 from_stack, 
 {
 	u64 first = regs[DTL_REG_SP] + below_entry + STACK_ARGS;
 
+	COPY(f) = 0;
 #pragma unroll
 	for (int n = 0; n < ARG_REGISTERS; n++)
 		f->arg[n] = regs[BITS(ARG_PLACES, 8 * n, 8)];
@@ -49,6 +51,7 @@ DTL_INLINE void fire_cookie(struct dtl_firing *f, u64 *regs, u64 cookie)
 {
 	if (COOKIE(cookie, RETURNS)) {
 		f->arg[0] = COOKIE(cookie, EXIT);
+		COPY(f) = f->arg[0] + 1;
 		f->arg[1] = regs[RESULT_PLACE];
 		f->bad_args = ~3u; /* a return whose clauses read more than these two has steps */
 	} else {
@@ -138,6 +141,7 @@ DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 		f->arg[n] = f->regs[BITS(s->result.places, 8 * (n - 2), RESULT_PLACE_BITS)];
 	f->typed[1] = resized(f->arg[1], s->result.size, s->result.form);
 	f->bad_args = s->result.missing | (known ? 0 : ~(3u | 1u << TYPED_SLOT));
+	COPY(f) = known ? COPY_AFTER_TAIL_CALL : COPY_UNKNOWN;
 	f->probe = s->result.probe;
 	f->group = s->result.group;
 }
@@ -264,6 +268,9 @@ DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 	case STEP_VALUE:
 		take_value(f, s);
 		break;
+	case STEP_COPY:
+		COPY(f) = s->copy.number;
+		break;
 	case STEP_FIRE:
 		if (s->fire.past)
 			show_place(f, f->regs[DTL_REG_PC] - s->fire.past,
@@ -273,6 +280,8 @@ DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 		return (turn + 1) | FIRES;
 	case STEP_RESULT:
 		prepare_return(f, s, s->result.known);
+		if (s->result.known)
+			COPY(f) = s->result.exit + 1;
 		return (turn + 1) | FIRES;
 	case STEP_WHEN:
 		return turn + 1 + (is_taken(f, s) ? 0 : s->when.skip);

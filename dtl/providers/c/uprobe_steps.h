@@ -23,6 +23,7 @@ enum cookie_field {
 enum step_kind {
 	STEP_ARGUMENTS, STEP_VALUE, STEP_FIRE, STEP_RESULT, STEP_WHEN, STEP_WITHIN, STEP_FOLLOWED,
 	STEP_MARK, STEP_MARKED, STEP_DEFER, STEP_ARRIVE, STEP_GUARD, STEP_DRAIN,
+	STEP_COPY, /* says which copy of its probe is about to fire; see operations.h */
 };
 
 #define CONDITION_MASKS 5
@@ -40,6 +41,7 @@ struct step {
 		struct { u64 chain, depth, skip; } mark; /* also for MARKED, ARRIVE and GUARD */
 		struct { u64 chain, depth, result, first, past; } defer;
 		struct { u64 chain, depth, known; } drain;
+		struct { u64 number; } copy;
 	};
 };
 

@@ -1,4 +1,4 @@
-"""The pid provider: `pid$target:MODULE:FUNCTION:NAME`."""
+"""The pid provider, `pid$target:MODULE:FUNCTION:NAME`, which has the line provider's probes too."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ def _make(context: Context) -> Provider:
 
 
 def _route(description: Description) -> Routing:
-    return Routing.SOLE if stem_before_process(description) == "pid" else Routing.NONE
+    return Routing.SOLE if stem_before_process(description) in ("pid", "line") else Routing.NONE
 
 
 DECLARATION = Declaration(
-    ("pid",),
+    ("pid", "line"),
     _make,
     _route,
     follows_code=True,

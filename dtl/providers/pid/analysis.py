@@ -16,6 +16,7 @@ from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Outline, Prologue
 
 if TYPE_CHECKING:
+    from dtl.providers.pid.compiled import Compiled
     from dtl.providers.pid.flow import Body
 
 _FORMAT = 10
@@ -58,6 +59,7 @@ class Analysis:
         self.code = Code(module)
         self._caches: dict[str, FunctionCache] = {}
         self._outlines: dict[int, Outline] = {}
+        self.compiled: dict[int, Compiled | None] = {}  # for compiled.compiled_at
 
     def recall(self, kind: str, address: int, work_out: Callable[[], object]) -> Any:
         """The result of `work_out`, as JSON gives it back."""

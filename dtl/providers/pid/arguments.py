@@ -19,6 +19,7 @@ from dtl.providers.steps import Step, Value
 class Gathering(NamedTuple):
     needs: Needs = Needs.NOTHING
     values: tuple[Value, ...] = ()  # beyond, or instead of, what the calling convention gives
+    locates: bool = False  # a clause gets values from the registers by itself
 
     def tolerates(self, stop: Stop) -> bool:
         """Whether the script sees the same at this later instruction as at the entry."""
@@ -26,7 +27,7 @@ class Gathering(NamedTuple):
             return True
         return _tolerates(self, stop.written, stop.access)
 
-    def steps(self, enabled: Enabled, past: int = 0, depth: int = 0) -> list[Step]:
+    def steps(self, enabled: Enabled, copy: int, past: int = 0, depth: int = 0) -> list[Step]:
         """For a trap `past` bytes after the probe's own address."""
         arch, needs = host(), int(self.needs)
         from_stack = bool((needs & _ARGS) >> len(arch.arguments))
@@ -36,7 +37,9 @@ class Gathering(NamedTuple):
                 moved = {arch.sp: depth, arch.pc: -past}.get(operand.base, 0)
                 operand = operand._replace(displacement=operand.displacement + moved)
             found.append(steps.value(slot, operand, size, signed))
-        shown = past if needs & _SHOWS_PLACE else 0
+        if self.locates and copy:
+            found.append(Step("COPY", {"number": copy}))
+        shown = past if needs & _SHOWS_PLACE or self.locates else 0
         return [*found, steps.fire(enabled.id, enabled.group, shown, depth)]
 
 
@@ -49,9 +52,11 @@ _ANY_ARGUMENT = int(Needs.ARGS | Needs.TYPED)
 
 @lru_cache(maxsize=4096)
 def _tolerates(gathering: Gathering, written: tuple[str, ...], access: int) -> bool:
-    arch, (needs, values) = host(), gathering
+    arch, (needs, values, locates) = host(), gathering
     read = {name for n, name in enumerate(arch.arguments) if needs & Needs.ARG0 << n}
     read.update(r for v in values if v.operand for r in (v.operand.base, v.operand.scaled))
+    if locates:
+        read.update(arch.arguments, arch.go_arguments)
     if Needs.REGISTERS in needs:
         read.update(arch.registers)
     if Needs.USER_STACK in needs:
@@ -63,7 +68,7 @@ def _tolerates(gathering: Gathering, written: tuple[str, ...], access: int) -> b
 def gather(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> Gathering:
     needs, name = enabled.needs, enabled.probe.name
     if not int(needs) & _ANY_ARGUMENT or name not in (ENTRY, INLINE):
-        return Gathering(needs)
+        return Gathering(needs, (), bool(enabled.captures))
     analysis = knowledge.of(spot.module)
     values: list[Value] = []
     if name == INLINE or Needs.TYPED in needs:
@@ -84,7 +89,7 @@ def gather(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> Gathering:
             for n in range(steps.ARGS)
             if needs & Needs.ARG0 << n
         ]
-    return Gathering(needs, tuple(values))
+    return Gathering(needs, tuple(values), bool(enabled.captures))
 
 
 def _go_argument(number: int, function: str) -> Operand:

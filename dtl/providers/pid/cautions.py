@@ -46,7 +46,7 @@ def caution(knowledge: Knowledge, probes: Sequence[Enabled]) -> None:
         needs = int(each.needs) & int(Needs.ARGS)
         if not needs or each.probe.name not in (ENTRY, RETURN):
             continue
-        module, addresses, _ = place_of(each.probe)
+        module, addresses, *_ = place_of(each.probe)
         analysis = knowledge.of(module)
         read = [n for n in range(steps.ARGS) if needs >> n & 1]
         check = _of_entry if each.probe.name == ENTRY else _of_return

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary, proxy
 
 from dtl.binary.debugfiles import DebugFile
@@ -13,6 +14,10 @@ from dtl.binary.dwarf.types import TypeReader
 from dtl.binary.dwarf.units import Unit
 from dtl.binary.module import Module
 
+if TYPE_CHECKING:
+    from dtl.binary.dwarf.statements import Sources
+    from dtl.unwind.frame_addresses import FrameRules
+
 T = TypeVar("T")
 
 
@@ -21,6 +26,18 @@ class DebugInfo:
         self._module, self._file = module, file
         self.catalogue = Catalogue(module, file)
         self.types = TypeReader(module, self.catalogue.definition)
+
+    @cached_property
+    def sources(self) -> Sources:
+        from dtl.binary.dwarf.statements import Sources
+
+        return Sources(self._module, self.catalogue.index)
+
+    @cached_property
+    def frame_rules(self) -> FrameRules:
+        from dtl.unwind.frame_addresses import FrameRules
+
+        return FrameRules(self._module)
 
     def units(self) -> Iterator[Unit]:
         sections = DwarfIndex(self._module, self._file).sections

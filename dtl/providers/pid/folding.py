@@ -103,7 +103,7 @@ def warn_of_folding(knowledge: Knowledge, probes: Sequence[Probe], by_name: bool
     """Only if they were asked for `by_name` is the DWARF of a function with one symbol searched."""
     found: dict[bool, list[tuple[str, list[str]]]] = {}
     functions = {place_of(each): each for each in probes if each.name in (ENTRY, RETURN)}
-    for (module, addresses, _), probe in functions.items():
+    for (module, addresses, *_), probe in functions.items():
         function, analysis = module.functions.at(addresses[0]), knowledge.of(module)
         if function is None:
             continue

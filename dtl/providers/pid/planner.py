@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
+from dtl.abi.linkage import Hook, Uprobes
 from dtl.arch.base import Access
 from dtl.arch.machines import host
 from dtl.binary.module import Module
@@ -59,25 +60,37 @@ class Planner:
         self._traps: dict[Spot, list[tuple[_Order, list[Step]]]] = {}
         self._entries: dict[Spot, Stop] = {}  # where each function's entry is trapped
         self._uretprobes: dict[Spot, Return] = {}
+        self._asking: list[Enabled] = []  # the probes whose clauses get values by themselves
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs, chain: int) -> None:
         """Entries come last, since they may only move where no other probe is in the way."""
         entries = [each for each in enabled if each.probe.name == ENTRY]
         returns = [each for each in enabled if each.probe.name == RETURN]
         for each in enabled:
-            for spot in _spots(each) if each.probe.name not in (ENTRY, RETURN) else ():
+            spots = _spots(each) if each.probe.name not in (ENTRY, RETURN) else ()
+            for copy, spot in enumerate(spots):
                 gathering = gather(self._knowledge, each, spot)
-                self._add(spot, _Order.INSTRUCTION, gathering.steps(each))
+                self._add(spot, _Order.INSTRUCTION, gathering.steps(each, copy))
         exits = self._plan_returns(returns, entries, needs, chain) if returns else None
         self._plan_entries(entries)
         if exits:
             self._watch_entries(exits)
         self._emit()
+        self._asking += (each for each in enabled if each.captures)
         caution(self._knowledge, enabled)
+
+    def completed(self, hooks: list[Hook]) -> list[Hook]:
+        """The table's hooks, with what clauses need to find the values that they ask for."""
+        if not self._asking or not hooks:
+            return hooks
+        from dtl.providers.pid.requests import Requests
+
+        pid, requests = self._process.pid, Requests(self._knowledge, self._asking)
+        return requests.added_to(hooks, lambda m, sites: Uprobes(m.open_path, m.name, pid, sites))
 
     def trap_of(self, probe: Probe) -> Spot:
         """An instruction that carries a probe which has been planned."""
-        module, (address, *_), _ = place_of(probe)
+        module, (address, *_), *_ = place_of(probe)
         spot = Spot(module, address)
         if probe.name == RETURN and spot not in self._uretprobes:
             exits = self._knowledge.of(module).outline(address).exits
@@ -133,7 +146,8 @@ class Planner:
                 skipped.append(label(each.probe))
                 continue
             self._entries[spot] = stop
-            found = gathering.steps(each, stop.past, stop.depth)
+            copy = place_of(each.probe).addresses.index(spot.address)
+            found = gathering.steps(each, copy, stop.past, stop.depth)
             if self._mark_reentries(spot, siblings, _MARKS | each.id):
                 found = steps.unless_marked(_MARKS | each.id, stop.depth, found)
             self._add(spot._replace(address=spot.address + stop.past), _Order.ENTRY, found)
@@ -206,7 +220,8 @@ class Planner:
         entered = {spot: each for each, spot, _ in _siblings(entries)}
         for each in returns:
             spot = each.function
-            if each.enabled.needs & _SHOWS_EXIT or each.siblings or spot in self._uretprobes:
+            shows_exit = each.enabled.needs & _SHOWS_EXIT or each.enabled.captures
+            if shows_exit or each.siblings or spot in self._uretprobes:
                 continue
             analysis = self._knowledge.of(spot.module)
             if not analysis.code.is_entry(spot.address) or not proof.holds(spot):

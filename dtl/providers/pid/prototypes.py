@@ -6,17 +6,21 @@ convention then stands in for it, if the compiler has left the parameters as the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from dtl.arch.base import Operand
-from dtl.binary.dwarf import codes, locations
+from dtl.arch.base import Operand, Shape
+from dtl.binary.dwarf import codes, locations, terms
 from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
+from dtl.binary.dwarf.terms import IN_VECTOR_REGISTER as IN_VECTOR_REGISTER
+from dtl.binary.dwarf.terms import OPTIMIZED_AWAY, Piece, Pieces
 from dtl.lang import types
 from dtl.lang.types import Floating, Integer, Struct, Type
 from dtl.providers import steps
 from dtl.providers.base import Argument
+from dtl.providers.located import Located
+from dtl.providers.pid import spreading
 from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.code import is_clone
 from dtl.providers.pid.compilers import takes_go_dictionary
@@ -29,9 +33,7 @@ from dtl.providers.steps import Value
 from dtl.unwind.rules import Kind
 from dtl.unwind.tables import unwind_table
 
-OPTIMIZED_AWAY = "was optimized away"
-IN_VECTOR_REGISTER = "is in a floating-point register, which a probe cannot read"
-_BY_VALUE = "is passed by value in registers; read those as arg0 to arg9"
+_BY_VALUE = "is passed by value, and dtl cannot tell in which registers; read those as arg0 to arg9"
 _NOT_YET = "has a location only once the prologue has run; read its register as arg0 to arg9"
 _CONSTANT = (
     "was optimized away, and the constant that stands for it is either what every caller passes "
@@ -49,6 +51,15 @@ class Parameter(NamedTuple):
     type: Type
     operand: Operand | None  # gives the value, or the address of a struct
     lack: str = ""  # why there is no operand, as a sentence less its subject
+    pieces: Pieces = ()  # for a value that no one operand gives
+
+    @property
+    def location(self) -> Pieces:
+        if self.operand:
+            return terms.of_operand(
+                self.operand, self.type.size, is_address=is_aggregate(self.type)
+            )
+        return self.pieces or terms.missing(self.type.size, self.lack)
 
     def value(self, slot: int) -> Value:
         size = 8 if is_aggregate(self.type) else min(self.type.size, 8) or 8
@@ -71,8 +82,21 @@ def _doubt(sites: Sequence[Parameter]) -> str:
 
 def argument(sites: Sequence[Parameter]) -> Argument:
     """It is unavailable if no site has it. Where some do, the others fault when they fire."""
-    first, located = sites[0], any(each.operand for each in sites)
-    return Argument(first.type, unavailable="" if located else f"{first.name} {first.lack}")
+    if any(each.pieces for each in sites):
+        return located(sites)
+    first, is_there = sites[0], any(each.operand for each in sites)
+    return Argument(first.type, unavailable="" if is_there else f"{first.name} {first.lack}")
+
+
+def located(sites: Sequence[Parameter], advice: Callable[[], str] = str) -> Argument:
+    """The same, for a value that a clause is to get by itself."""
+    first, had = sites[0], [each.location for each in sites if not terms.lack_of(each.location)]
+    holes = tuple(tuple((p.start, p.end, p.lack) for p in each if not p.term) for each in had)
+    return Argument(
+        first.type,
+        unavailable="" if had else f"{first.name} {terms.lack_of(first.location)}",
+        located=Located(all(map(terms.address_of, had)), holes, advice),
+    )
 
 
 def parameters(analysis: Analysis, address: int, origin: str = "") -> list[Parameter]:
@@ -102,13 +126,6 @@ def misplaced(analysis: Analysis, entry: int) -> list[int] | None:
     return info.attempt(lambda: read(info), None) if info else None
 
 
-def _is_rust_pair(kind: Type) -> bool:
-    """Whether it is a tuple of two scalars or a wide reference, which go in two registers."""
-    if not isinstance(kind, Struct) or not kind.name.startswith(("struct (", "struct &")):
-        return False
-    return len(kind.members) == 2 and not any(is_aggregate(each.type) for each in kind.members)
-
-
 class _Reader:
     def __init__(self, signature: Signature) -> None:
         self._signature, self._address = signature, signature.address
@@ -123,18 +140,27 @@ class _Reader:
 
     def inlined(self) -> list[Parameter]:
         return [
-            self._placed(n, self._locate(n), OPTIMIZED_AWAY) for n in range(len(self._declared))
+            self._placed(n, self._locate(n), OPTIMIZED_AWAY, partial(self._pieces, n))
+            for n in range(len(self._declared))
         ]
 
-    def _placed(self, n: int, operand: Operand | None, lack: str) -> Parameter:
+    def _placed(
+        self, n: int, operand: Operand | None, lack: str, spread: Callable[[], Pieces]
+    ) -> Parameter:
         """`lack` is the reason for an integer or a pointer that has no operand."""
         declared = self._declared[n]
         if operand:
             return declared._replace(operand=operand)
+        pieces = spread()
+        if not terms.lack_of(pieces):
+            return declared._replace(pieces=pieces)
+        is_floating = (
+            isinstance(declared.type, Floating) or terms.lack_of(pieces) == IN_VECTOR_REGISTER
+        )
         is_gone = self._signature.is_optimized_by_llvm and not has_location(self._compiled[n])
-        if not is_gone and isinstance(declared.type, Floating):
+        if not is_gone and is_floating:
             lack = IN_VECTOR_REGISTER
-        elif not is_gone and is_aggregate(declared.type):
+        elif not is_gone and is_aggregate(declared.type) and lack != OPTIMIZED_AWAY:
             lack = _BY_VALUE
         return declared._replace(lack=lack)
 
@@ -148,8 +174,36 @@ class _Reader:
             if passed and not (operand and self._is_incoming(operand)):
                 operand = passed if self._is_delivered(n) else None
             lack = _NOT_YET if is_in_frame(self._compiled[n]) else OPTIMIZED_AWAY
-            found.append(self._placed(n, operand, lack))
+            found.append(self._placed(n, operand, lack, partial(self._spread, n)))
         return found
+
+    def _spread(self, n: int) -> Pieces:
+        """Where a parameter is at the entry, if no one operand says that."""
+        signature, kind = self._signature, self._declared[n].type
+        is_optimized = signature.is_optimized_by_llvm
+        if signature.is_rust and not self._is_conventional and not is_optimized:
+            kinds = [each.type for each in self._declared]
+            return spreading.by_rust(self._arch, kinds, self._info.types.of(signature.function), n)
+        if not is_aggregate(kind):
+            return ()
+        is_spilled = is_in_frame(self._compiled[n]) and not signature.is_open_to_llvm
+        if self._keeps_places and not self._passed[n]:
+            pieces = spreading.by_c(self._arch, *self._shapes, n)
+            if is_spilled or not is_optimized:
+                return pieces
+            # LLVM's callers leave out a part that goes unused.
+            filled = tuple(map(self._if_read, pieces))
+            if not signature.is_open_to_llvm and not terms.lack_of(filled):
+                return filled
+        return tuple(spreading.incoming(self._arch, self._pieces(n)))
+
+    def _if_read(self, piece: Piece) -> Piece:
+        if (
+            piece.term
+            and fate_at_entry(self._analysis, self._address, piece.term.name) != Fate.READ
+        ):
+            return Piece(piece.start, piece.bits, lack=OPTIMIZED_AWAY)
+        return piece
 
     def misplaced(self) -> list[int]:
         signature, found = self._signature, [each.operand for each in self.at_entry]
@@ -172,11 +226,15 @@ class _Reader:
     @cached_property
     def _passed(self) -> list[Operand | None]:
         """Where C's convention has each parameter."""
+        return self._arch.place_arguments(*self._shapes)
+
+    @cached_property
+    def _shapes(self) -> tuple[list[Shape], Shape]:
+        """Of the parameters, and of the result."""
         signature = self._signature
         pairs = zip(self._declared, signature.parameters, strict=True)
         shapes = [shape(each.type, entry) for each, (entry, _) in pairs]
-        returned = shape(self._info.types.of(signature.function), signature.function)
-        return self._arch.place_arguments(shapes, returned)
+        return shapes, shape(self._info.types.of(signature.function), signature.function)
 
     @cached_property
     def _is_conventional(self) -> bool:
@@ -188,7 +246,7 @@ class _Reader:
         for holder in holders:
             kind = self._info.types.of(holder)
             # A result moves the parameters only if it goes by address, as one in between may.
-            may_go_by_address = 8 < kind.size <= 16 and not _is_rust_pair(kind)
+            may_go_by_address = 8 < kind.size <= 16 and not spreading.is_rust_pair(kind)
             moves_others = holder is not signature.function or may_go_by_address
             if signature.is_rust and is_aggregate(kind) and moves_others:
                 return False
@@ -263,8 +321,10 @@ class _Reader:
         is_numbered = True
         for n, declared in enumerate(self._declared):
             operand, first = self._locate(n), registers.used
-            if operand and operand in map(Operand, registers.names[first:]):
-                registers.used = registers.names.index(operand.base)
+            listed = spreading.registers_of(self._pieces(n)) if is_aggregate(declared.type) else []
+            leading = Operand(listed[0]) if listed else operand
+            if leading and leading in map(Operand, registers.names[first:]):
+                registers.used = registers.names.index(leading.base)
                 if gap := registers.used - first:
                     gap, hidden = gap - hidden, 0
                 if gap:
@@ -275,7 +335,9 @@ class _Reader:
                 operand = operand if operand and operand.base == self._arch.sp else None
             elif operand not in [Operand(name) for name in taken]:
                 operand = None  # the slot to which a register is spilled is not filled yet
-            each = self._placed(n, operand, OPTIMIZED_AWAY)
+            is_confirmed = bool(listed) and taken == tuple(listed)
+            spread = partial(spreading.by_go, declared.type, listed) if is_confirmed else tuple
+            each = self._placed(n, operand, OPTIMIZED_AWAY, spread)
             found.append(each if is_numbered else declared._replace(lack=_UNNUMBERED))
         return found
 
@@ -295,6 +357,16 @@ class _Reader:
         if is_aggregate(kind):
             return found._replace(memory=False) if found.memory else None
         return found if kind.size <= 8 else None
+
+    def _pieces(self, n: int) -> Pieces:
+        from dtl.providers.pid import frames
+        from dtl.providers.pid.compiled import compiled_at
+
+        compiled, kind = self._compiled[n], self._declared[n].type
+        function = compiled_at(self._analysis, self._info, self._address) if compiled else None
+        if compiled is None or function is None:
+            return ()
+        return frames.locate(function, compiled, kind, self._address, entering=True)
 
     def _frame_base(self) -> Operand | None:
         holder = self._analysis.code.function(self._address)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dtl.abi.linkage import Hook
+from dtl.abi.scope import Scope
 from dtl.arch.base import Probing
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
@@ -18,6 +19,7 @@ from dtl.providers.pid.process import Process, Spot, split_provider
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
 from dtl.providers.steps import StepTable
 
+_LINE = "line"
 _MANY_IN_LIBRARY = 10_000
 _MOST_IN_LIBRARY = 50_000
 
@@ -36,9 +38,27 @@ class PidProvider(Provider):
 
     def _processes(self, description: Description) -> list[Process]:
         stem, pids = split_provider(description.provider, self.context)
-        return [Process(pid, self.context) for pid in description.narrow(pids) if stem == self.name]
+        pids = description.narrow(pids) if stem in (self.name, _LINE) else []
+        return [Process(pid, self.context) for pid in pids]
+
+    def _match_lines(self, description: Description) -> Sequence[Probe]:
+        from dtl.providers.line.matching import lines
+
+        found: list[Probe] = []
+        for process in self._processes(description):
+            provider, scope = f"{_LINE}{process.pid}", Scope.of_process(process.pid)
+            for module in process.modules(description.module):
+                with self.context.modules.progress(f"matching {description}"):
+                    found += (
+                        Probe(provider, module.name, file, str(number), place, scope)
+                        for place, file, number in lines(self._knowledge, module, description)
+                    )
+        self._knowledge.save()
+        return found
 
     def match(self, description: Description) -> Sequence[Probe]:
+        if description.provider.startswith(_LINE):
+            return self._match_lines(description)
         found: list[Probe] = []
         for process in self._processes(description):
             with self.context.modules.progress(f"matching {description}"):
@@ -62,7 +82,7 @@ class PidProvider(Provider):
                 self._hint_of_copies(description, probe)
 
     def _hint_of_copies(self, description: Description, probe: Probe) -> None:
-        module, addresses, _ = place_of(probe)
+        module, addresses, *_ = place_of(probe)
         name, count = self._knowledge.of(module).inlined_copies(addresses[0])
         if count:
             function = description.function if name.startswith(MANGLED) else name
@@ -77,6 +97,11 @@ class PidProvider(Provider):
         from dtl.providers.pid.advice import explain
 
         processes = self._processes(description)
+        if processes and description.provider.startswith(_LINE):
+            from dtl.providers.line import matching
+
+            if modules := processes[0].modules(description.module):
+                return matching.explain(modules, description)
         return explain(self._knowledge, processes[0], description) if processes else ""
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
@@ -91,7 +116,13 @@ class PidProvider(Provider):
             return typed_results(analysis, place.addresses[0])
         return typed_parameters(analysis, place)
 
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        found = self._knowledge.locals(probe)
+        return {} if found is None else found
+
     def refuse(self, probe: Probe, needs: Needs) -> str:
+        if place_of(probe).frames and needs & Needs.ARGS:
+            return "a line has no arg0 to arg9; read a parameter by its name, as locals->name"
         if probe.name != INLINE or not needs & Needs.ARGS:
             return ""
         arguments = self.arguments(probe)
@@ -101,6 +132,8 @@ class PidProvider(Provider):
                     return f"there is no arg{number}: {probe.function} takes {len(arguments)}"
                 if reason := arguments[number].unavailable:
                     return f"arg{number} cannot be read: {reason}"
+                if arguments[number].located and arguments[number].native.size > 8:
+                    return f"arg{number} is more than one word; read it as args[{number}]"
         return ""
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
@@ -119,7 +152,7 @@ class PidProvider(Provider):
                     planner.plan(probes, needs, self._chain(probes))
                 if self.context.options.stats:
                     self._traps |= {each.probe: planner.trap_of(each.probe) for each in probes}
-                hooks += self._table.hooks()
+                hooks += planner.completed(self._table.hooks())
         self._knowledge.save()
         return hooks
 

@@ -34,13 +34,13 @@ def is_aggregate(kind: Type) -> bool:
 
 def shape(kind: Type, holder: Die) -> Shape:
     """`holder` is the parameter that has the type, or the function that returns it."""
-    scalars = list(_scalars(kind))
+    scalars = list(scalars_of(kind))
     alignment = max((size for _, size, _ in scalars), default=1)
     by_reference = isinstance(kind, Struct) and is_passed_by_reference(holder)
     return Shape(kind.size, alignment, is_aggregate(kind), tuple(scalars), by_reference)
 
 
-def _scalars(whole: Type) -> Iterator[tuple[int, int, bool]]:
+def scalars_of(whole: Type) -> Iterator[tuple[int, int, bool]]:
     """All of them in a type that is small enough for registers; in another, enough to align it."""
     pending = [(whole, 0)]
     for _ in range(_MOST_PARTS):

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.binary.module import Module
 from dtl.providers.base import Context, Probe
 from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.process import Bindings, Process, Spot
 
+if TYPE_CHECKING:
+    from dtl.providers.pid.local_variables import Locals
+
 ENTRY, RETURN, INLINE = "entry", "return", "inline"
 _MOST_LISTED = 3
 
 
 class Place(NamedTuple):
-    """The `site` of a pid probe."""
+    """The `site` of a pid or line probe."""
 
     module: Module
     # One address, but for the copies of an inlined function and an IFUNC that has yet to choose.
     addresses: tuple[int, ...]
     origin: str = ""  # of inlined copies: the function's name in the debug information
+    frames: tuple[int, ...] = ()  # of a line: at each address, the scope whose line it is
 
 
 def place_of(probe: Probe) -> Place:
@@ -35,11 +39,21 @@ class Knowledge:
         self.context = context
         self.ifuncs: dict[tuple[int, Spot], tuple[Spot, ...]] = {}
         self._analyses: dict[Module, Analysis] = {}
+        self._locals: dict[tuple[Place, str], Locals | None] = {}
 
     def of(self, module: Module) -> Analysis:
         if module not in self._analyses:
             self._analyses[module] = Analysis(module)
         return self._analyses[module]
+
+    def locals(self, probe: Probe) -> Locals | None:
+        """None without debug information."""
+        from dtl.providers.pid.local_variables import Locals
+
+        key = place_of(probe), probe.name
+        if key not in self._locals:
+            self._locals[key] = Locals.of(self.of(key[0].module), probe)
+        return self._locals[key]
 
     def save(self) -> None:
         for analysis in self._analyses.values():
