@@ -17,7 +17,7 @@ FLOAT_LETTERS = "eEfgG"
 _CONVERSION = re.compile(rb"%([-+ #'@?*.$0-9]*)(hh|ll|[hlLwzjt](?=[A-Za-z])|)(.?)", re.DOTALL)
 _MODIFIER = re.compile(r"[1-9][0-9]*|.")
 _LETTERS_AFTER = {
-    "": INTEGER_LETTERS + FLOAT_LETTERS + "aAcCkpsSTY%",
+    "": INTEGER_LETTERS + FLOAT_LETTERS + "aAcCIkpPsSTY%",
     "l": INTEGER_LETTERS + FLOAT_LETTERS + "cs",
     "L": FLOAT_LETTERS,
     "w": "cs",

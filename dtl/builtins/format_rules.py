@@ -44,7 +44,7 @@ def _is_symbol(type: Type) -> bool:
 _WANTED = {
     letter: wanted
     for letters, wanted in (
-        ("dioucC", _Wanted("an integer", _is_integer)),
+        ("dioucCP", _Wanted("an integer", _is_integer)),
         (
             "TY",
             _Wanted("64 bits of nanoseconds", lambda type: _is_integer(type) and type.size == 8),
@@ -52,6 +52,7 @@ _WANTED = {
         ("xXp", _Wanted("an integer or a pointer", types.is_scalar)),
         ("aA", _Wanted("an address", lambda type: types.is_scalar(type) or _is_symbol(type))),
         ("sS", _Wanted("a string", lambda type: types.is_text(type) or _is_symbol(type))),
+        ("I", _Wanted("a string", types.is_text)),
         ("k", _Wanted("a stack", _is_stack)),
         (formats.FLOAT_LETTERS, _Wanted("a float", lambda type: isinstance(type, types.Floating))),
     )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -181,6 +181,10 @@ def _text(conversion: Conversion, value: Any) -> bytes:
         text = b"%#x" % _unsigned(value, 8)
     elif letter in _TIME_FORMATS:
         text = encode(time.strftime(_TIME_FORMATS[letter], time.localtime(value // _SECOND)))
+    elif letter == "I":
+        text = _host_name(value.partition(b"\0")[0])
+    elif letter == "P":
+        text = _service_name(value)
     elif conversion.wide:
         text = _wide(value if letter == "s" else (value & 0xFFFFFFFF).to_bytes(4, "little"))
     elif letter in "cC":
@@ -188,6 +192,27 @@ def _text(conversion: Conversion, value: Any) -> bytes:
     else:
         text = value.partition(b"\0")[0]
     return c_escaped(text) if letter in "CS" else text
+
+
+@lru_cache(maxsize=4096)
+def _host_name(address: bytes) -> bytes:
+    """What is not an address, or has no name, stays as it is."""
+    import socket
+
+    try:
+        return encode(socket.getnameinfo((address.decode(), 0), socket.NI_NAMEREQD)[0])
+    except (OSError, ValueError, TypeError):
+        return address
+
+
+@lru_cache(maxsize=4096)
+def _service_name(port: int) -> bytes:
+    import socket
+
+    try:
+        return encode(socket.getservbyport(port))
+    except (OSError, OverflowError):
+        return b"%d" % port
 
 
 def _wide(data: bytes) -> bytes:

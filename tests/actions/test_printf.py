@@ -89,6 +89,8 @@ def test_the_conversions_that_c_lacks(monkeypatch):
         monkeypatch.undo()
         time.tzset()
     assert ours("%S", (STRING, b'a\n"\\\x1b\xff')) == rb"a\n\"\\\033\377"
+    assert ours("%I %I", (STRING, b"127.0.0.1"), (STRING, b"<\xff>")) == b"localhost <\xff>"
+    assert ours("%P %P", (INT, 22), (INT, -1)) == b"ssh -1"
     assert ours("%c%C%3c", (INT, 65), (INT, 9), (INT, 66)) == b"A\\t  B"
     assert ours("%p %#p %?x", (LONG, 255), (LONG, -1), (INT, 1)) == (
         b"ff 0xffffffffffffffff                1"
