@@ -26,6 +26,7 @@ _RUNNING, _GENERATION, _SUCCESSOR, _EXITED = (
     _CONTROL.offset(name) // 4 for name in ("running", "generation", "successor", "exited")
 )
 _BUSY_DROPS = _CONTROL.offset("busy_drops") // 8
+_PACKET_DROPS = _CONTROL.offset("packet_drops") // 8
 _STOPPED_AT = _CONTROL.offset("stopped_at") // 8
 
 _FIRINGS_BUDGET = 16 << 20
@@ -92,6 +93,10 @@ class Control:
     @property
     def busy_drops(self) -> int:
         return self._counters[_BUSY_DROPS]
+
+    @property
+    def packet_drops(self) -> int:
+        return self._counters[_PACKET_DROPS]
 
     def start(self) -> None:
         self._counters[_STOPPED_AT] *= self.exited

@@ -16,6 +16,7 @@ from dtl.abi.linkage import (
     Point,
     ProgramKind,
     Timer,
+    Tracepoint,
     Uprobes,
     Visits,
     scope_of,
@@ -66,6 +67,7 @@ class Attachments:
         self._programs: dict[str, Program] = {}
         self._once: list[tuple[Once, Program]] = []
         self._links: dict[Scope, list[int]] = {}
+        self._tracepoints: set[tuple[Program, Tracepoint]] = set()  # later plans may ask again
         self._closing: list[threading.Thread] = []
         self._placed: dict[Scope, list[tuple[Program, Uprobes]]] = {}
         self._rows: dict[Scope, list[tuple[str, list[bytes]]]] = {}  # a table and its keys
@@ -209,7 +211,9 @@ class Attachments:
             self.rounds.append(Round.of(point, program))
         elif isinstance(point, Once):
             self._once.append((point, program))
-        else:
+        elif not (isinstance(point, Tracepoint) and (program, point) in self._tracepoints):
+            if isinstance(point, Tracepoint):
+                self._tracepoints.add((program, point))
             scope = scope_of(point)
             made = links.attach(program, point, self._warn)
             self._links.setdefault(scope, []).extend(made)

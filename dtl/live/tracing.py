@@ -87,7 +87,7 @@ class Tracing:
             compilation.providers,
             compilation.ids,
             ProbeNames(self.maps),
-            counting=context.editable or options.stats,
+            counting=context.editable or options.stats or options.hits,
             multi=not options.nomulti,
             announce=self._guard_uprobes,
         )
@@ -127,6 +127,7 @@ class Tracing:
             other_drops={
                 "stack": self._stack_drops,
                 "firing": lambda: self.control.busy_drops,
+                "packet": lambda: self.control.packet_drops,
                 "nested": self._nested_drops,
                 "round": lambda: self._rounds.missed,
             },

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache, partial
 from itertools import chain
 
+from dtl.abi.c_types import CType
 from dtl.abi.headers import header
 from dtl.base.errors import DtlError
 from dtl.binary import btf
@@ -30,7 +31,7 @@ _BASIC: dict[str, Type] = {
 }
 
 # What providers keep in the kernel for their translators, each with the header that defines it.
-_OWN = {"struct dtl_io_request": "io_request.h"}
+_OWN = {"struct dtl_io_request": "io_request.h", "struct dtl_packet": "packet.h"}
 
 
 def kernel_type(name: str) -> Type | None:
@@ -51,11 +52,19 @@ def _find(source: Btf, name: str) -> Type | None:
 
 
 @cache
-def _own_struct(name: str) -> Struct:
-    """Its members are all integers."""
-    layout = header(_OWN[name]).struct(name.removeprefix("struct "))
+def _own_struct(name: str) -> Type:
+    return _own_type(header(_OWN[name]).struct(name.removeprefix("struct ")), name)
+
+
+def _own_type(layout: CType, name: str = "struct {...}") -> Type:
+    """It is made of integers, arrays and structs."""
+    if layout.length:
+        element = layout._replace(size=layout.size // layout.length, length=0)
+        return Array(_own_type(element), layout.length)
+    if not layout.members:
+        return _INTEGERS[layout.size, layout.code.islower()]
     members = [
-        Member(member, _INTEGERS[each.size, each.code.islower()], 8 * offset, 0)
+        Member(member, _own_type(each), 8 * offset, 0)
         for member, (offset, each) in layout.members.items()
     ]
     return Struct(name, layout.size, lambda: members)

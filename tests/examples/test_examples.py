@@ -152,6 +152,14 @@ def test_writes(trace):
     assert about(trace("writes.d", "use_files"), "chatter").startswith("descriptor 9: 1000 bytes")
 
 
+def test_retransmits(build):
+    program, prefix = build(PROGRAMS / "lossy.c", "-O0"), [*OWN_PID_NAMESPACE, "--net"]
+    result = dtl("-s", EXAMPLES / "retransmits.d", "-c", program, prefix=prefix)
+    (blamed,) = paragraphs(result.out)
+    assert "sent by" in blamed and "`unlucky" in blamed and "`lucky" not in blamed
+    assert blamed.split()[-1] == result.err.split()[-1]
+
+
 def test_instructions(trace):
     assert re.search(r"four +250 +1000\n", trace("instructions.d", "step", "a.out", "four"))
 

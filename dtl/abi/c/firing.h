@@ -81,6 +81,7 @@ struct dtl_control {
 	u32 successor; /* the generation that is attached and about to take over, or 0 */
 	u32 exited; /* a clause called exit() */
 	u64 busy_drops; /* firings lost because all the slots were claimed */
+	u64 packet_drops; /* packets whose headers could not be read */
 	u64 stopped_at; /* the time at which `running` was cleared */
 	u64 pid_level; /* the depth of dtl's pid namespace */
 	u64 pid_namespace; /* and its address */
