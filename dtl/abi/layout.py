@@ -169,6 +169,9 @@ class FaultKind(IntEnum):
     TOO_MANY_TURNS = _SCRIPT["DTL_TOO_MANY_TURNS"]
     LOOP_TOO_SLOW = _SCRIPT["DTL_LOOP_TOO_SLOW"]
     NO_THREAD_STORAGE = _SCRIPT["DTL_NO_THREAD_STORAGE"]
+    DAMAGED_VALUE = _SCRIPT["DTL_DAMAGED_VALUE"]
+    OTHER_VARIANT = _SCRIPT["DTL_OTHER_VARIANT"]
+    UNNAMED_TYPE = _SCRIPT["DTL_UNNAMED_TYPE"]
 
     def describe(self, value: int) -> str:
         return _FAULTS[self].format(value, types.wrap(value, types.INT64))
@@ -184,6 +187,9 @@ _FAULTS = {
     FaultKind.BAD_ARGUMENT: "argument #{0} is not available at this probe",
     FaultKind.BAD_VALUE: "a named value is not available at this probe",
     FaultKind.NO_GOROUTINE: "no goid: no goroutine of a traced Go process is running",
+    FaultKind.DAMAGED_VALUE: "damaged value: impossible length or tag ({0:#x})",
+    FaultKind.OTHER_VARIANT: "the optional is empty, or the enum holds another variant",
+    FaultKind.UNNAMED_TYPE: "the Go type at {0:#x} is not one that the program's file names",
     FaultKind.TOO_MANY_TURNS: "loops ran past the limit of {0} turns (-x maxloops)",
     FaultKind.LOOP_TOO_SLOW: "loops ran for more than a second",
     FaultKind.NO_THREAD_STORAGE: "this thread has no copy of the thread-local variable yet",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dtl.abi import formats, layout
 from dtl.abi.layout import Action, Field
+from dtl.builtins import stand_ins
 from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.builtins.records import Detail, at, begin_entry, emit_entry, entry
 from dtl.builtins.stack_actions import user_address
@@ -25,6 +26,9 @@ def check_formatted(checker: Checking, call: Call, *, may_be_empty: bool = False
     text = format_text(call, may_be_empty=may_be_empty)
     format, values = parse_format(text, call.arguments[0]), list(call.arguments[1:])
     for conversion in format.conversions:
+        if conversion.argument < len(values):
+            value = values[conversion.argument]
+            values[conversion.argument] = stand_ins.for_format(checker, value, conversion.letter)
         if conversion.letter in "paA" and conversion.argument < len(values):
             value = values[conversion.argument]
             values[conversion.argument] = (
@@ -70,11 +74,12 @@ def _check_trace(checker: Checking, call: Call) -> Call:
 
 def _check_print(checker: Checking, call: Call) -> Call:
     value = _require_value(call, "D_PROTO_ARG", "D_PROTO_ARG")
+    value = stand_ins.original(value)
     if isinstance(value.type, types.Opaque):
         return entry(call, [value])
-    if isinstance(value.type, types.Pointer):
+    if isinstance(value.type, types.Pointer) and not _prints_itself(value.type):
         target = value.type.target
-        if types.is_text(value.type):
+        if types.is_text(value.type) and not value.type.is_reference:
             value = checker.convert(value, checker.string)
         elif target.size:
             checker.needs |= Needs.USER_MEMORY
@@ -82,8 +87,19 @@ def _check_print(checker: Checking, call: Call) -> Call:
         else:
             message = f"print() cannot tell how much lies behind {value.type.name}"
             raise error("D_PRINT_SIZE", value.span, message, "cast it to a pointer to its type")
+    if types.is_foreign(value.type):
+        from dtl.builtins.capture import capturing
+
+        if captured := capturing(checker, call, value):
+            return captured
     field = Field(layout.Kind.TYPED, types.slot_size(value.type))
     return call._replace(detail=Detail(Action("print", (field,)), (value,), type=value.type))
+
+
+def _prints_itself(pointer: types.Pointer) -> bool:
+    """A pointer of Go's may be nil, and what a map points to is the runtime's own affair."""
+    is_go = bool(pointer.alias) and pointer.language is not types.Language.RUST
+    return is_go and not types.is_text(pointer)
 
 
 def _check_tracemem(checker: Checking, call: Call) -> Call:

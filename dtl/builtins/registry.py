@@ -9,6 +9,7 @@ from dtl.builtins import (
     goroutines,
     kernel_subroutines,
     probe_variables,
+    stand_ins,
     string_subroutines,
     subroutines,
     targets,
@@ -24,6 +25,7 @@ BUILTINS: dict[str, Builtin] = {
         targets,
         string_subroutines,
         subroutines,
+        stand_ins,
         kernel_subroutines,
         actions,
     )

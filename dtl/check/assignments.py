@@ -86,7 +86,7 @@ def _repoint(checker: Checker, target: Stored, value: Expression) -> Stored:
         raise error("D_ALLOCA_INCOMPAT", value.span, message, "use two variables")
     space = Space.USER if Space.USER in spaces else value.type.space
     checker.namespace.spaces[variable.id] = space
-    variable = variable._replace(type=Pointer(target.type.target, space))
+    variable = variable._replace(type=target.type._replace(space=space))
     checker.namespace.names[variable.name] = variable
     return target._replace(variable=variable, type=variable.type)
 

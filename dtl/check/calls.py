@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dtl.base.source import Span
+from dtl.builtins.stand_ins import original
 from dtl.check.checker import MAX_VALUE_BYTES, Checker
 from dtl.ir import conversions as c
 from dtl.ir.builtin import Builtin, Kind
@@ -77,6 +78,8 @@ def _argument(
         _require_recordable(builtin, argument)
         return argument
     wanted = _type(checker, name)
+    if wanted == t.UINTPTR and isinstance(original(argument).type, Pointer):
+        argument = argument if isinstance(argument.type, Pointer) else original(argument)
     is_address = wanted == t.UINTPTR and c.is_scalar(argument)
     if is_address or c.compatible(wanted, argument):
         return c.convert(argument, wanted)

@@ -105,7 +105,7 @@ class Clauses:
         return predicate, body
 
     def _predicate(self, written: s.Expression) -> Expression:
-        predicate = self._expressions.check(written)
+        predicate = self._expressions.condition(written)
         operators.require_testable(predicate, "a predicate", "D_PRED_SCALAR")
         return predicate
 
@@ -153,7 +153,7 @@ class Clauses:
     def _branch(self, node: s.If, user: str) -> tuple[Statement, ...]:
         condition = None
         with self._checker.collecting(node.span):
-            condition = self._expressions.check(node.condition)
+            condition = self._expressions.condition(node.condition)
             operators.require_testable(condition, user)
         if isinstance(condition, Constant) and user != "if":
             # DTrace never looks at the other arm. Shell wrappers count on that, and use one

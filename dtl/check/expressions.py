@@ -8,7 +8,8 @@ from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
 from dtl.builtins import named_values
 from dtl.builtins.registry import BUILTINS
-from dtl.check import assignments, calls, member_pointers, names, operators, translations
+from dtl.builtins.stand_ins import original
+from dtl.check import assignments, calls, foreign, member_pointers, names, operators, translations
 from dtl.check.checker import Checker
 from dtl.check.type_names import TypeNames
 from dtl.ir import conversions as c
@@ -38,7 +39,10 @@ class Expressions:
             checker.depth -= 1
         if isinstance(result.type, Pointer) and result.type.space is Space.USER:
             checker.needs |= Needs.USER_MEMORY
-        return result
+        return foreign.stand_in(checker, result)
+
+    def condition(self, node: s.Expression) -> Expression:
+        return foreign.condition(self.check(node))
 
     def each(self, nodes: Sequence[s.Expression]) -> list[Expression]:
         """Checks them all, even after one has failed."""
@@ -65,11 +69,11 @@ class Expressions:
                 return self._unary(sign, operand, span)
             case s.Operation("?:", operands, span):
                 condition, then, otherwise = self.each(operands)
-                return operators.choose(condition, then, otherwise, span)
+                return operators.choose(foreign.condition(condition), then, otherwise, span)
             case s.Operation("&&" | "||"):
                 return self._logical(node)
             case s.Operation(sign, operands, span):
-                left, right = self.each(operands)
+                left, right = foreign.comparands(sign, *self.each(operands))
                 if sign == "*":
                     self._warn_of_overflow(left, right, span)
                 return operators.binary(sign, left, right, span)
@@ -87,7 +91,7 @@ class Expressions:
                 base = self.check(written)
                 if isinstance(base, Translation):
                     return translations.select(checker, base, sign, member, span)
-                return operators.select(base, sign, member, span)
+                return foreign.select(checker, base, sign, member, span)
             case s.TypeOperation():
                 return self._with_type(node)
 
@@ -113,11 +117,11 @@ class Expressions:
     def _logical(self, node: s.Operation) -> Expression:
         """Shell wrappers switch parts of a script off with constants, `$target` and all."""
         checker, reachable = self.checker, self.checker.reachable
-        left = self.check(node.operands[0])
+        left = self.condition(node.operands[0])
         decided = isinstance(left, Constant) and bool(left.value) == (node.operator == "||")
         checker.reachable &= not decided
         try:
-            right = self.check(node.operands[1])
+            right = self.condition(node.operands[1])
         finally:
             checker.reachable = reachable
         result = operators.binary(node.operator, left, right, node.span)
@@ -150,6 +154,8 @@ class Expressions:
             if may_be_type and (type := checker.named_type(name)):
                 return operators.sizeof(type, span)
         operand = self.check(written)
+        if found := foreign.unary(checker, sign, operand, span):
+            return found
         if sign == "sizeof":
             if isinstance(operand, Field) and operand.member.bits:
                 raise error("D_SIZEOF_BITFIELD", span, "cannot apply sizeof to a bit-field")
@@ -175,7 +181,7 @@ class Expressions:
             return operators.offsetof(type, s.Token("NAME", member.text, member), span)
         if node.operator == "xlate":
             return self.checker.translate(self.check(node.operand), type, span, "D_XLATE_NONE")
-        return operators.cast(self.check(node.operand), type, span)
+        return foreign.cast(self.check(node.operand), type, span)
 
     def _index(self, node: s.Index) -> Expression:
         checker, span = self.checker, node.span
@@ -197,7 +203,7 @@ class Expressions:
             raise error("D_ARR_BADREF", span, message)
         if isinstance(base, Translation):
             raise error("D_OP_DYN", span, f"cannot index {c.describe(base)}")
-        return operators.element(base, keys[0], span)
+        return foreign.element(base, keys[0], span)
 
     def keys(self, node: s.Index) -> tuple[Expression, ...]:
         return tuple(calls.key(self.checker, key) for key in self.each(node.keys))
@@ -218,8 +224,10 @@ class Expressions:
         try:
             value = translations.whole(checker, self._first_value(name, node.value))
             is_new = names.is_free(checker, name)
+            value = foreign.first_assigned(checker, name, value) if is_new else value
             type = assignments.inferred_type(checker, name, value) if is_new else value.type
-            return assignments.assign(checker, self._target(node.target, type), value, node.span)
+            target = self._target(node.target, type)
+            return assignments.assign(checker, target, foreign.assigned(target, value), node.span)
         except CompileError:
             if is_new:
                 checker.broken.add(name)
@@ -241,7 +249,7 @@ class Expressions:
         """What is assigned to. A new name becomes a variable of that type."""
         checker, name = self.checker, _variable_name(node)
         if not names.is_free(checker, name):
-            target = self.check(node)
+            target = original(self.check(node))
             is_inline = isinstance(checker.namespace.names.get(name), Inline)
             if is_inline and not isinstance(c.root(target), Stored | Constant):
                 raise error("D_OP_WRITE", node.span, f"{name} is an inline, and names no variable")

@@ -25,7 +25,7 @@ class Loops:
         earlier = len(checker.calls)
         if node.condition is not None:
             with checker.collecting(node.span):
-                condition = self._expressions.check(node.condition)
+                condition = self._expressions.condition(node.condition)
                 operators.require_testable(condition, "a loop")
         self._depth += 1
         try:

@@ -70,6 +70,9 @@ class Options(NamedTuple):
     noslide: bool = False
     nspec: int = 1024
     percentiles: bool = False
+    printdepth: int = 4
+    printlength: int = 32
+    printsize: int = 16 * KIB
     quiet: bool = False
     rawbytes: bool = False
     rawstacks: bool = False
@@ -159,6 +162,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 _PARSERS: Mapping[str, Callable[[str], object]] = {
     "bufpolicy": _one_of("switch", "fill", "ring"),
     "jstackframes": _size,
+    "printsize": _size,
     "stdc": _one_of("a", "c", "s", "t"),
     "cpppath": str,
     "switchrate": _rate,
@@ -171,6 +175,8 @@ _RANGES = {
     "maxseries": (1, 1 << 24),
     "maxstacks": (1, 1 << 26),
     "nspec": (0, 1 << 20),
+    "printdepth": (0, 16),
+    "printlength": (1, 4096),
     "scratchsize": (0, MIB),
     "specsize": (0, 16 * MIB),
     "stackframes": (1, 1024),
@@ -213,7 +219,7 @@ _IGNORED_BY_FORM: Mapping[str, Callable[[str], object] | str] = {
     "kdefs knodefs lazyload linknommap nolibs noresolve pspec quietresize strip temporal udefs "
     "unodefs verbose": _flag,
     "bpflogsize cpu disasm iregs jstackstrsize maxframes pcapsize pgmax preallocate "
-    "printsize tree tregs useruid": _size,
+    "tree tregs useruid": _size,
     "aggrate cleanrate statusrate": _rate,
     "btfpath ctfpath ctypes dofstashpath dtypes ldpath libdir lockmem modpath procfspath "
     "syslibdir sysslice": ".*",

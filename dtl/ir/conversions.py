@@ -172,7 +172,7 @@ def convert(expression: Expression, type: Type) -> Expression:
     expression = decay(expression)
     if isinstance(type, Pointer) and isinstance(expression.type, Pointer):
         space = Space.USER if type.space is Space.USER else expression.type.space
-        type = Pointer(type.target, space)
+        type = type._replace(space=space)
     if type == t.BOOL and given != t.BOOL:
         return binary("!=", expression, Constant(0, expression.type, span), type, span)
     if isinstance(expression, Constant):
@@ -207,5 +207,5 @@ def space_of(place: Expression) -> Space:
 def read_from(type: Type, space: Space) -> Type:
     """The type of a value in that space: a pointer in the target points into the target."""
     if isinstance(type, Pointer) and space is Space.USER:
-        return Pointer(type.target, space)
+        return type._replace(space=space)
     return type

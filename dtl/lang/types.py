@@ -9,7 +9,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from dtl.lang.forms import Form
 
 _MOST_REPEATS = 4096  # members of an anonymous type that a struct holds for the second time
 
@@ -20,6 +24,15 @@ class Space(Enum):
     KERNEL = "kernel"  # D's default
     USER = "user"  # the traced process; a pointer that is read from there is USER too
     OWN = "own"  # what alloca and copyin hand out
+
+
+class Language(Enum):
+    """Whose rules and spelling a type has."""
+
+    C = "C"  # and D's, and the kernel's
+    CPP = "C++"
+    GO = "Go"
+    RUST = "Rust"
 
 
 class Void(NamedTuple):
@@ -67,6 +80,9 @@ class Function(NamedTuple):
 class Pointer(NamedTuple):
     target: Type
     space: Space = Space.KERNEL
+    language: Language = Language.C
+    alias: str = ""  # as Go or Rust spells it
+    is_reference: bool = False  # its language lets it stand for its target
 
     @property
     def name(self) -> str:
@@ -80,6 +96,7 @@ class Pointer(NamedTuple):
 class Array(NamedTuple):
     element: Type
     length: int  # 0 for a flexible array
+    language: Language = Language.C
 
     @property
     def name(self) -> str:
@@ -96,6 +113,7 @@ class Member(NamedTuple):
     type: Type
     bit_offset: int  # from the start of the struct, counted from the least significant bit
     bits: int = 0  # the width of a bit-field; 0 for any other member
+    owner: str = ""  # the C++ class that declares it
 
     @property
     def offset(self) -> int:
@@ -118,12 +136,15 @@ class Struct:
         members: Callable[[], Sequence[Member]] | None = None,
         *,
         union: bool = False,
+        language: Language = Language.C,
+        form: Callable[[], Form | None] | None = None,
     ) -> None:
         """`name` is as in "struct stat". Without `members`, it is only a forward declaration."""
         self.name = name
         self.size = size
         self.union = union
-        self._load = members
+        self.language = language
+        self._load, self._recognise = members, form
         self._members: tuple[Member, ...] | None = None
         self._fields: tuple[Member, ...] | None = None
         self._alignment = 0
@@ -140,6 +161,11 @@ class Struct:
         if self._members is None:
             self._members = tuple(self._load()) if self._load else ()
         return self._members
+
+    @cached_property
+    def form(self) -> Form | None:
+        """What it stands for in its language, if that is more than its members."""
+        return self._recognise() if self._recognise else None
 
     def define(self, size: int, members: Sequence[Member] | None) -> None:
         """Completes a forward declaration; None makes it one again."""
@@ -175,7 +201,9 @@ class Struct:
                     )
 
     def member(self, name: str) -> Member | None:
-        return next((member for member in self.fields() if member.name == name), None)
+        """A class's own members follow those of its bases, and hide them."""
+        fields = reversed(self.fields()) if self.language is Language.CPP else self.fields()
+        return next((member for member in fields if member.name == name), None)
 
 
 Type = Void | Integer | Floating | String | Opaque | Function | Pointer | Array | Struct
@@ -247,6 +275,30 @@ WIDE_CHARACTERS: dict[str, Type] = {
     "char32_t": Integer("char32_t", 4, False),
 }
 """As the C library has them. They hide the kernel's types, where wchar_t has 16 bits."""
+
+
+def form_of(type: Type) -> Form | None:
+    return type.form if isinstance(type, Struct) else None
+
+
+def language_of(type: Type) -> Language:
+    return type.language if isinstance(type, Struct | Pointer | Array) else Language.C
+
+
+@lru_cache(maxsize=256)
+def is_foreign(whole: Type) -> bool:
+    """Whether any part of it has a form, or is of another language than C."""
+    pending, seen = [whole], {whole}
+    while pending:
+        type = pending.pop()
+        is_aliased = isinstance(type, Pointer) and type.alias
+        if language_of(type) is not Language.C or form_of(type) or is_aliased:
+            return True
+        inner = {type.element} if isinstance(type, Array) else set()
+        inner |= {each.type for each in type.members} if isinstance(type, Struct) else set()
+        pending += inner - seen
+        seen |= inner
+    return False
 
 
 def is_scalar(type: Type) -> bool:

@@ -111,8 +111,11 @@ class Aggregation(NamedTuple):
     key_sizes: tuple[int, ...] = ()  # in bytes; an integer key's column is as wide as its type
 
 
-Value: TypeAlias = "Key | float | Aggregation | Mapping[str, Value] | list[Value]"
-"""print() gives a struct as a mapping and an array as a list; tracemem() gives bytes."""
+Value: TypeAlias = "Key | float | Aggregation | Mapping[str, Value] | list[Value] | None"
+"""print() gives a struct as a mapping and an array as a list; tracemem() gives bytes.
+
+None is what print() gives for an empty optional, a nil interface or a null smart pointer.
+"""
 
 
 class ProbeName(NamedTuple):

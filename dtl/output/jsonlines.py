@@ -59,7 +59,7 @@ def _histogram(histogram: Histogram) -> Object:
 
 def json_value(value: Value | Histogram) -> object:
     match value:
-        case int():
+        case int() | None:
             return value
         case float():
             return value if math.isfinite(value) else str(value)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import os
 import struct
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from dtl.lang import types
 from dtl.lang.types import Member, Type
 from dtl.model.values import Value, decode
+from dtl.output.dialects import floating
 from dtl.output.text_values import c_escaped
 
 _DEEPEST = 100  # levels of structs and arrays; as many as a script can declare
@@ -25,7 +27,11 @@ class Typed(NamedTuple):
 
 
 def read_typed(type: Type, data: bytes) -> Typed:
-    value, text = _Reading(data).part(type, 0, 0, _levels_shown(type))
+    if types.is_foreign(type):
+        from dtl.output.target_values import read_foreign
+
+        return read_foreign(type, data, _levels_shown(type))
+    value, text = Reading(data).part(type, 0, _levels_shown(type))
     return Typed(value, f"({type.name}){text}\n")
 
 
@@ -57,9 +63,10 @@ def _length(array: types.Array) -> int:
 
 
 def read_float(data: bytes) -> float:
-    """A float, a double, or this machine's long double: x87's 80 bits or IEEE's 128."""
+    """A half, a float, a double, or this machine's long double: x87's 80 bits or IEEE's 128."""
     if len(data) < 16:
-        return float(struct.unpack_from("f" if len(data) < 8 else "d", data.ljust(4, b"\0"))[0])
+        code = "d" if len(data) >= 8 else "f" if len(data) >= 4 else "e"
+        return float(struct.unpack_from(code, data.ljust(2, b"\0"))[0])
     bits = int.from_bytes(data, "little")
     if os.uname().machine == "x86_64":
         digits, fraction, top = 63, bits & (1 << 64) - 1, bits >> 64 & 0xFFFF
@@ -72,25 +79,26 @@ def read_float(data: bytes) -> float:
     return -size if top >> 15 else size
 
 
-class _Reading:
-    """`indent` is that of a value's lines, and `levels` are those left to show."""
+class Reading:
+    """As C has it. `levels` are those left to show."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
+        self._language = types.Language.C  # of the innermost part that has one
 
-    def part(self, type: Type, offset: int, indent: int, levels: int) -> Typed:
+    def part(self, type: Type, offset: int, levels: int) -> Typed:
         if not levels and isinstance(type, types.Struct | types.Array):
             return Typed("...", "...")
         if isinstance(type, types.Struct):
-            return self._struct(type, offset, indent, levels - 1)
+            return self._struct(type, offset, levels - 1)
         if isinstance(type, types.Array) and not types.is_text(type):
-            return self._array(type, offset, indent, levels - 1)
+            return self._array(type, offset, levels - 1)
         data = self._data[offset : offset + type.size]
         if isinstance(type, types.Integer):
             return _integer(type, int.from_bytes(data, "little", signed=type.signed))
         if isinstance(type, types.Floating):
             number = read_float(data)
-            return Typed(number, repr(number))
+            return Typed(number, floating(number, type.size, self._language))
         if isinstance(type, types.Pointer | types.Opaque):
             address = int.from_bytes(data, "little")
             return Typed(address, hex(address))
@@ -99,30 +107,37 @@ class _Reading:
         shown = data.rstrip(b"\0") if _is_unsigned_bytes(type) else text
         return Typed(decode(shown), f'"{c_escaped(shown).decode()}"')
 
-    def _struct(self, type: types.Struct, offset: int, indent: int, levels: int) -> Typed:
-        value, lines = {}, ["{"]
-        for member in type.fields():
-            value[member.name], text = self._member(member, offset, indent + 1, levels)
-            lines.append(f"{' ' * (indent + 1)}.{member.name} = ({member.type.name}){text},")
-        return Typed(value, " " + "\n".join([*lines, " " * indent + "}"]))
+    def _struct(self, type: types.Struct, offset: int, levels: int) -> Typed:
+        return designated(
+            (each.name, each.type.name, self._member(each, offset, levels))
+            for each in type.fields()
+        )
 
-    def _member(self, member: Member, offset: int, indent: int, levels: int) -> Typed:
+    def _member(self, member: Member, offset: int, levels: int) -> Typed:
         start = offset + member.offset
         if not member.bits or not isinstance(member.type, types.Integer):
-            return self.part(member.type, start, indent, levels)
+            return self.part(member.type, start, levels)
         width = min(member.bits, 64)  # which can straddle nine bytes
         bits = int.from_bytes(self._data[start : start + 9], "little") >> member.bit_offset % 8
         bits &= (1 << width) - 1
         return _integer(member.type, bits - ((member.type.signed and bits >> width - 1) << width))
 
-    def _array(self, type: types.Array, offset: int, indent: int, levels: int) -> Typed:
+    def _array(self, type: types.Array, offset: int, levels: int) -> Typed:
         element = type.element
         parts = [
-            self.part(element, offset + n * element.size, indent, levels)
-            for n in range(_length(type))
+            self.part(element, offset + n * element.size, levels) for n in range(_length(type))
         ]
         text = ", ".join(part.text.lstrip() for part in parts)
         return Typed([part.value for part in parts], f"[{text}]")
+
+
+def designated(members: Iterable[tuple[str, str, Typed]]) -> Typed:
+    """A struct as C initializes one, from each member's name, type and value."""
+    value, lines = {}, ["{"]
+    for name, type, part in members:
+        value[name], text = part
+        lines.append(f".{name} = ({type}){text},".replace("\n", "\n "))
+    return Typed(value, " " + "\n ".join(lines) + "\n}")
 
 
 def _is_unsigned_bytes(type: Type) -> bool:

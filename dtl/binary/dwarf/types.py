@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.entries import Die
@@ -10,19 +11,30 @@ from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.module import Module
 from dtl.lang import types
-from dtl.lang.types import Array, Floating, Integer, Member, Pointer, Space, Struct, Type
+from dtl.lang.types import Array, Floating, Integer, Language, Member, Pointer, Space, Struct, Type
+
+if TYPE_CHECKING:
+    from dtl.lang.forms import Form
 
 TYPE = 0x49
+VARIANT_PART, VARIANT = 0x33, 0x19
 _ARRAY, _ENUM, _MEMBER, _SUBROUTINE, _TYPEDEF = 0x01, 0x04, 0x0D, 0x15, 0x16
-_INHERITANCE, _SUBRANGE, _BASE, _ENUMERATOR = 0x1C, 0x21, 0x24, 0x28
-_POINTERS = frozenset((0x0F, 0x10, 0x42, 0x3B))  # with both references, and nullptr_t
+INHERITANCE, _SUBRANGE, _BASE, _ENUMERATOR = 0x1C, 0x21, 0x24, 0x28
+_REFERENCES = (0x10, 0x42)
+_POINTERS = frozenset((0x0F, 0x3B, *_REFERENCES))  # the second is nullptr_t
 _QUALIFIERS = frozenset((0x26, 0x35, 0x37, 0x47))  # const, volatile, restrict, _Atomic
 _KEYWORDS = {codes.STRUCTURE: "struct", codes.CLASS: "struct", codes.UNION: "union"}
 _BYTE_SIZE, _BIT_OFFSET, _BIT_SIZE, _UPPER_BOUND = 0x0B, 0x0C, 0x0D, 0x2F
-_ARTIFICIAL, _COUNT, _MEMBER_LOCATION = 0x34, 0x37, 0x38
+_ARTIFICIAL, _COUNT, MEMBER_LOCATION = 0x34, 0x37, 0x38
 _ENCODING, _VIRTUALITY, _DATA_BIT_OFFSET, _DEFAULTED = 0x3E, 0x4C, 0x6B, 0x8B
-_BOOLEAN, _COMPLEX, _FLOAT, _SIGNED = 2, 3, 4, (5, 6)
+_BOOLEAN, _COMPLEX, _FLOAT, _SIGNED, _UNSIGNED = 2, 3, 4, (5, 6), 7
 _BY_REFERENCE, _DEFAULTED_IN_CLASS = 4, 1
+_LANGUAGES = {
+    **dict.fromkeys((0x04, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A), Language.CPP),  # by its standards
+    0x16: Language.GO,
+    0x1C: Language.RUST,
+}
+_GO_INTERFACES = ("runtime.iface", "runtime.eface")  # every interface type is a typedef of one
 _DEEPEST = 64
 _LARGEST = 1 << 32
 # gcc's spellings of the types that D spells otherwise.
@@ -43,11 +55,14 @@ class TypeReader:
         self._seen: dict[tuple[tuple[int, int], str], Struct] = {}
         self._loading: set[Struct] = set()
 
-    def of(self, entry: Die) -> Type:
-        """The type of a variable, a parameter or a member, or what a function returns."""
-        return self._convert(entry.reference(TYPE), 0)
+    def of(self, entry: Die, language: Language = Language.C) -> Type:
+        """The type of a variable, a parameter or a member, or what a function returns.
 
-    def _convert(self, entry: Die | None, depth: int, alias: str = "") -> Type:
+        `language` is for the units that dwz makes of what others share, which name none.
+        """
+        return self._convert(entry.reference(TYPE), _language(entry, language), 0)
+
+    def _convert(self, entry: Die | None, language: Language, depth: int, alias: str = "") -> Type:
         if entry is None:
             return types.VOID
         if depth > _DEEPEST:
@@ -55,48 +70,79 @@ class TypeReader:
         tag, size = entry.tag, entry.number(_BYTE_SIZE) or 0
         if tag in _KEYWORDS:
             if (entry.key, alias) not in self._seen:
-                self._seen[entry.key, alias] = self._struct(entry, alias)
+                self._seen[entry.key, alias] = self._struct(entry, language, alias)
             return self._seen[entry.key, alias]
         if tag == _BASE:
-            return _base_type(entry, size, alias)
+            return _base_type(entry, size, language, alias)
         if tag == _SUBROUTINE:
             return types.FUNCTION
         if tag in _QUALIFIERS or tag == _TYPEDEF:
             alias = alias or (entry.name if tag == _TYPEDEF else "")
-            return self._convert(entry.reference(TYPE), depth + 1, alias)
-        inner = self._convert(entry.reference(TYPE), depth + 1)
+            return self._convert(entry.reference(TYPE), language, depth + 1, alias)
+        inner = self._convert(entry.reference(TYPE), language, depth + 1)
         if tag in _POINTERS:
-            return Pointer(inner, Space.USER)
+            return _pointer(entry, inner, language, alias)
         if tag == _ARRAY:
-            return _array(entry, inner)
+            return _array(entry, inner, language)
         if tag == _ENUM:
             return _enum(entry, size, inner, alias)
         return _bytes(size or 8)
 
-    def _struct(self, entry: Die, alias: str) -> Struct:
-        """Units repeat a header's types, and those that agree are made one object."""
+    def _struct(self, entry: Die, language: Language, alias: str) -> Struct:
+        """C's units repeat a header's types, and those that agree are made one object.
+
+        Elsewhere they need not agree: every vector has a `_Vector_impl`, every Option a `Some`.
+        """
         if codes.DECLARATION in entry.attributes:
             entry = self._definition(entry) or entry
-        keyword = _KEYWORDS[entry.tag]
-        name = f"{keyword} {entry.name}" if entry.name else alias or f"{keyword} (anonymous)"
+        keyword, own = _KEYWORDS[entry.tag], entry.name
+        if language is Language.C and (entry.tag == codes.CLASS or "<" in own):
+            language = _language(entry, Language.CPP)
+        if language is Language.GO and own in _GO_INTERFACES:
+            own = alias or own
+        name = f"{keyword} {own}" if own else alias or f"{keyword} (anonymous)"
         size = min(entry.number(_BYTE_SIZE) or 0, _LARGEST)
-        fields = tuple((each.name, each.number(_MEMBER_LOCATION)) for each in _data_members(entry))
-        key = (name, size, fields) if entry.name or alias else entry.key
+        key: object = (entry.key, name)
+        if language is Language.C and (own or alias):
+            places = ((each.name, each.number(MEMBER_LOCATION)) for each in _data_members(entry))
+            key = (name, size, tuple(places))
         if key not in self._structs:
-
-            def members() -> list[Member]:
-                return self._module.attempt("DWARF", lambda: self._members(entry, made), [])
-
-            load = None if codes.DECLARATION in entry.attributes else members
-            made = self._structs[key] = Struct(name, size, load, union=keyword == "union")
+            self._structs[key] = self._new_struct(entry, name, size, language)
         return self._structs[key]
+
+    def _new_struct(self, entry: Die, name: str, size: int, language: Language) -> Struct:
+        def members() -> list[Member]:
+            return self._module.attempt("DWARF", lambda: self._members(entry, made), [])
+
+        def form() -> Form | None:
+            from dtl.binary.dwarf.anatomy import Anatomy
+            from dtl.binary.dwarf.known_types import recognise
+
+            anatomy = Anatomy(made, entry, lambda each: self.of(each, language), self._module)
+            return self._module.attempt("DWARF", lambda: recognise(anatomy), None)
+
+        if codes.DECLARATION in entry.attributes:
+            if language is not Language.CPP or not entry.name.startswith("basic_string<char,"):
+                return Struct(name, size, union=entry.tag == codes.UNION, language=language)
+            from dtl.binary.dwarf.known_types import declared_string
+
+            return declared_string(entry, name)
+        made = Struct(
+            name,
+            size,
+            members,
+            union=entry.tag == codes.UNION,
+            language=language,
+            form=None if language is Language.C else form,
+        )
+        return made
 
     def _members(self, entry: Die, owner: Struct) -> list[Member]:
         if len(self._loading) > _DEEPEST:
             raise CorruptFile("structs are nested implausibly deep")
         self._loading.add(owner)
         try:
-            found = (self._member(each) for each in _data_members(entry))
+            found = (self._member(each, owner) for each in _data_members(entry))
             return [each for each in found if each and self._fits(each, owner)]
         finally:
             self._loading.discard(owner)
@@ -113,10 +159,10 @@ class TypeReader:
         end = member.bit_offset + (member.bits or 8 * member.type.size)
         return member.bit_offset >= 0 and end <= 8 * owner.size
 
-    def _member(self, entry: Die) -> Member | None:
-        kind, bits = self.of(entry), entry.number(_BIT_SIZE) or 0
-        offset = entry.number(_MEMBER_LOCATION) or 0
-        if expression := entry.block(_MEMBER_LOCATION):
+    def _member(self, entry: Die, owner: Struct) -> Member | None:
+        kind, bits = self.of(entry, owner.language), entry.number(_BIT_SIZE) or 0
+        offset = entry.number(MEMBER_LOCATION) or 0
+        if expression := entry.block(MEMBER_LOCATION):
             if expression[0] != 0x23:  # not a constant, as for a virtual base
                 return None
             offset = uleb(expression, 1)[0]
@@ -124,13 +170,36 @@ class TypeReader:
         if (from_top := entry.number(_BIT_OFFSET)) is not None:
             from_top = types.wrap(from_top, types.LONG)
             start += 8 * (entry.number(_BYTE_SIZE) or kind.size) - from_top - bits
-        return Member("" if entry.tag == _INHERITANCE else entry.name, kind, start, bits)
+        name = "" if entry.tag == INHERITANCE else entry.name
+        declarer = owner.name.removeprefix("struct ") if owner.language is Language.CPP else ""
+        return Member(name, kind, start, bits, declarer)
+
+
+def _language(entry: Die, otherwise: Language) -> Language:
+    number = entry.unit.number(codes.LANGUAGE)
+    return _LANGUAGES.get(number, Language.C) if number else otherwise
 
 
 def _data_members(entry: Die) -> Iterator[Die]:
+    """The variants of a Rust enum count as the members of a union."""
     for each in entry.children():
-        if each.tag in (_MEMBER, _INHERITANCE) and codes.DECLARATION not in each.attributes:
+        if each.tag in (_MEMBER, INHERITANCE) and codes.DECLARATION not in each.attributes:
             yield each
+        elif each.tag == VARIANT_PART:
+            variants = (variant for variant in each.children() if variant.tag == VARIANT)
+            yield from (one for each in variants for one in each.children() if one.tag == _MEMBER)
+
+
+def _pointer(entry: Die, target: Type, language: Language, alias: str) -> Pointer:
+    if language not in (Language.GO, Language.RUST):
+        return Pointer(target, Space.USER, language, is_reference=entry.tag in _REFERENCES)
+    name = alias or entry.name
+    is_reference = language is Language.RUST and name.startswith(("&", "alloc::boxed::Box<"))
+    if language is Language.GO and not entry.name.startswith("*"):
+        return Pointer(target, Space.USER, alias=name)
+    # Go describes a map and a channel as pointers to structs that it makes up, as `hash<K,V>`.
+    is_made_up = language is Language.GO and "<" in entry.name.partition("[")[0]
+    return Pointer(target, Space.USER, Language.C if is_made_up else language, name, is_reference)
 
 
 def _bytes(size: int) -> Type:
@@ -140,8 +209,12 @@ def _bytes(size: int) -> Type:
     return Array(Integer("uint8_t", 1, False), min(size, _LARGEST))
 
 
-def _base_type(entry: Die, size: int, alias: str) -> Type:
+def _base_type(entry: Die, size: int, language: Language, alias: str) -> Type:
     encoding, name = entry.number(_ENCODING), alias or _C_NAMES.get(entry.name, entry.name)
+    if language is Language.RUST and not size:  # the unit, and the type of what never returns
+        return Struct(f"struct {name}", 0, tuple, language=language)
+    if language is not Language.C and size == 16 and encoding in (*_SIGNED, _UNSIGNED):
+        return _wide_integer(name, encoding in _SIGNED, language)
     if encoding == _FLOAT and size in (2, 4, 8, 16):
         return Floating(name, size)
     if encoding == _COMPLEX and size in (8, 16, 32):
@@ -151,12 +224,23 @@ def _base_type(entry: Die, size: int, alias: str) -> Type:
     return Integer(name, size, encoding in _SIGNED) if size in (1, 2, 4, 8) else _bytes(size)
 
 
-def _array(entry: Die, element: Type) -> Type:
+def _wide_integer(name: str, signed: bool, language: Language) -> Struct:
+    from dtl.lang.forms import Wide
+
+    halves = (
+        Member("low", types.UINT64, 0),
+        Member("high", types.INT64 if signed else types.UINT64, 64),
+    )
+    return Struct(name, 16, lambda: halves, language=language, form=lambda: Wide(signed))
+
+
+def _array(entry: Die, element: Type, language: Language) -> Type:
     for bound in reversed([each for each in entry.children() if each.tag == _SUBRANGE][:_DEEPEST]):
         count, upper = bound.number(_COUNT), bound.number(_UPPER_BOUND)
         varies = bound.own(_COUNT) or bound.own(_UPPER_BOUND)
         length = 0 if varies else count or (0 if upper is None else upper + 1)
-        element = Array(element, length if 0 <= length * max(element.size, 1) < _LARGEST else 0)
+        fits = 0 <= length * max(element.size, 1) < _LARGEST
+        element = Array(element, length if fits else 0, language)
     return element
 
 
@@ -210,6 +294,6 @@ def _has_copy_semantics(owner: Die, member: Die) -> bool:
     taken = [e for e in member.children() if e.tag == codes.PARAMETER and not e.number(_ARTIFICIAL)]
     reference = _bare(taken[0].reference(TYPE)) if len(taken) == 1 else None
     source = (
-        _bare(reference.reference(TYPE)) if reference and reference.tag in (0x10, 0x42) else None
+        _bare(reference.reference(TYPE)) if reference and reference.tag in _REFERENCES else None
     )
     return source is not None and source.key == owner.key

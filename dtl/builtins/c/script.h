@@ -79,6 +79,9 @@ enum dtl_fault {
 	DTL_TOO_MANY_TURNS = 20,
 	DTL_LOOP_TOO_SLOW = 21,
 	DTL_NO_THREAD_STORAGE = 22,
+	DTL_DAMAGED_VALUE = 30,
+	DTL_OTHER_VARIANT = 31,
+	DTL_UNNAMED_TYPE = 32,
 };
 
 /* A clause returns 0, what dtl_fault gives, or this if its next part is to run. */
