@@ -23,7 +23,7 @@ class _Spinner:
     """Shows the innermost of the tasks under way. The lock guards the terminal's last line."""
 
     def __init__(self) -> None:
-        self.tasks: list[str] = []
+        self.tasks: dict[threading.Event, str] = {}  # each by the event that says it is done
         self.lock = threading.RLock()
         self._drawn_on: TextIO | None = None
 
@@ -40,7 +40,7 @@ class _Spinner:
             with self.lock, suppress(OSError):
                 if done.is_set():
                     return
-                line = f"{glyph} {self.tasks[-1]} ({time.monotonic() - started:.0f} s)"
+                line = f"{glyph} {[*self.tasks.values()][-1]} ({time.monotonic() - started:.0f} s)"
                 width = (os.get_terminal_size(stream.fileno()).columns or 80) - 1
                 line = colour.paint(printable(line)[:width], "faint", colour.wanted(stream))
                 os.write(stream.fileno(), f"{_ERASE}{line}\r".encode())
@@ -56,7 +56,7 @@ def working(task: str) -> Iterator[None]:
     """Name the work done inside, on stderr if that is a terminal. Uses may nest."""
     done = threading.Event()
     with _spinner.lock:
-        _spinner.tasks.append(task)
+        _spinner.tasks[done] = task
         if len(_spinner.tasks) == 1 and colour.is_terminal(sys.stderr):
             threading.Thread(target=_spinner.spin, args=(sys.stderr, done), daemon=True).start()
     try:
@@ -64,8 +64,16 @@ def working(task: str) -> Iterator[None]:
     finally:
         with _spinner.lock:
             done.set()
-            _spinner.tasks.remove(task)
+            _spinner.tasks.pop(done, None)
             _spinner.erase()
+
+
+def abandon() -> None:
+    """Stop showing the work that is under way. It goes on, with nobody waiting for it."""
+    with _spinner.lock:
+        while _spinner.tasks:
+            _spinner.tasks.popitem()[0].set()
+        _spinner.erase()
 
 
 @contextmanager

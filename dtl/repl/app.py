@@ -13,8 +13,10 @@ from dtl.base.version import VERSION
 from dtl.config.options import MIB
 from dtl.config.scripts import Script
 from dtl.lang.diagnostics import CompileError
+from dtl.output import progress
 from dtl.repl import cursor
 from dtl.repl.commands import COMMANDS, execute
+from dtl.repl.interrupts import Interrupted
 from dtl.repl.shell import Shell
 from dtl.repl.status import describe_target
 from dtl.session import Session
@@ -29,7 +31,7 @@ def run(session: Session, command: str | None = None) -> int:
     """Take over an editable session that has not been started. Gives the exit status."""
     shell = Shell(session, COMMANDS)
     session.context.modules.progress = shell.status.working
-    # Raw between prompts too, so that Ctrl-C is only ever a key and interrupts no change.
+    # Raw between prompts too, so that Ctrl-C is only ever a key; see interrupts.py.
     with closing(session), get_app_session().input.raw_mode():
         shell.start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -60,13 +62,16 @@ def _step(shell: Shell) -> None:
         text = shell.read().rstrip()
     except KeyboardInterrupt:
         text = ""
-    text = cursor.PLAIN_COMMANDS.get(text.lstrip(), text)
+    text = cursor.as_command(text) or text
     try:
         if cursor.is_command(text):
             shell.editing = None
             execute(shell, text)
         else:
             _submit(shell, text)
+    except Interrupted:
+        progress.abandon()
+        shell.console.say("interrupted", "warning")
     except DtlError as error:
         shell.console.report(error)
     except (OSError, EOFError):

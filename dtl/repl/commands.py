@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from prompt_toolkit.document import Document
@@ -13,11 +14,13 @@ from dtl.base.errors import DtlError, did_you_mean
 from dtl.binary.module import Module
 from dtl.builtins.registry import BUILTINS
 from dtl.config.scripts import Script
-from dtl.model.values import Aggregation, encode
+from dtl.model.values import Aggregation, Drop, encode
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.output.select import choose
+from dtl.output.writer import Described
 from dtl.process.spawn import split_command
+from dtl.repl import interrupts
 from dtl.repl.shell import Shell
 from dtl.repl.status import plural
 from dtl.repl.top import Top
@@ -120,7 +123,7 @@ def _known(shell: Shell, word: str) -> str:
 
 
 def _snapshots(shell: Shell, names: Sequence[str]) -> list[Aggregation]:
-    with progress.working(f"reading {', '.join(names)}"):
+    with progress.working(f"reading {', '.join(names)}"), interrupts.shielded():
         aggregations = shell.session.aggregations()
     return [aggregations.get(name) or Aggregation(name, "count", ()) for name in names]
 
@@ -160,6 +163,10 @@ def _flame(shell: Shell, operands: str) -> None:
             stream, shell.session.options, lambda m: shell.console.say(m, "warning")
         )
         writer.write(aggregation)
+        for kind, lost in shell.session.stats().drops.items():
+            writer.write(Drop(kind, lost, f"{kind} drops: {lost}"))
+        if isinstance(writer, Described):
+            writer.describe(shell.run())
         writer.finish()
     shell.console.say(f"wrote {path} ({format.name}, {plural(len(aggregation.rows), 'row')})")
 
@@ -180,7 +187,7 @@ def _dis(shell: Shell, function: str) -> None:
 
 def _load(shell: Shell, operands: str) -> None:
     file, *arguments = [operands] if os.path.exists(_path(operands)) else split_command(operands)
-    script = Script.read(_path(file))
+    script = interrupts.interruptibly(partial(Script.read, _path(file)))
     shell.add(script._replace(text=with_arguments(script.text, arguments)))
 
 
@@ -241,6 +248,10 @@ COMMANDS = {
 }
 
 
+# These change the session, or read keys themselves.
+_NOT_INTERRUPTED = ":attach :run :continue :detach :edit :drop :clear :top :load :set :quit".split()  # noqa: SIM905
+
+
 def _full_name(word: str) -> str:
     fitting = [name for name in COMMANDS if name.startswith(word.replace("?", "help"))]
     if len(fitting) == 1:
@@ -257,6 +268,7 @@ def execute(shell: Shell, line: str) -> None:
     if (operands and not command.operands) or not (operands or is_optional):
         raise DtlError(f"usage: {name} {command.operands}".rstrip())
     try:
-        command.run(shell, operands)
+        run = partial(command.run, shell, operands)
+        run() if name in _NOT_INTERRUPTED else interrupts.interruptibly(run)
     except OSError as error:
         raise DtlError(f"{error.filename or name}: {error.strerror}") from None

@@ -16,6 +16,7 @@ from dtl.lang.diagnostics import CompileError
 from dtl.model.values import printable
 from dtl.output import colour, progress
 from dtl.output.colour import Style
+from dtl.repl import interrupts
 
 BURST = 400  # lines that may arrive at once
 RATE = 50  # lines a second, after that
@@ -78,11 +79,13 @@ class Console:
 
     def say(self, text: str, style: Style | None = None, *, first: bool = False) -> None:
         """Write a line at once, after what is queued unless `first`. Not while a prompt is up."""
+        interrupts.checkpoint()
         if not first:
             self.flush()
         self._write(self.paint(text, style) + "\n")
 
     def show(self, painted: str) -> None:
+        interrupts.checkpoint()
         self.flush()
         self._write(painted + "\n")
 

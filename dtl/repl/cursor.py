@@ -155,6 +155,15 @@ def is_command(text: str) -> bool:
     return bool(re.match(r"\s*:[\w?]*(\s|\Z)", text))
 
 
+def as_command(text: str) -> str | None:
+    """The command that stands for a plain word such as `quit`, or for `@a` or `printa(@a)`."""
+    if found := re.fullmatch(
+        r"\s*(?:(@\w*)|printa\s*\(\s*(@\w*(?:\s*,\s*@\w*)*)\s*\))[\s;]*", text
+    ):
+        return f":print {(found[1] or found[2]).replace(',', ' ')}"
+    return PLAIN_COMMANDS.get(text.strip())
+
+
 def depth(text: str) -> int:
     """How many brackets are open at the end of the text."""
     return len(_scanned(text).brackets)
@@ -162,7 +171,7 @@ def depth(text: str) -> int:
 
 def is_finished(text: str) -> bool:
     """Whether Enter submits the text. After a description with no body, it takes an empty line."""
-    if is_command(text) or text.strip() in PLAIN_COMMANDS:
+    if is_command(text) or as_command(text):
         return True
     scan = _scanned(text)
     if scan.brackets or (scan.tokens and scan.tokens[-1].kind == "unclosed"):

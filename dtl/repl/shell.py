@@ -6,8 +6,10 @@ import codecs
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from prompt_toolkit.application import Application, get_app, get_app_or_none
@@ -18,10 +20,11 @@ from dtl.base.errors import DtlError
 from dtl.builtins.registry import BUILTINS
 from dtl.config.scripts import Script
 from dtl.lang.diagnostics import CompileError
+from dtl.model.run import Run
 from dtl.model.values import Aggregation, Drop, Event, Fault, Record
 from dtl.output import colour, progress
 from dtl.output.text import aggregation_text
-from dtl.repl import cursor, prompt
+from dtl.repl import cursor, interrupts, prompt
 from dtl.repl.catalog import Catalog
 from dtl.repl.completion import Suggester, Usage
 from dtl.repl.console import Console
@@ -47,6 +50,7 @@ class Shell:
         self.draft = Document()  # what the next prompt starts with
         self.editing: SheetClause | None = None  # what the next clause replaces
         self.quitting = False
+        self._started = time.time_ns()
         self._held = self._held_for_a_clause = False
         self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)
         self._pump = threading.Thread(target=self._pass_events, daemon=True)
@@ -109,6 +113,16 @@ class Shell:
         rows = aggregation_text(aggregation, self.session.options, True).rstrip("\n")
         return f"{aggregation.name}:\n{rows or '  no data yet'}"
 
+    def run(self) -> Run:
+        """The session so far, for a page that is written from it."""
+        return Run(
+            (("the REPL's clauses", self.worksheet.script()),),
+            targets=tuple(map(describe_target, self.session.targets)),
+            host=os.uname().nodename,
+            started=self._started,
+            nanoseconds=time.time_ns() - self._started,
+        )
+
     # Targets
 
     def attach(self, pid: int) -> None:
@@ -163,6 +177,11 @@ class Shell:
             return
         with progress.working(f"compiling, and enabling {sites}"):
             entries = self.worksheet.apply(change, script.text, self.editing)
+        # Stopping halfway could lose the other clauses' hits, so Ctrl-C undoes it afterwards.
+        if entries and not self.editing and interrupts.was_pressed():
+            with progress.working("detaching probes"):
+                self.worksheet.drop(entries)
+            raise interrupts.Interrupted
         if entries:
             numbers = ", ".join(str(entry.number) for entry in entries)
             self.console.say(f"[{numbers}] live, matched {sites}", "code", first=True)
@@ -173,7 +192,8 @@ class Shell:
         try:
             with progress.working("matching probes"):
                 replacing = [self.editing.id] if self.editing else []
-                return self.session.prepare(script, replacing=replacing)
+                prepare = partial(self.session.prepare, script, replacing=replacing)
+                return interrupts.interruptibly(prepare)
         except CompileError as error:
             if not (names := self.worksheet.conflicts(error)):
                 raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.process.names import process_label
+from dtl.repl import interrupts
 from dtl.session import Session
 
 _INTERVAL = 1.0
@@ -37,7 +37,8 @@ class Status:
     @contextmanager
     def working(self, task: str) -> Iterator[None]:
         """Background work shows in the toolbar, as a progress line would cover the input."""
-        if threading.current_thread() is threading.main_thread():
+        interrupts.checkpoint()
+        if interrupts.is_in_command():
             with progress.working(task):
                 yield
             return

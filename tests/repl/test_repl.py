@@ -1,5 +1,6 @@
 """The REPL on a real terminal, against a real target that counts its own calls."""
 
+import os
 import re
 import signal
 import termios
@@ -277,3 +278,23 @@ def test_targets_come_and_go_while_clauses_and_values_stay(start, program, shop,
         repl.process.send_signal(signal.SIGTERM)
         repl.expect(r"the end\s+@orders:\s+321")
         assert repl.finish() == 0
+
+
+def test_an_aggregation_alone_prints_and_ctrl_c_interrupts_a_command(repl, shop, tmp_path):
+    repl.do(COUNT, "live")
+    shop.serve(12)
+    for text in ("@orders", "printa(@orders);"):
+        assert re.search(r"@orders:\s+12", repl.do(text, "^@orders:"))
+    os.mkfifo(tmp_path / "nobody")
+    for command in (":flame @orders nobody", ":load nobody"):
+        start = repl.position
+        repl.send(f"{command}\r")
+        repl.until(lambda start=start: repl.position > start, "the command to be taken")
+        repl.send(CTRL_C)
+        repl.expect("^interrupted$", start)
+        repl.ready()
+        os.rename(tmp_path / "nobody", tmp_path / f"abandoned{start}")
+        os.mkfifo(tmp_path / "nobody")
+    assert shop.serve(30) == repl.value("@orders") == 42
+    repl.do(":flame @orders graph.svg", r"wrote graph.svg \(svg")
+    assert "<svg" in (tmp_path / "graph.svg").read_text()

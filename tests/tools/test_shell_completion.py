@@ -15,6 +15,9 @@ SHELLS = {
 }
 CASES = {
     "dtl ann": "dtl annotate",
+    "dtl offc": "dtl offcpu",
+    "dtl latency --dur": "dtl latency --duration",
+    "dtl scripts lockw": "dtl scripts lockwait",
     "dtl --form": "dtl --format",
     "dtl --format fla": "dtl --format flamegraph",
     "dtl --format=pp": "dtl --format=pprof",
