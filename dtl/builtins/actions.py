@@ -21,6 +21,7 @@ from dtl.builtins.records import (
     plan_record,
     store_values,
 )
+from dtl.builtins.stamps import stamp_needs
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import Call, Clause
 from dtl.lang.diagnostics import CompileError, Diagnostic
@@ -107,8 +108,10 @@ def finish_clause(checker: Checking, clause: Clause) -> Clause:
     noted = speculation.deferred(clause.calls)
     if clause.body and not noted and not any(isinstance(c.detail, Detail) for c in clause.calls):
         return clause
-    plan = plan_record(clause, noted, checker.namespace.next_id("record"), checker.options.timeline)
-    return clause._replace(detail=plan, needs=clause.needs | Needs.OUTPUT)
+    stamped = checker.options.timeline
+    plan = plan_record(clause, noted, checker.namespace.next_id("record"), stamped)
+    needs = clause.needs | Needs.OUTPUT | (stamp_needs(clause) if stamped else Needs.NOTHING)
+    return clause._replace(detail=plan, needs=needs)
 
 
 def _forbidden(checker: Checking, clause: Clause) -> Iterator[Diagnostic]:

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from dtl.abi.layout import WORD
 from dtl.base.ctext import CText
+from dtl.builtins.stamps import FIRING_TIME
 from dtl.codegen.writer import Writer
 from dtl.ir.tree import Clause
 from dtl.providers.base import Needs
@@ -65,6 +67,8 @@ class Dispatcher(NamedTuple):
                 out.line(f"dtl_zero(DTL_AT({gen.area('locals', size)}), {size});")
             if "scratch" in gen.areas:
                 out.line("DTL_SCRIPT->scratch_used = DTL_SCRIPT->scratch_inherited = 0;")
+            if FIRING_TIME in gen.areas:
+                out.line(f"DTL_WORD({gen.area(FIRING_TIME, WORD)}) = 0;")
             if "tokens" in gen.areas:
                 out.line("DTL_SCRIPT->token_at = 0;")
             for start in starts:

@@ -8,7 +8,7 @@ import pytest
 from dtl.commands.arguments import read_arguments
 from dtl.commands.help import help_text
 from dtl.config import bundled
-from dtl.config.flags import COMMANDS, TRACE
+from dtl.config.flags import COMMANDS, DURATION, TARGET_FLAGS, TRACE
 from tests.repl.terminal import Terminal
 from tests.support.running import DTL, dtl
 from tests.support.tools import run
@@ -34,7 +34,7 @@ def test_each_example_is_a_command_whose_help_is_its_heading(path):
     shown = help_text(command)
     question = re.search(r" \* (.*?\?)", path.read_text())[1]
     assert question in shown and f"  dtl {path.stem} " in shown and "dtl -s" not in shown
-    assert all(flag in shown for flag in ("--cgroup", "--duration", "--format", "--metrics"))
+    assert {*TARGET_FLAGS, DURATION} <= set(command.flags) and "--format" in shown
     numbers = [int(number) for number in re.findall(r"\$\$?(\d)", path.read_text())]
     assert len(script.operands) == max(numbers, default=0)
 

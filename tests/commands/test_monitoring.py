@@ -66,7 +66,7 @@ def test_every_count_lands_in_exactly_one_intervals_file(worker, tmp_path, flag,
         "-n", script, "-p", target.pid, "--every", "200ms", flag, tmp_path / name
     ) as tracer:
         while len(files()) < 4:
-            calls = target.ask("run 2000")
+            calls = target.ask(2000)
         tracer.interrupt()
     assert list(tmp_path.rglob("*.part")) == []
     if flag == "-o":
@@ -124,7 +124,7 @@ def test_prometheus_gets_exact_counts_histograms_and_a_limit(worker, prometheus)
     with Tracer(*arguments, ready="/metrics") as tracer:
         address = re.search(r"http://(127\.0\.0\.1:\d+)/metrics", tracer.err)[1]
         query = prometheus(address)
-        calls = target.ask("run 1000")
+        calls = target.ask(1000)
         wait_until(lambda: query("dtl_size_count") == {None: calls}, "a scrape")
         assert query("dtl_calls_total") == {r'a"}\n\\ b\xff': calls, r'a"}\\n\\ b\\xff': calls}
         assert 3 < query("histogram_quantile(0.5, dtl_size_bucket)")[None] <= 7

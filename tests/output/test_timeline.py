@@ -17,7 +17,12 @@ PROGRAM = r"""
 #include <time.h>
 #include <unistd.h>
 static __thread jmp_buf out;
-static long now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec * 1000000000 + t.tv_nsec; }
+static long now(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * 1000000000 + t.tv_nsec;
+}
 int fact(int n) { return n ? n * fact(n - 1) : 1; }
 void leave(int n) { if (n) longjmp(out, 1); }
 int job(int n) { if (!setjmp(out)) leave(1); usleep(2000); return fact(n); }
@@ -37,9 +42,11 @@ int main(void)
 }
 """
 SCRIPT = """
-    pid$target:a.out:job:entry, pid$target:a.out:fact:entry, pid$target:a.out:leave:entry { trace(arg0); }
+    pid$target:a.out:job:entry, pid$target:a.out:fact:entry, pid$target:a.out:leave:entry
+    { trace(arg0); }
     pid$target:a.out:job:entry { printf("a second clause"); }
-    pid$target:a.out:job:return, pid$target:a.out:fact:return, pid$target:a.out:leave:return { trace((int)arg1); }
+    pid$target:a.out:job:return, pid$target:a.out:fact:return, pid$target:a.out:leave:return
+    { trace((int)arg1); }
     pid$target:a.out:now:entry { if (0) trace(1); }
 """
 GO = """package main
