@@ -181,13 +181,14 @@ def _language(entry: Die, otherwise: Language) -> Language:
 
 
 def _data_members(entry: Die) -> Iterator[Die]:
-    """The variants of a Rust enum count as the members of a union."""
+    """A Rust enum is as a union of its tag, which has no name, and its variants."""
     for each in entry.children():
         if each.tag in (_MEMBER, INHERITANCE) and codes.DECLARATION not in each.attributes:
             yield each
         elif each.tag == VARIANT_PART:
-            variants = (variant for variant in each.children() if variant.tag == VARIANT)
-            yield from (one for each in variants for one in each.children() if one.tag == _MEMBER)
+            for part in each.children():
+                inner = part.children() if part.tag == VARIANT else (part,)
+                yield from (member for member in inner if member.tag == _MEMBER)
 
 
 def _pointer(entry: Die, target: Type, language: Language, alias: str) -> Pointer:
