@@ -126,5 +126,6 @@ _COMMANDS = {
     "help": _run("help", "run_help"),
     "report": _run("report"),
     "scripts": _run("help", "run_scripts"),
+    "stacks": _run("stacks"),
     "top": _run("top"),
 }

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
@@ -35,6 +35,9 @@ from dtl.model.values import Aggregation, Event, Notice
 from dtl.process import family
 from dtl.providers.base import Argument, Context, Probe
 from dtl.results.consumer import Consumer
+
+if TYPE_CHECKING:
+    from dtl.model.threads import Dump
 
 _LONGEST_WAIT = 0.05  # seconds; a stop() from another thread is noticed within this
 
@@ -79,6 +82,7 @@ class Session:
         modules = Modules(options, self._warn)
         self._cleanup.callback(modules.close)
         self._targets = Targets(self._warn)
+        self._targets.processes.for_probes = editable or bool(parsed.scripts)
         pids = self._targets.processes.pids
         self.context = Context(options, modules, pids, self._warn, self._hint, editable)
         self._compilation = Compilation(parsed, arguments, self.context, self._targets.first)
@@ -260,6 +264,14 @@ class Session:
             return self._running().tracing.stats() if self._live else Stats(0, {}, {}, {})
 
     # Looking around
+
+    def threads(self) -> Dump:
+        """What every thread of the targets is doing now. The session need not have started."""
+        from dtl.live.dump import take_dump
+
+        self.check()
+        with self._reading:
+            return take_dump(self.context, self.options, self.targets)
 
     def matches(self) -> list[int]:
         """How many probes each of the scripts matched."""

@@ -15,7 +15,7 @@ BLOCK_KEY_BYTES = header("self.h")["DTL_BLOCK_KEY_BYTES"]
 
 GO_PROCESSES = MapSpec("go_processes", MapKind.HASH, 4, GO_PROCESS.size, 1 << 12)
 
-_LIBRARY = Library(
+OWNERS = Library(
     (header_unit("self_support.h"),),
     (
         GO_PROCESSES,
@@ -29,7 +29,7 @@ _LIBRARY = Library(
 def use_owners(gen: Emitter) -> None:
     """Makes self.h available."""
     gen.include("self.h")
-    gen.require(_LIBRARY)
+    gen.require(OWNERS)
 
 
 def _goid(gen: Emitter, call: Call) -> str:

@@ -141,14 +141,18 @@ class RuntimeFrames:
                         self._starting.remove(self._by_key[key])
                         self._publish(self._by_key[key])
 
+    def of_module(self, module: Module) -> list[Runtime]:
+        return [self._runtimes[number] for number in self._recognise(module)]
+
+    def absent(self) -> list[Runtime]:
+        """Those that no file has had so far."""
+        met = {number for found in self._recognised.values() for number in found}
+        return [runtime for number, runtime in self._runtimes.items() if number not in met]
+
     def forgo_compilers(self) -> list[str]:
         """Gives up those that no file has had so far. Gives the names of their hooks."""
-        met = {number for found in self._recognised.values() for number in found}
-        self._forgone = [
-            runtime
-            for number, runtime in self._runtimes.items()
-            if Traits.STEPS | Traits.GENERATES in runtime.traits and number not in met
-        ]
+        compilers = Traits.STEPS | Traits.GENERATES
+        self._forgone = [runtime for runtime in self.absent() if compilers in runtime.traits]
         return [runtime.hook for runtime in self._forgone]
 
     def poll(self) -> None:

@@ -21,6 +21,7 @@ from dtl.unwind import rules, words
 from dtl.unwind.ends import End
 from dtl.unwind.library import library
 from dtl.unwind.rules import Rule
+from dtl.unwind.runtime import Runtime
 
 _C = header("walk_state.h")
 _ID = struct.Struct("Q")
@@ -60,6 +61,13 @@ class StackStore:
         To verify them would be a large part of a warm start.
         """
         return [] if any(map(self.awaits_runtime, pids)) else self._runtimes.forgo_compilers()
+
+    def has_runtime(self, module: Module, name: str) -> bool:
+        return any(runtime.name == name for runtime in self._runtimes.of_module(module))
+
+    def absent_runtimes(self) -> list[Runtime]:
+        """Those that none of the prepared processes has."""
+        return self._runtimes.absent()
 
     def fileno(self) -> int:
         """Readable when `poll` has work."""

@@ -92,6 +92,16 @@ BUNDLED_FLAGS = tuple(
 
 COMMANDS = (
     Command(
+        "stacks",
+        "-p PID [FLAGS]",
+        "print what every thread is doing now, and any deadlock",
+        (
+            *TARGET_FLAGS,
+            DURATION._replace(help="let the targets run for this long first, as in 10s"),
+            *(_OUTPUT, _FORMAT, _DEBUG_DIR, _OPTION, _HELP),
+        ),
+    ),
+    Command(
         "top",
         "-p PID [FLAGS]",
         "watch the hottest functions and their callers",

@@ -42,11 +42,12 @@ class Processes:
         self._on_change: OnChange = lambda pid, change: None
         self._one_change, self._one_tracer = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
+        self.for_probes = True  # or else the targets will only be looked at
 
     def attach(self, pid: int) -> Target:
         if (known := self._family.get(pid)) and not known.exited:
             return known
-        target = open_target(pid)
+        target = open_target(pid, for_probes=self.for_probes)
         self._family.add(target)
         if self._holds.on_change:
             self._traced().run(partial(self._seize, self._holds, [target]))

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from dtl.base.errors import DtlError
 from dtl.base.libc import P_PIDFD, pidfd_open, pidfd_send_signal
+from dtl.binary.mappings import proc_directory
 from dtl.process import procfs
 
 _PF_KTHREAD = 0x00200000
@@ -83,7 +84,7 @@ class Target:
                 self._descriptor = -1
 
 
-def open_target(pid: int) -> Target:
+def open_target(pid: int, *, for_probes: bool = True) -> Target:
     """The running process with this pid, or an error that says why it cannot be traced."""
     procfs.require_own_namespace()
     missing = DtlError(f"cannot trace pid {pid}: no such process; `ps -e` lists those that run")
@@ -101,22 +102,22 @@ def open_target(pid: int) -> Target:
                 f" and the predicate /tid == {pid}/ for that thread alone"
             ) from None
         raise DtlError(f"cannot trace pid {pid}: {error.strerror}") from None
-    if obstacle := _obstacle(target):
+    if obstacle := _obstacle(target, for_probes):
         target.close()
         raise DtlError(f"cannot trace pid {pid}: {obstacle}")
     return target
 
 
-def _obstacle(target: Target) -> str:
+def _obstacle(target: Target, for_probes: bool) -> str:
     fields = procfs.stat(target.pid)
     if not fields or target.exited:
         return "it has exited (it is a zombie until its parent waits for it)"
     if int(fields[_FLAGS_FIELD]) & _PF_KTHREAD:
         return "it is a kernel thread, which has no user space"
-    if fields[0] == b"Z":
+    if fields[0] == b"Z" and for_probes:
         return "its main thread has exited, and the kernel places no probes in such a process"
     try:
-        os.readlink(f"/proc/{target.pid}/exe")
+        os.readlink(f"{proc_directory(target.pid)}/exe")
     except PermissionError:
         return "permission denied; run dtl as root, or give it CAP_SYS_PTRACE"
     except OSError:

@@ -45,7 +45,7 @@ struct visit {
 };
 
 #define VISIT ((struct visit *)DTL_DATA(visit))
-#define ON_CPU ((u64)-1)
+#define ON_CPU 0xffffffffffffffffull
 
 /* Kept with each thread. */
 struct visited {

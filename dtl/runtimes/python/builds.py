@@ -53,6 +53,14 @@ def examine(module: Module) -> RuntimeFile | None:
     )
 
 
+def known_layout(module: Module) -> tuple[Layout, int, int] | None:
+    """With the addresses of the list of interpreters and of _PyRuntime."""
+    try:
+        return *_layout(module), _address(module.variables, "_PyRuntime")
+    except _Unknown:
+        return None
+
+
 def _claims(module: Module, layout: Layout) -> list[Claim]:
     def build() -> bytes:
         from dtl.runtimes.python.interpreter import linked_ranges
