@@ -1,0 +1,55 @@
+/* Probes that fire at each step of one of perf's software counters. */
+#ifndef DTL_PERF_STEPS_H
+#define DTL_PERF_STEPS_H
+
+#include "events.h"
+
+#define STEP_CPUS 1024
+#define STEP_COUNTERS 8 /* a counter's row is its PERF_COUNT_SW_ number */
+
+#define COUNTER_MIGRATIONS 4
+#define COUNTER_MINOR_FAULTS 5
+#define COUNTER_MAJOR_FAULTS 6
+
+DTL_HELPER(56, long, bpf_perf_prog_read_value, void *context, void *value, u32 size);
+
+/* Counts firings that were lost for want of something other than a free slot. */
+DTL_INLINE void drop_firings(u64 count)
+{
+	if (DTL_SHARED(DTL_CONTROL->running))
+		__sync_fetch_and_add(&DTL_CONTROL->busy_drops, count);
+}
+
+/*
+ * The kernel passes over a counter's program, and keeps no tally of it, while a thread that was
+ * preempted on this CPU is working on any BPF map. The counter itself shows the gap.
+ */
+DTL_INLINE void count_skipped_steps(void *context, u32 counter)
+{
+	u32 row = bpf_get_smp_processor_id() * STEP_COUNTERS + counter;
+	u64 *last = bpf_map_lookup_elem(DTL_MAP(perf_steps), &row);
+	u64 value[3]; /* the count, and two times */
+
+	if (!last || bpf_perf_prog_read_value(context, value, sizeof(value)))
+		return;
+	if (*last && value[0] > *last + 1)
+		drop_firings(value[0] - *last - 1);
+	*last = value[0];
+}
+
+/* The context is a struct bpf_perf_event_data: the registers, the period, and an address. */
+DTL_INLINE u64 address_of_step(u64 *context)
+{
+	return context[DTL_REGS + 1];
+}
+
+/* The kernel's stack begins at the registers, and is empty if they are the process's. */
+DTL_INLINE void finish_step(struct dtl_firing *f, void *context, struct enabling *probe)
+{
+	if (probe->needs & DTL_NEEDS_KERNEL_STACK)
+		take_kernel_stack(f, context, 0);
+	dtl_fire(f, probe->probe, probe->group);
+	dtl_leave(f);
+}
+
+#endif

@@ -1,0 +1,80 @@
+"""The io provider: transfers to and from block devices, and threads that wait for them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from dtl.abi.headers import header
+from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
+from dtl.providers.base import Description
+from dtl.providers.bio import bio_library
+from dtl.providers.declaration import Declaration, by_name
+from dtl.providers.fixed import Event, EventProvider, Parameter, Source
+from dtl.providers.sched import SWITCHED, runs_in_incoming_thread
+from dtl.providers.statistics import MAJOR_FAULTS
+
+_MOST_IN_FLIGHT = 1 << 17
+_MOST_THREADS = 1 << 16
+
+_QUEUE = Source("dtl_io_queue", "block_bio_queue")
+_TRANSFERS = (
+    Source("dtl_io_request_complete", "block_rq_complete"),
+    Source("dtl_io_bio_complete", "block_bio_complete"),
+    _QUEUE,  # attached last, so that no transfer is noted whose end would be missed
+)
+_WAITS = (
+    Source("dtl_io_thread_free", "sched_process_free"),
+    Source("dtl_io_switch", "sched_switch"),
+    *_TRANSFERS,
+)
+_RESUMED = (Source("dtl_io_resume", SWITCHED),)
+_LEAVING_THE_KERNEL = (Source("dtl_io_resume", "sys_exit"), Source("dtl_io_fault_end", MAJOR_FAULTS))
+
+_PARAMETERS = tuple(
+    Parameter("struct dtl_io_request *", f"{name}info_t *") for name in ("buf", "dev", "file")
+)
+
+
+class IoProvider(EventProvider):
+    name = "io"
+    skipped = ("block_", "sched_", "sys_")
+    events = (
+        Event("start", (_QUEUE,), _PARAMETERS, functions=("bdev_strategy",)),
+        Event("done", _TRANSFERS, _PARAMETERS, functions=("biodone",)),
+        Event("wait-start", _WAITS, _PARAMETERS, functions=("biowait",)),
+        Event("wait-done", _WAITS, _PARAMETERS, functions=("biowait",)),
+    )
+
+    def sources(self, event: Event) -> Sequence[Source]:
+        if event.name != "wait-done":
+            return super().sources(event)
+        resumed = _RESUMED if runs_in_incoming_thread() else _LEAVING_THE_KERNEL
+        return (*resumed, *super().sources(event))
+
+    def explain(self, description: Description) -> str:
+        if description.provider == self.name and description.module == "nfs":
+            return "io covers only block devices; NFS's own tracepoints are in rawtp:nfs::"
+        return super().explain(description)
+
+    def library_for(self, names: Collection[str]) -> Library:
+        from dtl.binary.btf import member_bit
+
+        request, thread = map(header("io.h").struct, ("dtl_io_request", "io_thread"))
+        follows = any(name != "start" for name in names)
+        waits = any(name.startswith("wait-") for name in names)
+        maps = (
+            # It outlives a change of clauses, so that what is in flight then still has its `done`.
+            MapSpec("io_requests", MapKind.HASH, 8, request.size, _MOST_IN_FLIGHT),
+            MapSpec("io_threads", MapKind.HASH, 8, thread.size, _MOST_THREADS, transient=True),
+            data_map("io_zeros", thread.size),
+        )
+        constants = {
+            "io_follows_requests": follows,
+            "io_follows_waits": waits,
+            "io_ends_waits_late": "wait-done" in names and not runs_in_incoming_thread(),
+            "iowait_bit": member_bit("task_struct", "in_iowait") if waits else 0,
+        }
+        return bio_library().join(Library((), maps, constants))
+
+
+DECLARATION = Declaration(("io",), IoProvider, by_name("io"), range(1750, 1770))
