@@ -11,7 +11,7 @@ from dtl.providers.bio import bio_library
 from dtl.providers.declaration import Declaration, by_name
 from dtl.providers.fixed import Event, EventProvider, Parameter, Source
 from dtl.providers.sched import SWITCHED, runs_in_incoming_thread
-from dtl.providers.statistics import MAJOR_FAULTS
+from dtl.providers.statistics import MAJOR_FAULTS, MINOR_FAULTS
 
 _MOST_IN_FLIGHT = 1 << 17
 _MOST_THREADS = 1 << 16
@@ -28,7 +28,7 @@ _WAITS = (
     *_TRANSFERS,
 )
 _RESUMED = (Source("dtl_io_resume", SWITCHED),)
-_LEAVING_THE_KERNEL = (Source("dtl_io_resume", "sys_exit"), Source("dtl_io_fault_end", MAJOR_FAULTS))
+_LEAVING_THE_KERNEL = (Source("dtl_io_resume", "sys_exit"), Source("dtl_io_fault_end", MAJOR_FAULTS), Source("dtl_io_fault_end", MINOR_FAULTS))
 
 _PARAMETERS = tuple(
     Parameter("struct dtl_io_request *", f"{name}info_t *") for name in ("buf", "dev", "file")
@@ -57,8 +57,6 @@ class IoProvider(EventProvider):
         return super().explain(description)
 
     def library_for(self, names: Collection[str]) -> Library:
-        from dtl.binary.btf import member_bit
-
         request, thread = map(header("io.h").struct, ("dtl_io_request", "io_thread"))
         follows = any(name != "start" for name in names)
         waits = any(name.startswith("wait-") for name in names)
@@ -72,9 +70,17 @@ class IoProvider(EventProvider):
             "io_follows_requests": follows,
             "io_follows_waits": waits,
             "io_ends_waits_late": "wait-done" in names and not runs_in_incoming_thread(),
-            "iowait_bit": member_bit("task_struct", "in_iowait") if waits else 0,
+            "iowait_bit": _iowait_bit() if waits else 0,
         }
         return bio_library().join(Library((), maps, constants))
+
+
+def _iowait_bit() -> int:
+    """Within the byte that DTL_OFFSET gives."""
+    from dtl.binary.btf import Kind, kernel
+
+    members = kernel().members(kernel().find("task_struct", Kind.STRUCT) or 0)
+    return next(each.bit_offset % 8 for each in members if each.name == "in_iowait")
 
 
 DECLARATION = Declaration(("io",), IoProvider, by_name("io"), range(1750, 1770))

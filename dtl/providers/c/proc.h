@@ -1,4 +1,5 @@
 /* The proc provider. dtl/providers/proc.py defines each probe's row, as ROW_CREATE and so on. */
+#include "calls.h"
 #include "events.h"
 
 #define CLD_EXITED 1
@@ -6,6 +7,7 @@
 #define CLD_DUMPED 3
 #define SIGNAL_GROUP_EXIT 4
 #define SEND_SIG_PRIV 1
+#define TRACE_SIGNAL_IGNORED 1
 #define SIGNAL_OF(code) ((code) & 0x7f)
 #define CORE_DUMPED 0x80
 #define PATH_BYTES 4096 /* PATH_MAX */
@@ -21,6 +23,34 @@ DTL_PROGRAM(dtl_proc_fork, u64 *context)
 	if (is_main_thread(child))
 		fire_event(context, PROBE(ROW_CREATE), child, 0, 0);
 	fire_event(context, PROBE(ROW_LWP_CREATE), child, child, 0);
+	return 0;
+}
+
+DTL_INLINE void fire_start(u64 *context)
+{
+	if (!current_is_visible())
+		return;
+	if (is_main_thread(bpf_get_current_task()))
+		fire_event(context, PROBE(ROW_START), 0, 0, 0);
+	fire_event(context, PROBE(ROW_LWP_START), 0, 0, 0);
+}
+
+/* A thread that has got a CPU, and has never left one, is new. */
+DTL_PROGRAM(dtl_proc_first_run, u64 *context)
+{
+	u64 task = bpf_get_current_task();
+
+	if ((u8)context[0] && !DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, nvcsw)) &&
+	    !DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, nivcsw)))
+		fire_start(context);
+	return 0;
+}
+
+/* Before Linux 6.16, the first that is seen of a thread is its return from the call that made it. */
+DTL_PROGRAM(dtl_proc_clone_return, u64 *context)
+{
+	if (!context[1] && is_clone(current_call()))
+		fire_start(context);
 	return 0;
 }
 
@@ -158,14 +188,62 @@ DTL_PROGRAM(dtl_proc_exit, u64 *context)
 	return 0;
 }
 
+enum { SIGILL = 4, SIGTRAP, SIGBUS = 7, SIGFPE, SIGSEGV = 11 };
+
+/* As in d/signal.d. */
+enum { FLTILL = 1, FLTPRIV, FLTBPT, FLTTRACE, FLTACCESS, FLTBOUNDS, FLTIOVF, FLTIZDIV, FLTFPE };
+#define FLTWATCH 12
+
+/* Values of si_code, each for its own signal. */
+#define ILL_PRVOPC 5
+#define ILL_PRVREG 6
+#define TRAP_TRACE 2
+#define TRAP_HWBKPT 4
+#define TRAP_PERF 6
+#define FPE_INTDIV 1
+#define FPE_INTOVF 2
+#define SEGV_MAPERR 1
+
+/* Which fault of the running thread's a signal stands for, or 0. Processes send codes of 0 or less. */
+DTL_INLINE u64 fault_behind(u32 signal, u64 info)
+{
+	s32 code = info > SEND_SIG_PRIV ? DTL_KERNEL(s32, info + DTL_OFFSET(kernel_siginfo, si_code)) : 0;
+
+	if (code <= 0 || syscall_number(current_regs()) >= 0)
+		return 0;
+	if (signal == SIGILL)
+		return code == ILL_PRVOPC || code == ILL_PRVREG ? FLTPRIV : FLTILL;
+	if (signal == SIGTRAP && code != TRAP_PERF)
+		return code == TRAP_TRACE ? FLTTRACE : code == TRAP_HWBKPT ? FLTWATCH : FLTBPT;
+	if (signal == SIGFPE)
+		return code == FPE_INTDIV ? FLTIZDIV : code == FPE_INTOVF ? FLTIOVF : FLTFPE;
+	if (signal == SIGSEGV)
+		return code == SEGV_MAPERR ? FLTBOUNDS : FLTACCESS;
+	return signal == SIGBUS ? FLTACCESS : 0;
+}
+
 DTL_PROGRAM(dtl_proc_signal_send, u64 *context)
 {
-	u64 receiver = context[2];
+	u64 receiver = context[2], fault;
 	int from_hold = context[1] == SEND_SIG_PRIV && receiver == bpf_get_current_task() &&
 			tracee_maps_code();
 
-	if (!from_hold && both_are_visible(receiver))
-		fire_event(context, PROBE(ROW_SIGNAL_SEND), receiver, receiver, (s32)context[0]);
+	if (from_hold || !both_are_visible(receiver))
+		return 0;
+	if (PROBE(ROW_FAULT) && receiver == bpf_get_current_task() &&
+	    (fault = fault_behind(context[0], context[1])))
+		fire_event(context, PROBE(ROW_FAULT), fault, context[1], 0);
+	fire_event(context, PROBE(ROW_SIGNAL_SEND), receiver, receiver, (s32)context[0]);
+	if ((u32)context[4] == TRACE_SIGNAL_IGNORED)
+		fire_event(context, PROBE(ROW_SIGNAL_DISCARD), receiver, receiver, (s32)context[0]);
+	return 0;
+}
+
+DTL_PROGRAM(dtl_proc_signal_clear, u64 *context)
+{
+	if ((s64)context[1] > 0 && syscall_number(context[0]) == NR_RT_SIGTIMEDWAIT &&
+	    !in_32_bit_syscall() && current_is_visible())
+		fire_event(context, PROBE(ROW_SIGNAL_CLEAR), context[1], 0, 0);
 	return 0;
 }
 
@@ -185,7 +263,10 @@ DTL_PROGRAM(dtl_proc_signal_handle, u64 *context)
 	/* The kernel ends every thread of a dying process with a SIGKILL that nobody sent. */
 	if (signal == SIGKILL && !info)
 		signal = is_main_thread(task) ? SIGNAL_OF(exit_status(task)) : 0;
-	if (signal && !is_discarded(signal, handler))
+	/* One that was blocked, or sent to a thread under ptrace, is discarded only now. */
+	if (signal && is_discarded(signal, handler))
+		fire_event(context, PROBE(ROW_SIGNAL_DISCARD), task, task, signal);
+	else if (signal)
 		fire_event(context, PROBE(ROW_SIGNAL_HANDLE), signal, info, handler);
 	return 0;
 }

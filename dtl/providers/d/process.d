@@ -149,6 +149,13 @@ translator cpuinfo_t < struct task_struct *T > {
 	cpu_lgrp = 0;
 };
 
+translator cpuinfo_t < int N > {
+	cpu_id = N;
+	cpu_pset = 0;
+	cpu_chip = 0;
+	cpu_lgrp = 0;
+};
+
 inline psinfo_t *curpsinfo = xlate < psinfo_t * > (curthread);
 inline lwpsinfo_t *curlwpsinfo = xlate < lwpsinfo_t * > (curthread);
 inline cpuinfo_t *curcpu = xlate < cpuinfo_t * > (curthread);

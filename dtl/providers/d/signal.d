@@ -9,6 +9,17 @@ inline int SI_QUEUE = -1;
 inline int SI_TIMER = -2;
 inline int SI_TKILL = -6;
 
+inline int FLTILL = 1;
+inline int FLTPRIV = 2;
+inline int FLTBPT = 3;
+inline int FLTTRACE = 4;
+inline int FLTACCESS = 5;
+inline int FLTBOUNDS = 6;
+inline int FLTIOVF = 7;
+inline int FLTIZDIV = 8;
+inline int FLTFPE = 9;
+inline int FLTWATCH = 12;
+
 typedef struct dtl_siginfo {
 	int si_signo;
 	int si_errno;
