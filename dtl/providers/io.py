@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
+from dtl.binary.btf import Kind, kernel
 from dtl.providers.base import Description
 from dtl.providers.bio import bio_library
 from dtl.providers.declaration import Declaration, by_name
@@ -71,16 +72,23 @@ class IoProvider(EventProvider):
             "io_follows_waits": waits,
             "io_ends_waits_late": "wait-done" in names and not runs_in_incoming_thread(),
             "iowait_bit": _iowait_bit() if waits else 0,
+            "iomap_counts_after": _iomap_counts_after(),
         }
         return bio_library().join(Library((), maps, constants))
 
 
 def _iowait_bit() -> int:
     """Within the byte that DTL_OFFSET gives."""
-    from dtl.binary.btf import Kind, kernel
-
     members = kernel().members(kernel().find("task_struct", Kind.STRUCT) or 0)
     return next(each.bit_offset % 8 for each in members if each.name == "in_iowait")
+
+
+def _iomap_counts_after() -> bool:
+    """Whether a direct transfer's total leaves out the bio that is being submitted.
+
+    That came in Linux 7.0, with the changes that added this function, and shows in no struct.
+    """
+    return kernel().find("bio_iov_iter_bounce", Kind.FUNCTION) is not None
 
 
 DECLARATION = Declaration(("io",), IoProvider, by_name("io"), range(1750, 1770))

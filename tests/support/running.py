@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 DTL = str(Path(sys.executable).with_name("dtl"))
 OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+OWN_NAMESPACES = [*OWN_PID_NAMESPACE, "--net"]
 PATIENCE = int(os.environ.get("DTL_TEST_PATIENCE", 120))
 
 

@@ -24,6 +24,7 @@ proc:::lwp-exit /self->started/ { printf("ended %d\n", self->started == tid); }
 """
 
 SCRIPT = r"""
+int counted[int];
 syscall::getppid:entry /pid == $target/ { counted[tid] = !counted[tid]; }
 sched:::sleep, sched:::preempt, sched:::tick, sysinfo:::pswitch, sysinfo:::inv_swtch
 /counted[tid]/

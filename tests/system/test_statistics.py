@@ -80,13 +80,16 @@ if SEES_FAULTS_BEGIN:
 def test_paging(run):
     assert run.of("written", "pgpgout", "fspgout", "execpgout", "pgpgin") == [40, 40, 0, 0]
     assert run.of("paged_in", "pgin", "pgpgin", "fspgin", "execpgin") == [25, 25, 25, 0]
-    assert run.of("code_in", "pgpgin", "fspgin", "execpgin", "anonpgin") == [25, 0, 25, 0]
+    code = figures(run.result.err, "resident")["in",]
+    assert run.of("code_in", "pgpgin", "fspgin", "execpgin", "anonpgin") == [code, 0, code, 0]
     assert run.of("direct", "pgpgin", "pgpgout") == [0, 0]
 
 
 def test_reclaim(run):
     assert run.of("evicted", "fsfree", "execfree") == [25, 0]
-    assert run.of("code_out", "fsfree", "execfree") == [0, 25]
+    before, after = figures(run.result.err, "resident").values()
+    assert before > after
+    assert run.of("code_out", "fsfree", "execfree") == [0, before - after]
     if tracepoint_arguments("mm_vmscan_reclaim_pages"):
         assert run.of("evicted", "scan", "dfree") == [25, 25]
 
@@ -100,7 +103,8 @@ def test_system_calls(run):
 def test_transfers_past_the_page_cache(run):
     assert run.of("direct", "phwrite", "phread") == [3, 1]
     assert run.of("written", "phwrite", "phread") == [0, 0]
-    assert run.of("written", "bread")[0] > 0  # the file's first blocks need a bitmap of free ones
+    assert min(run.of("metadata", "bread", "bwrite")) > 0
+    assert run.of("metadata", "pgpgin", "pgpgout") == [0, 0]
 
 
 def test_migrations(run):

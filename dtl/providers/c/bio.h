@@ -33,7 +33,7 @@ enum bio_kind {
 DTL_IMPORT(dtl_bio_kind, u64 bio);
 DTL_IMPORT(dtl_bio_folio, u64 bio);
 DTL_IMPORT(dtl_bio_kiocb, u64 bio);
-DTL_IMPORT(dtl_file_of_syscall, void);
+DTL_IMPORT(dtl_file_of_syscall);
 
 DTL_INLINE u32 bio_flags(u64 bio)
 {

@@ -49,7 +49,7 @@ DTL_FUNCTION(dtl_bio_kiocb, u64 bio)
 }
 
 /* The struct file that the running thread is reading, writing or syncing; or 0. */
-DTL_FUNCTION(dtl_file_of_syscall, void)
+DTL_FUNCTION(dtl_file_of_syscall)
 {
 	u64 task = bpf_get_current_task(), table, descriptor;
 	s64 call = current_call();

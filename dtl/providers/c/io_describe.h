@@ -133,7 +133,7 @@ DTL_INLINE void find_cached_file(struct dtl_io_request *request, u64 bio)
 		set_inode(request, mapping_host(mapping));
 }
 
-/* A call's position moves only when it ends. iomap counts what it has submitted, this bio included. */
+/* A call's position moves only when it ends, and iomap counts the bytes submitted from there. */
 DTL_INLINE s64 direct_offset(u64 bio, u64 call)
 {
 	u64 owner = DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_private));
@@ -145,8 +145,8 @@ DTL_INLINE s64 direct_offset(u64 bio, u64 call)
 	if (DTL_OFFSET(iomap_dio, submit) == DTL_MISSING ||
 	    DTL_KERNEL(u64, owner + DTL_OFFSET(iomap_dio, submit) + 8) != bpf_get_current_task())
 		return -1;
-	position += DTL_KERNEL(s64, owner + DTL_OFFSET(iomap_dio, size)) - bio_bytes(bio);
-	return position;
+	position += DTL_KERNEL(s64, owner + DTL_OFFSET(iomap_dio, size));
+	return DTL_CONST(iomap_counts_after) ? position : position - bio_bytes(bio);
 }
 
 DTL_INLINE void find_direct_file(struct dtl_io_request *request, u64 bio)

@@ -6,6 +6,7 @@ typedef struct fileinfo {
 	string fi_pathname;
 	off_t fi_offset;
 	string fi_fs;
+	string fi_mount;
 	int fi_oflags;
 } fileinfo_t;
 

@@ -96,6 +96,23 @@ SCENE evicted(void)
 	assert(!madvise((void *)area, 40 * page, MADV_PAGEOUT));
 }
 
+/* The kernel reads ahead in code, whatever it is advised. */
+static int resident(void)
+{
+	unsigned char pages[40];
+	int count = 0;
+
+	assert(!mincore((void *)area, 40 * page, pages));
+	for (int n = 0; n < 40; n++)
+		count += pages[n] & 1;
+	return count;
+}
+
+SCENE metadata(void)
+{
+	assert(access("lost+found/nothing", F_OK) && !syncfs(file));
+}
+
 SCENE calls(void)
 {
 	int zero = open("/dev/zero", O_RDWR);
@@ -191,10 +208,13 @@ int main(int count, char **words)
 	PLAY(evicted);
 	map(40, PROT_READ | PROT_EXEC, MAP_PRIVATE);
 	play("code_in", paged_in);
+	fprintf(stderr, "resident in %d\n", resident());
 	play("code_out", evicted);
+	fprintf(stderr, "resident out %d\n", resident());
 	assert(pread(file, buffer, page, 0) == page);
 	PLAY(found);
 
+	PLAY(metadata);
 	PLAY(calls);
 	PLAY(direct);
 	PLAY(family);
