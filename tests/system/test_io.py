@@ -124,6 +124,9 @@ def test_transfers_have_their_files(run):
         ("/sub/cached", READ | PAGEIO, 108 * KIB, 4 * KIB),  # a fault, with no descriptor
         ("/direct", WRITE | PHYS, 20 * KIB, 4 * KIB),
         ("/direct", READ | PHYS, 20 * KIB, 4 * KIB),
+        ("/direct", WRITE | PHYS, 32 * KIB, 8 * KIB),
+        ("/direct", READ | PHYS, 20 * KIB, 4 * KIB),
+        ("/direct", READ | PHYS, 32 * KIB, 8 * KIB),
         ("/queued", WRITE | PHYS, 64 * KIB, 12 * KIB),
     ]
     major, minor = os.major(run.number), os.minor(run.number)

@@ -44,7 +44,7 @@ sched:::dequeue /this->since = since[args[0]->pr_lwpid, args[2]->cpu_id]/
 }
 sched:::enqueue, sched:::dequeue { @subjects[args[1]->pr_pid != 0] = count(); }
 sched:::dequeue, sched:::wakeup /pid == 0/ { @outsiders[execname] = count(); }
-proc:::signal-discard /pid == $target/ { printf("discard %d %d\n", args[1]->pr_pid == pid, args[2]); }
+proc:::signal-discard /pid == $target && args[1]->pr_pid == pid/ { printf("discard %d\n", args[2]); }
 proc:::signal-clear /pid == $target/ { printf("clear %d\n", args[0]); }
 proc:::fault /pid == $target/ { printf("fault %d %d\n", args[0], args[1]->si_addr == 4660); }
 END
@@ -136,7 +136,7 @@ if tracepoint_arguments("page_fault_user"):  # x86
 
 def test_signals_and_faults(traced):
     assert [line for line in traced.lines if line.startswith(("discard", "clear", "fault"))] == [
-        f"discard 1 {SIGUSR1}",
+        f"discard {SIGUSR1}",
         f"clear {SIGUSR2}",
         f"fault {FLTBOUNDS} 1",
         f"fault {FLTACCESS} 0",

@@ -32,7 +32,7 @@ enum bio_kind {
 /* In bio_support.h. */
 DTL_IMPORT(dtl_bio_kind, u64 bio);
 DTL_IMPORT(dtl_bio_folio, u64 bio);
-DTL_IMPORT(dtl_bio_kiocb, u64 bio);
+DTL_IMPORT(dtl_bio_kiocb, u64 bio, u64 owner);
 DTL_IMPORT(dtl_file_of_syscall);
 
 DTL_INLINE u32 bio_flags(u64 bio)
@@ -48,6 +48,11 @@ DTL_INLINE u32 bio_bytes(u64 bio)
 DTL_INLINE u64 bio_device(u64 bio)
 {
 	return DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_bdev));
+}
+
+DTL_INLINE u64 bio_owner(u64 bio)
+{
+	return DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_private));
 }
 
 /* The struct bio_vec at which its data begins. */

@@ -27,12 +27,12 @@ DTL_INLINE u64 checked_host(u64 mapping)
 }
 
 /*
- * The struct kiocb of a direct transfer, or 0. What iomap and the block devices leave in bi_private
- * begins with a pointer to it. Others leave anything there, so it must lead back to the bio's device.
+ * The struct kiocb of a direct transfer, or 0. The records that iomap and the block devices keep of
+ * one begin with a pointer to it. `owner` may be anything else, so it must lead back to the bio's device.
  */
-DTL_FUNCTION(dtl_bio_kiocb, u64 bio)
+DTL_FUNCTION(dtl_bio_kiocb, u64 bio, u64 owner)
 {
-	u64 owner = DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_private)), call, inode, superblock;
+	u64 call, inode, superblock;
 
 	if (!owner || !(call = DTL_KERNEL(u64, owner)))
 		return 0;
@@ -82,7 +82,8 @@ DTL_FUNCTION(dtl_bio_kind, u64 bio)
 
 	if (!bio_bytes(bio) || !is_transfer(flags) || REQ_OP(flags) == REQ_OP_WRITE_ZEROES)
 		return BIO_NO_DATA;
-	if (DTL_KERNEL(u16, bio + DTL_OFFSET(bio, bi_flags)) & BORROWS_PAGES || dtl_bio_kiocb(bio))
+	if (DTL_KERNEL(u16, bio + DTL_OFFSET(bio, bi_flags)) & BORROWS_PAGES ||
+	    dtl_bio_kiocb(bio, bio_owner(bio)))
 		return BIO_DIRECT;
 	if (flags & REQ_META)
 		return BIO_METADATA;

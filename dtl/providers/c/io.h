@@ -163,7 +163,7 @@ DTL_FUNCTION(dtl_io_settle, u64 bio, u64 bytes, u64 status)
 	for (int level = 0; level < SPLIT_LEVELS; level++) {
 		if (!bio || (request = in_flight(bio)))
 			break;
-		bio = DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_private));
+		bio = bio_owner(bio);
 	}
 	if (!request || request->vectors != vectors)
 		return 0;

@@ -133,15 +133,23 @@ DTL_INLINE void find_cached_file(struct dtl_io_request *request, u64 bio)
 		set_inode(request, mapping_host(mapping));
 }
 
+/* Linux 7 has a short way for a read that fits in one bio, whose record has the bio inside it. */
+DTL_INLINE u64 simple_kiocb(u64 bio)
+{
+	u64 place = DTL_OFFSET(iomap_dio_simple, bio);
+
+	return place == DTL_MISSING ? 0 : dtl_bio_kiocb(bio, bio - place);
+}
+
 /* A call's position moves only when it ends, and iomap counts the bytes submitted from there. */
 DTL_INLINE s64 direct_offset(u64 bio, u64 call)
 {
-	u64 owner = DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_private));
 	s64 position = DTL_KERNEL(s64, call + DTL_OFFSET(kiocb, ki_pos));
+	u64 owner = bio_owner(bio);
 
-	if (DTL_OFFSET(iomap_dio_simple, bio) != DTL_MISSING &&
-	    owner + DTL_OFFSET(iomap_dio_simple, bio) == bio)
+	if (call == simple_kiocb(bio))
 		return position;
+	/* `submit` has an iterator, and then the thread. */
 	if (DTL_OFFSET(iomap_dio, submit) == DTL_MISSING ||
 	    DTL_KERNEL(u64, owner + DTL_OFFSET(iomap_dio, submit) + 8) != bpf_get_current_task())
 		return -1;
@@ -151,7 +159,7 @@ DTL_INLINE s64 direct_offset(u64 bio, u64 call)
 
 DTL_INLINE void find_direct_file(struct dtl_io_request *request, u64 bio)
 {
-	u64 call = dtl_bio_kiocb(bio);
+	u64 call = dtl_bio_kiocb(bio, bio_owner(bio)) ?: simple_kiocb(bio);
 	u64 file = call ? DTL_KERNEL(u64, call + DTL_OFFSET(kiocb, ki_filp)) : dtl_file_of_syscall();
 	u64 inode = mapping_host(file_mapping(file)), device = request->device;
 

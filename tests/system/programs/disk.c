@@ -80,6 +80,12 @@ SCENE cached(void)
 	put(fd, pages + 108 * KIB, 4 * KIB, 20 * KIB);
 	assert(pread(fd, buffer, 4 * KIB, 20 * KIB) == 4 * KIB);
 	close(fd);
+
+	/* One call, and a bio on each side of a hole. */
+	fd = opened("direct", O_DIRECT);
+	put(fd, buffer, 8 * KIB, 32 * KIB);
+	assert(pread(fd, buffer, 20 * KIB, 20 * KIB) == 20 * KIB);
+	close(fd);
 }
 
 SCENE asynchronous(void)
