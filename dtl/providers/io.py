@@ -29,7 +29,11 @@ _WAITS = (
     *_TRANSFERS,
 )
 _RESUMED = (Source("dtl_io_resume", SWITCHED),)
-_LEAVING_THE_KERNEL = (Source("dtl_io_resume", "sys_exit"), Source("dtl_io_fault_end", MAJOR_FAULTS), Source("dtl_io_fault_end", MINOR_FAULTS))
+_LEAVING_THE_KERNEL = (
+    Source("dtl_io_resume", "sys_exit"),
+    Source("dtl_io_fault_end", MAJOR_FAULTS),
+    Source("dtl_io_fault_end", MINOR_FAULTS),
+)
 
 _PARAMETERS = tuple(
     Parameter("struct dtl_io_request *", f"{name}info_t *") for name in ("buf", "dev", "file")

@@ -32,13 +32,16 @@ class SysinfoProvider(StatisticsProvider):
     )
     left_out = {  # noqa: RUF012
         **dict.fromkeys(
-            ("lread", "lwrite"), "no tracepoint sees each use of a cached block; see bread and bwrite"
+            ("lread", "lwrite"),
+            "no tracepoint sees each use of a cached block; see bread and bwrite",
         ),
         **dict.fromkeys(
-            ("ufsdirblk", "ufsiget", "ufsinopage", "ufsipage"), "these count the work of Solaris's UFS"
+            ("ufsdirblk", "ufsiget", "ufsinopage", "ufsipage"),
+            "these count the work of Solaris's UFS",
         ),
         **dict.fromkeys(
-            ("rawch", "canch", "outch", "rcvint", "xmtint", "mdmint"), "terminals have no tracepoints"
+            ("rawch", "canch", "outch", "rcvint", "xmtint", "mdmint"),
+            "terminals have no tracepoints",
         ),
         **dict.fromkeys(("intrblk", "intrunpin"), "an interrupt neither blocks nor pins a thread"),
         "namei": "the lookup of a path has no tracepoint",

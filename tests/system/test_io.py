@@ -71,7 +71,9 @@ def run(program, tmp_path_factory):
     assert not result.err
 
     def of(probe, device):
-        return [each for each in firings(result) if (each.probe, each.device) == (probe, device.name)]
+        return [
+            each for each in firings(result) if (each.probe, each.device) == (probe, device.name)
+        ]
 
     return SimpleNamespace(**locals())
 

@@ -59,7 +59,9 @@ def test_the_manual_has_each_probe_with_its_arguments():
     rows = re.findall(r"(?m)^\| `(\w+):::([\w-]+)` \|([^|]*)\|", MANUAL.read_text())
     documented = {(provider, name): re.findall(r"`(.*?)`", types) for provider, name, types in rows}
     assert documented == {
-        (provider.name, event.name): [each.translated or each.native for each in event.parameters]
+        (provider.name, event.name): [
+            each.translated or each.native for each in event.parameters if not each.unavailable
+        ]
         for provider in (ProcProvider, SchedProvider)
         for event in provider.events
     }
