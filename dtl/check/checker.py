@@ -96,17 +96,22 @@ class Checker:
         """`type` is a struct or a pointer to one. An exact input beats one that is converted."""
         output = type.target if isinstance(type, t.Pointer) else type
         self.consult_library(f"translator {output.name}")
-        candidates = [
-            (not conversions.same(each.input.type, operand.type), number)
-            for number, each in self.namespace.translators.items()
-            if conversions.same(each.output, output) and self.compatible(each.input.type, operand)
-        ]
+        if not (candidates := self._translators(operand, output)):
+            self.consult_library(f"translator from {operand.type.name.rstrip(' *')}")
+            candidates = self._translators(operand, output)
         if not candidates:
             given = conversions.describe(operand)
             raise error(tag, span, f'there is no translator from {given} to "{type.name}"')
         _, number = min(candidates)
         operand = self.convert(operand, self.namespace.translators[number].input.type)
         return Translation(number, operand, type, span)
+
+    def _translators(self, operand: Expression, output: Type) -> list[tuple[bool, int]]:
+        return [
+            (not conversions.same(each.input.type, operand.type), number)
+            for number, each in self.namespace.translators.items()
+            if conversions.same(each.output, output) and self.compatible(each.input.type, operand)
+        ]
 
     def builtin(self, name: str) -> Builtin | None:
         """The built-in that a name stands for, unless the script's own name hides it."""

@@ -23,7 +23,7 @@ class Library:
         self._definitions = definitions
 
     def consult(self, name: str) -> None:
-        """Defines a name, a tag or "translator TYPE", if the library has it."""
+        """Defines a name, a tag, "translator TYPE" or "translator from TYPE", if the library has it."""
         loaded, word = self._checker.namespace.from_library, name.split()[-1]
         for part, text in enumerate(self._checker.world.library()):
             if word not in text or word not in _words(text):
@@ -54,4 +54,8 @@ def _index(text: str) -> dict[str, list[s.Definition]]:
             index[f"translator {name}"] = [
                 translator for translator in translators if translator.output.span.text in names
             ]
+    for each in translators:  # those to another file's type are found by their input
+        if each.output.span.text not in index:
+            source = each.input.span.text.rstrip(" *")
+            index.setdefault(f"translator from {source}", []).append(each)
     return index

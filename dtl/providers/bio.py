@@ -11,6 +11,8 @@ _PAGE_FLAGS = ("locked", "uptodate", "writeback", "swapbacked", "head")
 
 def bio_library() -> Library:
     from dtl.binary.btf import enum_values
+    from dtl.providers.kernel_builtins import UNSEEN
 
     bits = {f"page_{flag}": enum_values("pageflags")[f"PG_{flag}"] for flag in _PAGE_FLAGS}
-    return Library((header_unit("bio_support.h"),), (), bits | {"page_bytes": mmap.PAGESIZE})
+    constants = bits | {"page_bytes": mmap.PAGESIZE}
+    return UNSEEN.join(Library((header_unit("bio_support.h"),), (), constants))

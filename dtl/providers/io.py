@@ -21,7 +21,7 @@ _QUEUE = Source("dtl_io_queue", "block_bio_queue")
 _TRANSFERS = (
     Source("dtl_io_request_complete", "block_rq_complete"),
     Source("dtl_io_bio_complete", "block_bio_complete"),
-    _QUEUE,  # attached last, so that no transfer is noted whose end would be missed
+    _QUEUE,
 )
 _WAITS = (
     Source("dtl_io_thread_free", "sched_process_free"),

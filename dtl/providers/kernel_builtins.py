@@ -38,6 +38,9 @@ VTIMESTAMP_HOOK = Hook(
 NESTING = Library((header_unit("nesting_support.h"),), (data_map("nested_drops", 8),))
 """Has `dtl_refuse_nested`, of nesting.h. With it, every firing signs its claim."""
 
+UNSEEN = Library(maps=(data_map("unseen_drops", 8),))
+"""What unseen.h counts in."""
+
 
 def kernel_stack_library(options: Options) -> Library:
     """Has `dtl_kstack(f, frames)`."""

@@ -71,11 +71,13 @@ class SchedProvider(EventProvider):
         return Library(constants={"has_sched_exit": runs_in_incoming_thread()})
 
     def library_for(self, names: Collection[str]) -> Library:
+        from dtl.providers.kernel_builtins import UNSEEN
+
         follows = "enqueue" in names or "dequeue" in names
         # The scheduler's locks are held when it is written, so nothing may be allocated then.
         rows = _MOST_QUEUED if follows else 1
         queued = MapSpec("queued", MapKind.HASH, 8, 1, rows, preallocated=True, transient=True)
-        return Library((), (queued,), {"follows_queues": follows})
+        return UNSEEN.join(Library((), (queued,), {"follows_queues": follows}))
 
     def lacks(self, event: Event) -> str:
         if event.name == "tick" and not _ticks_by_timer():

@@ -6,7 +6,10 @@ import os
 import subprocess
 from pathlib import Path
 
+from dtl.base.libc import LIBC, checked
+
 MIB = 1 << 20
+MFD_ALLOW_SEALING = 2
 
 
 def _run(*command):
@@ -16,7 +19,7 @@ def _run(*command):
 @contextlib.contextmanager
 def loop_device(size=64 * MIB, *, writable=True):
     """The path of a new device. Unless it is `writable`, each write to it fails."""
-    with open(os.memfd_create("disk", os.MFD_ALLOW_SEALING), "wb") as backing:
+    with open(checked(LIBC.memfd_create(b"disk", MFD_ALLOW_SEALING)), "wb") as backing:
         backing.truncate(size)
         if not writable:
             fcntl.fcntl(backing, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)

@@ -98,6 +98,9 @@ DTL_INLINE struct dtl_io_request *note_request(u64 bio)
 
 	if (!request)
 		return NULL;
+	/* The last bio at this address ended unseen, unless the other generation has just noted this one. */
+	if (request->bio && !DTL_CONST(editable) && PROBE(ROW_DONE))
+		drop_firings(1);
 	dtl_describe_bio(request, bio,
 			 DTL_NEEDS_TYPED & (needs_of(PROBE(ROW_START)) | needs_of(PROBE(ROW_DONE)) |
 					    needs_of(PROBE(ROW_WAIT_START)) | needs_of(PROBE(ROW_WAIT_DONE))));
@@ -116,7 +119,7 @@ DTL_PROGRAM(dtl_io_queue, u64 *context)
 	struct dtl_firing *f;
 	u64 bio = context[0];
 
-	if (!is_transfer(bio_flags(bio)) || !current_is_visible()) {
+	if (!DTL_CONTROL->running || !is_transfer(bio_flags(bio)) || !current_is_visible()) {
 		/* If a completion was dropped, this bio must not be taken for the one that had its address. */
 		if (DTL_CONST(io_follows_requests))
 			bpf_map_delete_elem(DTL_MAP(io_requests), &bio);

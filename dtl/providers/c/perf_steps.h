@@ -3,6 +3,7 @@
 #define DTL_PERF_STEPS_H
 
 #include "events.h"
+#include "unseen.h"
 
 #define STEP_CPUS 1024
 #define STEP_COUNTERS 8 /* a counter's row is its PERF_COUNT_SW_ number */
@@ -12,13 +13,6 @@
 #define COUNTER_MAJOR_FAULTS 6
 
 DTL_HELPER(56, long, bpf_perf_prog_read_value, void *context, void *value, u32 size);
-
-/* Counts firings that were lost for want of something other than a free slot. */
-DTL_INLINE void drop_firings(u64 count)
-{
-	if (DTL_SHARED(DTL_CONTROL->running))
-		__sync_fetch_and_add(&DTL_CONTROL->busy_drops, count);
-}
 
 /*
  * The kernel passes over a counter's program, and keeps no tally of it, while a thread that was

@@ -6,6 +6,7 @@
  */
 #include "calls.h"
 #include "events.h"
+#include "unseen.h"
 
 #define PROBE(row) enabled(DTL_MAP(sched_probes), row)
 
@@ -58,6 +59,13 @@ DTL_INLINE void dequeue(void *context, u64 task)
 	fire_about(context, PROBE(ROW_DEQUEUE), task, cpu_of(task), 0);
 }
 
+/* A thread that leaves a CPU has been dequeued, whether or not the kernel reported that switch. */
+DTL_INLINE void check_dequeued(u64 task)
+{
+	if (!bpf_map_delete_elem(DTL_MAP(queued), &task) && PROBE(ROW_DEQUEUE))
+		drop_firings(1);
+}
+
 /* A signal can keep a thread from the sleep that it asked for, and only its own state shows that. */
 DTL_INLINE int stays_runnable(u64 *context)
 {
@@ -76,6 +84,7 @@ DTL_PROGRAM(dtl_sched_switch, u64 *context)
 	    current_call() != NR_SCHED_YIELD && current_is_visible())
 		fire_event(context, probe, 0, 0, 0);
 	if (DTL_CONST(follows_queues)) {
+		check_dequeued(context[1]);
 		if (stays_runnable(context))
 			enqueue(context, context[1]);
 		dequeue(context, context[2]);
