@@ -153,7 +153,12 @@ class Expressions:
             may_be_type = sign == "sizeof" and name.isidentifier() and names.is_free(checker, name)
             if may_be_type and (type := checker.named_type(name)):
                 return operators.sizeof(type, span)
-        operand = self.check(written)
+        array = _variable_name(written) if isinstance(written, s.Index) else ""
+        if sign == "!" and array.isidentifier() and names.is_free(checker, array):
+            # As in DTrace, `/!pending[disk]/` declares an array that a later clause counts in.
+            operand = self._target(written, t.INT64)
+        else:
+            operand = self.check(written)
         if found := foreign.unary(checker, sign, operand, span):
             return found
         if sign == "sizeof":

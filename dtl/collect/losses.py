@@ -36,6 +36,9 @@ _WORDING: dict[Loss | str, _Wording] = {
         "firing", "firing drop", " (it came while a probe's clauses were running there)"
     ),
     "packet": _Wording("firing", "firing drop", " (a packet's headers could not be read)"),
+    "unseen": _Wording(
+        "firing", "firing drop", " (the kernel did not report it, or dtl had no room to follow it)"
+    ),
     "round": _Wording("firing", "firing drop", " (a wall probe fell behind; lower its rate)"),
     "stack": _Wording("stack", "stack drop", "; raise -x maxstacks"),
     "firing": _Wording("firing", "firing drop", " (too many threads were in probes at once)"),

@@ -5,18 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import OWN_PID_NAMESPACE, Tracer, dtl
+from tests.support import disks
+from tests.support.running import OWN_NAMESPACES, OWN_PID_NAMESPACE, Tracer, dtl
 
 pytestmark = pytest.mark.kernel
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAMS = Path(__file__).with_name("programs")
+SYSTEM_PROGRAMS = Path(__file__).parents[1] / "system/programs"
 PYTHON = f"/usr/bin/python3 -I -S {PROGRAMS / 'garbage.py'}"
 LONG_NAP = 400_000_000
 
 
 def run(example, command, *arguments):
-    return dtl("-s", EXAMPLES / example, "-c", command, *arguments, prefix=OWN_PID_NAMESPACE)
+    return dtl("-s", EXAMPLES / example, "-c", command, *arguments, prefix=OWN_NAMESPACES)
 
 
 @pytest.fixture
@@ -158,6 +160,35 @@ def test_retransmits(build):
     (blamed,) = paragraphs(result.out)
     assert "sent by" in blamed and "`unlucky" in blamed and "`lucky" not in blamed
     assert blamed.split()[-1] == result.err.split()[-1]
+
+
+def test_slowio(build):
+    with disks.loop_device() as device:
+        out = run("slowio.d", f"{build(SYSTEM_PROGRAMS / 'disk.c', '-O2')} {device}", "1").out
+    heading = rf"write of 8192 bytes on {device.name} took \d+ us for thread \d+: {device}\n"
+    blamed = [each for each in paragraphs(out) if re.match(heading, each)]
+    assert len(blamed) == 32
+    assert all("`strided_writes" in each for each in blamed)
+
+
+def test_faults(build):
+    source = """
+        #include <sys/mman.h>
+        #include <unistd.h>
+        void touch(char *area, long page) { for (int n = 0; n < 100; n++) area[n * page] = 1; }
+        int main(void) {
+            long page = getpagesize();
+            touch(mmap(0, 100 * page, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), page);
+        }"""
+    assert weight(run("faults.d", build(source, "-O0"), "--format", "folded").out, "touch") == 100
+
+
+def test_cpuwait(build):
+    result = run("cpuwait.d", build(SYSTEM_PROGRAMS / "threads.c", "-O2", "-pthread"))
+    for thread in ("spinner1", "spinner2"):
+        accounted = int(re.search(rf"account {thread} 3 .* (\d+)", result.err)[1]) / 1000
+        total = int(re.search(rf"{thread} +(\d+)", result.out)[1])
+        assert total > accounted / 2 > 0  # the first wait goes under the thread's earlier name
 
 
 def test_instructions(trace):

@@ -83,3 +83,8 @@ def test_solaris_names(provider, text, expected):
 )
 def test_what_linux_cannot_give_says_why(script, reason):
     assert reason in dtl("-e", "-n", script, status=1).err
+
+
+def test_an_array_can_be_negated_before_it_is_counted_in():
+    first, second = "/!pending[args[1]->dev_statname]/ {}", "{ pending[args[1]->dev_statname]++; }"
+    assert not dtl("-e", "-n", f"io:::start {first} io:::start {second}").err
