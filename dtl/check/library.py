@@ -23,7 +23,7 @@ class Library:
         self._definitions = definitions
 
     def consult(self, name: str) -> None:
-        """Defines a name, a tag, "translator TYPE" or "translator from TYPE", if the library has it."""
+        """Defines a name, a tag or "translator [from] TYPE", if the library has it."""
         loaded, word = self._checker.namespace.from_library, name.split()[-1]
         for part, text in enumerate(self._checker.world.library()):
             if word not in text or word not in _words(text):
