@@ -97,6 +97,27 @@ def test_pid_probes_on_the_same_functions_are_undisturbed(result):
     assert int(calls["entry"]) == int(calls["return"]) > 1500
 
 
+def test_musls_functions_that_call_one_another_fire_once(build):
+    source = r"""
+        #include <pthread.h>
+        #include <stdio.h>
+        pthread_mutex_t lock;
+        pthread_cond_t condition;
+        int main() {
+            struct timespec past = {1};
+            fprintf(stderr, "%lx", &lock);
+            pthread_mutex_lock(&lock);
+            pthread_mutex_timedlock(&lock, &past);
+            pthread_cond_timedwait(&condition, &lock, &past);
+            pthread_mutex_unlock(&lock);
+        }
+    """
+    script = r'plockstat$target:::mutex-* { printf("%x %s\n", arg0, probename); }'
+    result = dtl("-qn", script, "-c", build(source, "-w", compiler="musl-gcc"))
+    fired = [line.split("-")[1] for line in result.lines if line.split()[0] in result.err.split()]
+    assert fired == ["acquire", "error", "release", "acquire", "release"]
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [

@@ -1,4 +1,5 @@
 import os
 
 # Probes in the kernel's own functions could bring a machine down, so only a guest runs them.
-collect_ignore = [] if os.environ.get("DTL_GUEST") else ["test_fbt.py"]
+# Nor may a test watch a real machine's first network namespace.
+collect_ignore = [] if os.environ.get("DTL_GUEST") else ["test_fbt.py", "test_network.py"]

@@ -30,11 +30,17 @@ SIOCSIFFLAGS, SIOCSIFMTU = 0x8914, 0x8922
 SO_RCVBUFFORCE, SO_ATTACH_FILTER, SO_DETACH_FILTER = 33, 26, 27
 
 
-def play(name):
+def play(name, given=None):
     command = [*OWN_NAMESPACES, sys.executable, "-m", __name__, name]
     root = Path(__file__).parents[2]
     done = subprocess.run(
-        command, capture_output=True, text=True, timeout=PATIENCE, cwd=root, check=False
+        command,
+        input=json.dumps(given),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        cwd=root,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -206,6 +212,21 @@ def router():
         exchange(left, here, "10.0.1.1", 300)
         exchange(left, here, "10.0.2.1", 400)
         exchange(here, left, "10.0.1.2", 500)
+        result = tracer.interrupt()
+    return {"out": result.out, "err": result.err}
+
+
+def crafted():
+    """Hands the frames on standard input to the loopback device, as if they had come in."""
+    raise_loopback()
+    wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that they arrive in order
+    last = datagram_socket("127.0.0.1", OLD)
+    with Tracer("-s", SCRIPT) as tracer, datagram_socket("::", DATAGRAMS):
+        for frame in json.load(sys.stdin):
+            wire.sendto(bytes.fromhex(frame), ("lo", 0))
+        last.sendto(b"", last.getsockname())
+        last.recv(1)
         result = tracer.interrupt()
     return {"out": result.out, "err": result.err}
 

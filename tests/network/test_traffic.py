@@ -1,5 +1,6 @@
 """The tcp, udp and ip providers, against what a workload did and what a packet socket saw of it."""
 
+import random
 import re
 import socket
 import struct
@@ -18,8 +19,8 @@ SEGMENT = ("from", "to", "sport", "dport", "seq", "ack", "offset", "flags", "win
 
 
 class Scene:
-    def __init__(self, name):
-        self.facts = scenes.play(name)
+    def __init__(self, name, given=None):
+        self.facts = scenes.play(name, given)
         assert len(self.facts["err"].splitlines()) == 1, self.facts["err"]  # no error, and no drop
         lines = (re.findall(r"(\w+)=(\S+)", line) for line in self.facts["out"].splitlines())
         self.firings = [
@@ -215,3 +216,43 @@ def test_only_the_namespaces_own_traffic_fires_and_only_once():
         packets = [each for each in router.of(f"ip:{direction}") if each["name4"] in ("TCP", "UDP")]
         assert tally(packets, "from", "to", "length") == tally(carried, "from", "to", "length")
         assert list(tally(packets, "device", "local")) == [("bridge", 0)]
+
+
+def random_frame(rng, number):
+    """An Ethernet frame, and the transport probe's firing for it, or None. `number` is its port."""
+    is_tcp, data = rng.random() < 0.5, rng.randbytes(rng.randrange(40))
+    if is_tcp:
+        body = struct.pack("!HHIIBBHHH", number, CLOSED, 1, 2, 0x50, RST, 3, 4, 5) + data
+    else:
+        body = struct.pack("!HHHH", number, DATAGRAMS, 8 + len(data), 0) + data
+    protocol, fragment = 6 if is_tcp else 17, rng.choice([0, 0, 0, 5])
+    firing = None if fragment else ("tcp:receive" if is_tcp else "udp:receive", number, len(body))
+    if rng.random() < 0.5:
+        options, ends = bytes(4 * rng.randrange(11)), socket.inet_aton("127.0.0.1") * 2
+        size = 20 + len(options)
+        fields = (0x40 | size // 4, 0, size + len(body), 0, fragment, 64, protocol, 0)
+        kind, packet = 0x0800, struct.pack("!BBHHHBBH", *fields) + ends + options + body
+    else:
+        if fragment:
+            protocol, body = 44, struct.pack("!BxHI", protocol, fragment << 3, number) + body
+        for extension in rng.choices([0, 43, 60], k=rng.randrange(4)):
+            more = rng.randrange(3)
+            protocol, body = extension, bytes([protocol, more]) + bytes(6 + 8 * more) + body
+        ends = socket.inet_pton(socket.AF_INET6, "::1") * 2
+        kind, packet = 0x86DD, struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + ends + body
+    if rng.random() < 0.2:
+        packet, firing = packet[: rng.randrange(1, len(packet))], None
+    else:
+        packet += bytes(rng.randrange(8))  # Ethernet's padding
+    tags = b"\x81\0\0\7" * rng.choice([0, 0, 1, 2])
+    return (bytes(12) + tags + struct.pack("!H", kind) + packet).hex(), firing
+
+
+def test_options_extensions_tags_and_damage():
+    rng = random.Random(1)
+    frames, firings = zip(*(random_frame(rng, 1 + n) for n in range(400)), strict=True)
+    noise = [(bytes(12) + b"\x86\xdd\x60" + rng.randbytes(60)).hex() for _ in range(100)]
+    scene = Scene("crafted", [*frames, *noise])
+    seen = scene.of("tcp:receive") + scene.of("udp:receive", dport=DATAGRAMS)
+    assert tally(seen, "probe", "sport", "length") == Counter(filter(None, firings))
+    assert not scene.of("tcp:send") and not scene.of("udp:send", dport=DATAGRAMS)

@@ -6,6 +6,7 @@
  * As in uprobe.h, no function may use more than 48 bytes of stack.
  */
 #include "events.h"
+#include "uprobe_steps.h"
 
 enum lock_row {
 	ROW_MUTEX_BLOCKED, ROW_RW_BLOCKED, /* a read-write lock's row is the odd one of each pair */
@@ -164,6 +165,10 @@ DTL_FUNCTION(dtl_lock_entered, struct dtl_firing *f)
 		__sync_fetch_and_add(&DTL_CONTROL->busy_drops, 1);
 		return 0;
 	}
+	/* After a tail jump, this function carries on with the same wait. */
+	call = innermost(thread);
+	EVENT(f)->word = call && call->sp == f->regs[DTL_REG_SP] && call->lock == EVENT(f)->lock &&
+			 call->blocked;
 	/* A call whose frame is gone was left by a tail jump, a longjmp or a cancellation. */
 #pragma unroll
 	for (int n = 0; n < NESTED_CALLS; n++)
@@ -175,7 +180,8 @@ DTL_FUNCTION(dtl_lock_entered, struct dtl_firing *f)
 	if (role & ROLE_FOLLOWED) {
 		thread->depth++;
 		if ((call = innermost(thread)))
-			*call = (struct lock_call_state){EVENT(f)->lock, f->regs[DTL_REG_SP], role, f->group};
+			*call = (struct lock_call_state){EVENT(f)->lock, f->regs[DTL_REG_SP], role,
+							 f->group, EVENT(f)->word};
 	}
 	if (kind == CALL_MUTEX_UNLOCK || kind == CALL_COND_WAIT || kind == CALL_RW_UNLOCK)
 		dtl_lock_releasing(f, role);
@@ -199,6 +205,8 @@ DTL_FUNCTION(dtl_lock_returned, struct dtl_firing *f)
 	if (!thread || !call || call->role != role)
 		return 0;
 	thread->depth--;
+	if (!RESULT_IS_KNOWN(f))
+		return 0;
 	set_event(f, role, call->table, call->lock);
 	/* After a timeout too, a wait for a condition has its mutex. So has an heir of a dead owner. */
 	if (error == EOWNERDEAD || ((role & ROLE_KIND) == CALL_COND_WAIT && error != ENOTRECOVERABLE))

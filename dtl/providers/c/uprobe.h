@@ -135,6 +135,7 @@ DTL_INLINE void take_value(struct dtl_firing *f, struct step *s)
 DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 {
 	f->arg[0] = f->typed[0] = s->result.exit;
+	RESULT_IS_KNOWN(f) = known;
 	f->arg[1] = known ? f->regs[RESULT_PLACE] : 0;
 #pragma unroll
 	for (int n = 2; n < DTL_ARGS; n++)

@@ -58,6 +58,8 @@ struct step {
 #define TYPED_SLOT 16
 #define DESTINATION_SLOT (DTL_ARGS - 1) /* holds an indirect jump's target, until a probe fires */
 
+#define RESULT_IS_KNOWN(f) ((f)->notes[DTL_NOTES - 1]) /* at a return, for plockstat.h */
+
 /*
  * A function that has left by a tail jump returns when some other function does, at the stack
  * pointer with which it was entered. Such returns wait in a chain: link 0 is its head.

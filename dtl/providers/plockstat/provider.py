@@ -29,7 +29,8 @@ from dtl.providers.base import (
 )
 from dtl.providers.pid.planner import Planner
 from dtl.providers.pid.process import Process, split_provider
-from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, Place
+from dtl.providers.pid.returns import ExitPlan
+from dtl.providers.pid.target import ENTRY, RETURN, Knowledge, Place, label, some
 from dtl.providers.plockstat import NAME
 from dtl.providers.steps import StepTable
 
@@ -90,6 +91,16 @@ def _is_glibc(module: Module) -> bool:
 def _module(probe: Probe) -> Module:
     assert isinstance(probe.site, Module)
     return probe.site
+
+
+class _Planner(Planner):
+    def _report(self, plan: ExitPlan) -> None:
+        if unseen := plan.incomplete + plan.uncertain():
+            self._context.warn(
+                f"{NAME} cannot follow every way out of"
+                f" {some([label(each.enabled.probe) for each in unseen])}, and fires nothing for a"
+                " call that takes one; in musl, only mutexes with attributes do"
+            )
 
 
 class PlockstatProvider(Provider):
@@ -174,7 +185,7 @@ class PlockstatProvider(Provider):
         table = next(self._tables)
         calls = list(_calls(process.pid, module, names, table, needs))
         # A return that is to have a stack stands on the function's exits, and is no uretprobe.
-        planner = Planner(self._knowledge, process, self._steps)
+        planner = _Planner(self._knowledge, process, self._steps)
         planner.plan(calls, Needs.USER_STACK, _FIRST_CHAIN + table)
         rows = {
             _ROW.pack(table * _C["LOCK_ROWS"] + _row(each.probe.name)): _ENABLING.pack(
