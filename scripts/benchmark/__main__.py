@@ -11,7 +11,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import faults, forks, hits, machine, offline, pages, python, runs, soak
+from benchmark import faults, forks, hits, machine, offline, pages, python, runs, soak, threads
 from benchmark.tools import Workloads, WrongResult, sized
 
 Round = dict[str, float]
@@ -135,6 +135,10 @@ COMPARISONS = (
         "attaching to Python, caches warm",
         python.attach,
         (_time("a C program"), Ratio("dtl, CPU time", "a C program, CPU time", "s")),
+    ),
+    Comparison("dump", "`dtl stacks`, 1,000 threads", threads.dump, (_time("gdb"),)),
+    Comparison(
+        "wall", "`wall-97`, 200 threads, CPU time", threads.wall, (_time("one core"),), slow=True
     ),
 )
 

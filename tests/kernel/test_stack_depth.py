@@ -16,7 +16,8 @@ from dtl.kernel.compiler import compile_units
 from dtl.kernel.linker import Linker
 from dtl.kernel.private_stacks import MOST_STACK_BYTES, keeps_frame_on_stack
 from dtl.kernel.syscalls import Command, address
-from dtl.providers.base import Probe
+from dtl.lang.types import UINTPTR
+from dtl.providers.base import Argument, Probe
 from tests.lang.generators import DECLARATIONS, IntegerProgram, any_statements
 from tests.lang.support import Lifecycle, c_text, checked, errors
 from tests.support.bpf import Bench
@@ -76,6 +77,9 @@ class Anywhere(Lifecycle):
 
     def match(self, description):
         return super().match(description) or [Probe("pid1", "", "", description.name)]
+
+    def values(self, probe):
+        return {"lock": Argument(UINTPTR)}  # as the wall probes offer it
 
 
 def too_deep(script, *arguments):
