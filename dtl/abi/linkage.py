@@ -21,6 +21,7 @@ class MapKind(IntEnum):
 
     HASH = 1
     ARRAY = 2
+    PROG_ARRAY = 3
     LRU_HASH = 9
     RINGBUF = 27
     TASK_STORAGE = 29
@@ -134,6 +135,26 @@ class Sampling(NamedTuple):
     counter: Counter = CPU_CLOCK
 
 
+class Watch(NamedTuple):
+    """A few bytes of a process's memory."""
+
+    key: int  # by which its program knows it, for the whole session
+    label: str  # for messages
+    address: int
+    size: int
+    reads: bool  # it traps on reads as well as on writes
+    initial: int | None = None  # their value, if it cannot be read from the process yet
+    loader: tuple[int, int] = (0, 0)  # the start and size of code that is still setting them up
+
+
+class Watches(NamedTuple):
+    """Debug registers in every thread of one process."""
+
+    pid: int
+    trap: str  # the program that they run, which calls the hook's
+    watches: tuple[Watch, ...]
+
+
 class Timer(NamedTuple):
     """A DIRECT program, run once each period with these as its context."""
 
@@ -156,11 +177,11 @@ class Visits(NamedTuple):
     probe: bytes  # a struct enabling
 
 
-Point = Uprobes | Tracepoint | KernelFunction | Sampling | Timer | Once | Visits
+Point = Uprobes | Watches | Tracepoint | KernelFunction | Sampling | Timer | Once | Visits
 
 
 def scope_of(point: Point) -> Scope:
-    return Scope.of_process(point.pid) if isinstance(point, Uprobes) else MACHINE
+    return Scope.of_process(point.pid) if isinstance(point, Uprobes | Watches) else MACHINE
 
 
 class Hook(NamedTuple):

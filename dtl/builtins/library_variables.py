@@ -1,15 +1,20 @@
-"""The address of a library's variable, in the copy of the library in which a probe has fired."""
+"""The address of a variable that has several copies: one in each thread, or in each library."""
 
 from __future__ import annotations
 
 import mmap
 
+from dtl.abi.layout import FaultKind
 from dtl.abi.linkage import Library, header_unit
 from dtl.base.source import Span
+from dtl.builtins.targets import TARGETED
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import Call, Expression, Late
 from dtl.ir.world import Symbol
 from dtl.providers.base import Needs
+from dtl.providers.variable import ThreadPlace
+
+MAPPINGS = Library((header_unit("loaded_copies.h"),), constants={"page_bytes": mmap.PAGESIZE})
 
 
 def in_own_copy(
@@ -34,10 +39,33 @@ def _emit(gen: Emitter, call: Call) -> str:
         f"DTL_CONST({call.detail}{suffix})"
         for suffix in ("", "_own", "_code", "_code_size", "_header")
     )
-    gen.require(Library((header_unit("loaded_copies.h"),), constants={"page_bytes": mmap.PAGESIZE}))
+    gen.require(MAPPINGS)
     gen.declare("DTL_IMPORT(dtl_copy_distance, struct dtl_firing *f, u64, u64, u64);")
     distance = gen.local(f"dtl_copy_distance(f, {', '.join(library)})", "distance")
     return gen.local(f"{distance} ? {own} + {distance} : {first}", "address")
 
 
+def in_running_thread(
+    checker: Checking, symbol: Symbol, address: Late, name: str, span: Span
+) -> Expression:
+    if symbol.copies > 1:
+        checker.world.warn(
+            f"{symbol.library} is loaded {symbol.copies} times; {name} is the first copy's variable"
+        )
+    return Call(_THREAD_LOCAL, (), address.type, span, detail=symbol.constant)
+
+
+def _emit_thread_local(gen: Emitter, call: Call) -> str:
+    """In any other process, the same way would lead to some other variable."""
+    is_target = TARGETED.emit(gen, call._replace(builtin=TARGETED))
+    gen.fault(f"f->task || !{is_target}", FaultKind.NO_THREAD_STORAGE)
+    gen.require(Library((header_unit("thread_locals.h"),)))
+    gen.declare("DTL_IMPORT(dtl_thread_local, u64, u64, u64, u64);")
+    place = ", ".join(f"DTL_CONST({call.detail}_{field})" for field in ThreadPlace._fields)
+    address = gen.local(f"dtl_thread_local({place})", "address")
+    gen.fault(f"!{address}", FaultKind.NO_THREAD_STORAGE)
+    return address
+
+
 _ADDRESS = Builtin(Kind.VARIABLE, "void *address", "", _emit)
+_THREAD_LOCAL = Builtin(Kind.VARIABLE, "void *address", "", _emit_thread_local)

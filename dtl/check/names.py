@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dtl.base.errors import did_you_mean
 from dtl.base.source import Span
-from dtl.builtins.library_variables import in_own_copy
+from dtl.builtins.library_variables import in_own_copy, in_running_thread
 from dtl.builtins.registry import BUILTINS, RESERVED
 from dtl.builtins.string_subroutines import AF_INET, AF_INET6, ARPHRD_ETHER, ARPHRD_INFINIBAND
 from dtl.check import calls, translations
@@ -168,11 +168,13 @@ def _macro(checker: Checker, macro: str, span: Span) -> Expression:
 
 
 def symbol_address(checker: Checker, name: str, span: Span) -> Expression:
-    module, _, symbol = name.partition("`")
+    module, symbol = (part.strip('"') for part in name.split("`", 1))
     module = "" if module == "vmlinux" else module
     found = checker.world.symbol(module, symbol)
     if found is None:
         raise error("D_IDENT_UNDEF", span, f"{module or 'the kernel'} has no symbol {symbol}")
     space = Space.USER if module else Space.KERNEL
     address = Late(found.constant, None, Pointer(found.type or t.VOID, space), span)
+    if found.thread_local:
+        return in_running_thread(checker, found, address, name, span)
     return in_own_copy(checker, found, address, name, span) if found.library else address

@@ -9,7 +9,7 @@ from dtl.base.errors import DtlError
 from dtl.ir.world import Symbol, Unattached
 from dtl.providers.base import Argument, Description, Needs, Probe
 from dtl.providers.registry import Providers
-from dtl.providers.variable import Variable
+from dtl.providers.variable import ThreadPlace, Variable
 
 
 class LiveWorld(Unattached):
@@ -44,7 +44,7 @@ class LiveWorld(Unattached):
         if found is None:
             return None
         constant = self._symbols.setdefault((module, name), f"symbol_{len(self._symbols)}")
-        return Symbol(found.type, constant, found.library, found.copies)
+        return Symbol(found.type, constant, found.library, found.copies, bool(found.thread))
 
     def constants(self) -> dict[str, int]:
         """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
@@ -55,7 +55,8 @@ class LiveWorld(Unattached):
                 found = self._find(module, name)
             found = found or Variable(None, 0)
             values[constant] = found.address
-            values |= {f"{constant}_{key}": value for key, value in found.place._asdict().items()}
+            places = found.place._asdict() | (found.thread or ThreadPlace())._asdict()
+            values |= {f"{constant}_{key}": value for key, value in places.items()}
         return values
 
     def _find(self, module: str, name: str) -> Variable | None:

@@ -13,7 +13,8 @@ class Symbol(NamedTuple):
     type: Type | None  # None without debug information: then only its address can be taken
     constant: str  # the DTL_CONST that holds its address
     library: str = ""  # the shared library that it is in, which can be loaded more than once
-    copies: int = 1  # of that library, at present
+    copies: int = 1  # of that library, at present; 0 if only its file has been found
+    thread_local: bool = False
 
 
 class World(Protocol):

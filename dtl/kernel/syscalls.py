@@ -16,7 +16,7 @@ _NUMBERS = {"x86_64": (321, 298, 324), "aarch64": (280, 241, 283)}
 _BPF, _PERF_EVENT_OPEN, _MEMBARRIER = _NUMBERS.get(MACHINE, (-1, -1, -1))
 _MEMBARRIER_GLOBAL = 1
 _PERF_FLAG_FD_CLOEXEC = 8
-_PERF_ATTR_BYTES = 112
+_PERF_ATTR_BYTES = 128
 
 
 class Command(IntEnum):
@@ -66,12 +66,15 @@ def perf_event_open(
     period: int = 1,
     extra: tuple[int, int] = (0, 0),
     flags: int = 0,
+    breakpoint: int = 0,
+    tag: int = 0,
 ) -> int:
-    """An enabled event. `extra` is config1 and config2, and `flags` the word of bit-fields."""
+    """`extra` is config1 and config2, `flags` the word of bit-fields, and `tag` sig_data."""
     attributes = bytearray(_PERF_ATTR_BYTES)
     struct.pack_into("IIQQ", attributes, 0, kind, _PERF_ATTR_BYTES, config, period)
     struct.pack_into("Q", attributes, 40, flags)
-    struct.pack_into("QQ", attributes, 56, *extra)
+    struct.pack_into("=IQQ", attributes, 52, breakpoint, *extra)
+    struct.pack_into("Q", attributes, 120, tag)
     pointer = address(attributes)
     return checked(syscall(_PERF_EVENT_OPEN, pointer, pid, cpu, -1, _PERF_FLAG_FD_CLOEXEC))
 

@@ -16,9 +16,19 @@ class LibraryPlace(NamedTuple):
     header: int = 0
 
 
+class ThreadPlace(NamedTuple):
+    """The arguments of dtl_thread_local, in builtins/c/thread_locals.h."""
+
+    how: int = 0
+    slot: int = 0
+    offset: int = 0
+    generations: int = 0
+
+
 class Variable(NamedTuple):
     type: Type | None
     address: int
     library: str = ""  # the module's name, unless it is the program, which is loaded only once
     copies: int = 1
     place: LibraryPlace = LibraryPlace()
+    thread: ThreadPlace | None = None  # in place of an address, if it is thread-local
