@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-
 from dtl.abi.layout import FaultKind
 from dtl.abi.linkage import Library, header_unit
 from dtl.base.source import Span
@@ -13,8 +11,7 @@ from dtl.ir.tree import Call, Expression, Late
 from dtl.ir.world import Symbol
 from dtl.providers.base import Needs
 from dtl.providers.variable import ThreadPlace
-
-MAPPINGS = Library((header_unit("loaded_copies.h"),), constants={"page_bytes": mmap.PAGESIZE})
+from dtl.unwind.copies import MAPPINGS
 
 
 def in_own_copy(

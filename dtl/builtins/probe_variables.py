@@ -88,6 +88,8 @@ def _check_args(checker: Checking, call: Call) -> Expression:
     if any(each.located for each in offered):
         return located_values.value(checker, f"args[{number}]", offered, call.span)
     value: Expression = call._replace(arguments=(), type=native, detail=number)
+    if all(each.in_word for each in offered):
+        return value
     if isinstance(native, Struct | Array) or (isinstance(native, Floating) and native.size > WORD):
         space = (
             Space.USER if checker.probes and checker.probes[0].scope.is_user_code else Space.KERNEL
@@ -100,6 +102,10 @@ def _check_args(checker: Checking, call: Call) -> Expression:
 def _emit_args(gen: Emitter, call: Call) -> str:
     number = call.detail
     gen.fault(f"f->bad_args & 1u << {_TYPED_BIT + number}", FaultKind.BAD_ARGUMENT, str(number))
+    if isinstance(call.type, Struct | Array):
+        copy = gen.temporary(WORD)
+        gen.line(f"DTL_WORD({copy}) = f->typed[{number}];")
+        return str(copy)
     return gen.local(gen.wrapped(f"f->typed[{number}]", call.type), "argument")
 
 

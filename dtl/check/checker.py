@@ -60,6 +60,9 @@ class Checker:
         self.consult_library: Callable[[str], object] = str  # defines a name, if it has it
         self.parameters: dict[str, Parameter] = {}
         self.probes: Sequence[Probe] | None = None
+        self.awaits_probes = False  # the clause's types are to come with a library
+        self.absent: set[str] = set()  # modules whose variables it names, and that are to come
+        self.has_waiting = False  # an earlier clause could not be checked for lack of those
         self.calls: list[Call] = []
         self.needs = Needs.NOTHING
         self.captures: dict[str, int] = {}
@@ -75,7 +78,8 @@ class Checker:
         try:
             yield
         except CompileError as problem:
-            self.diagnostics += problem.diagnostics
+            excused = "D_ARGS_NONE" if self.awaits_probes else None
+            self.diagnostics += (each for each in problem.diagnostics if each.tag != excused)
             self.failed, self.depth = True, depth
             if len(self.diagnostics) > MAX_SHOWN or self.weight > MAX_OPERATIONS:
                 raise CompileError(self.diagnostics) from None

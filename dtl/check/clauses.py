@@ -11,6 +11,7 @@ from dtl.check import calls, operators
 from dtl.check.expressions import Expressions
 from dtl.check.loops import Loops
 from dtl.check.names import NO_TARGET
+from dtl.check.waiting import Waiting
 from dtl.ir import conversions as c
 from dtl.ir.builtin import Kind
 from dtl.ir.tree import (
@@ -37,6 +38,7 @@ class Clauses:
         self._expressions = expressions
         self._checker = expressions.checker
         self._loops = Loops(expressions, self._statements)
+        self._waiting = Waiting(self._checker)
 
     def check(self, written: s.Clause) -> Clause:
         checker = self._checker
@@ -44,7 +46,10 @@ class Clauses:
         for pattern in written.patterns:
             with checker.collecting(pattern.span):
                 enablings.append(self._enabling(pattern))
-        checker.probes = [probe for enabling in enablings for probe in enabling.probes]
+        return self._waiting.check(written, enablings, lambda: self._clause(written, enablings))
+
+    def _clause(self, written: s.Clause, enablings: Sequence[Enabling]) -> Clause:
+        checker = self._checker
         checker.calls, checker.needs, checker.captures = [], Needs.NOTHING, {}
         errors = len(checker.diagnostics)
         predicate, body = self._contents(written)
@@ -112,7 +117,7 @@ class Clauses:
     def _statements(self, written: Sequence[s.Statement]) -> tuple[Statement, ...]:
         statements: list[Statement] = []
         for statement in written:
-            with self._checker.collecting(statement.span):
+            with self._checker.collecting(statement.span), self._waiting.excusing(statement):
                 statements += self._statement(statement)
         return tuple(statements)
 

@@ -171,6 +171,11 @@ def symbol_address(checker: Checker, name: str, span: Span) -> Expression:
     module, symbol = (part.strip('"') for part in name.split("`", 1))
     module = "" if module == "vmlinux" else module
     found = checker.world.symbol(module, symbol)
+    is_in_clause = checker.probes is not None
+    if module and is_in_clause and checker.options.zdefs and checker.world.lacks(module):
+        checker.absent.add(module)
+        if found is None:
+            raise CompileError  # the clause waits; see waiting.py
     if found is None:
         raise error("D_IDENT_UNDEF", span, f"{module or 'the kernel'} has no symbol {symbol}")
     space = Space.USER if module else Space.KERNEL

@@ -11,6 +11,7 @@ from dtl.base.errors import DtlError
 from dtl.check.names import NO_TARGET
 from dtl.check.program import Parsed, check, parse
 from dtl.codegen.generate import Generated, generate
+from dtl.codegen.records import BUSY_RING_BYTES
 from dtl.compile.probe_ids import ProbeIds
 from dtl.compile.target_uses import comparison_with_target, use_of_targeted
 from dtl.compile.world import LiveWorld
@@ -74,7 +75,7 @@ class Compilation:
         self.namespace = Namespace()
         self.allocation = Allocation()
         self.clauses: tuple[Clause, ...] = ()
-        self.providers = Providers(context)
+        self.providers = Providers(context._replace(provisional=lambda: self.is_provisional))
         self.ids = ProbeIds(self.providers)
         self.world = LiveWorld(self.providers, target)
         self._scripts = parsed.scripts
@@ -93,6 +94,10 @@ class Compilation:
                 warn_of_absences(self.clauses, self.providers)
             self._require_targets(self.clauses)
             self._checked = True
+            if (
+                self.is_provisional and not self.options.bufsize
+            ):  # it cannot be sized by its clauses
+                self.options = self.options._replace(bufsize=BUSY_RING_BYTES)
         return self.clauses
 
     def _check(
@@ -114,10 +119,15 @@ class Compilation:
         matched = (p for clause in clauses for each in clause.enablings for p in each.probes)
         return [(self.ids.id(probe), probe) for probe in dict.fromkeys(matched)]
 
+    @property
+    def is_provisional(self) -> bool:
+        """Whether a library that loads can cause some clause to be checked again."""
+        return any(clause.provisional for clause in self.clauses)
+
     def awaits_code(self) -> bool:
         """Whether a library that is yet to be loaded could have probes for these clauses."""
         descriptions = (each.description for clause in self.clauses for each in clause.enablings)
-        return self.options.zdefs and any(map(follows_code, descriptions))
+        return self.is_provisional or (self.options.zdefs and any(map(follows_code, descriptions)))
 
     def prepare(self, script: Script, replacing: Collection[int], options: Options) -> Change:
         draft = self.namespace.draft()
@@ -128,6 +138,20 @@ class Compilation:
         _undefine(bodies)
         self._require_targets(clauses)
         return Change(clauses, frozenset(replacing), draft, parsed.options, self._edition, bodies)
+
+    def revision(self) -> Change | None:
+        """What is to change, now that the targets have loaded more of their libraries."""
+        if not self.is_provisional:
+            return None
+        from dtl.compile.revision import revised
+
+        draft = self.namespace.draft()
+        changed = {
+            c.id: c for c in revised(self.clauses, draft, self.providers, self.world, self.options)
+        }
+        clauses = tuple(changed.get(clause.id, clause) for clause in self.clauses)
+        everything = frozenset(clause.id for clause in clauses)
+        return Change(clauses, everything, draft, self.options, self._edition) if changed else None
 
     def removal(self, ids: Collection[int]) -> Change:
         return Change((), frozenset(ids), self.namespace.draft(), self.options, self._edition)

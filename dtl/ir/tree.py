@@ -11,6 +11,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dtl.base.source import Span
+from dtl.lang import syntax
 from dtl.lang.types import AGGREGATION, Member, Type
 from dtl.providers.base import Description, Needs, Probe
 
@@ -253,6 +254,15 @@ class Enabling(NamedTuple):
     span: Span
 
 
+class Provisional(NamedTuple):
+    """What a clause was checked without, as some library was not loaded; see check/waiting.py."""
+
+    written: syntax.Clause
+    probes: frozenset[Probe] | None  # whose types it has been held to, if more may come
+    modules: frozenset[str]  # whose variables it names, and that are not loaded
+    is_incomplete: bool  # all or some of it does not run yet
+
+
 class Clause(NamedTuple):
     id: int  # never reused in a session; `epid` is one more
     span: Span  # `span.text` is its source
@@ -263,3 +273,4 @@ class Clause(NamedTuple):
     needs: Needs
     captures: Mapping[str, int] = {}  # the named values that it reads, each with its slot
     detail: Any = None  # from actions.finish_clause
+    provisional: Provisional | None = None

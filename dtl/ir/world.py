@@ -13,7 +13,7 @@ class Symbol(NamedTuple):
     type: Type | None  # None without debug information: then only its address can be taken
     constant: str  # the DTL_CONST that holds its address
     library: str = ""  # the shared library that it is in, which can be loaded more than once
-    copies: int = 1  # of that library, at present; 0 if only its file has been found
+    copies: int = 1  # of that library, at present
     thread_local: bool = False
 
 
@@ -27,6 +27,15 @@ class World(Protocol):
 
     def explain(self, description: Description) -> str:
         """A hint on why nothing matched, or ""."""
+
+    def awaits(self, description: Description) -> bool:
+        """Whether a library that a target loads later could have such probes."""
+
+    def foresee(self, description: Description) -> Sequence[Probe]:
+        """The probes that it will have, if its library's file is found. They only give types."""
+
+    def lacks(self, module: str) -> bool:
+        """Whether there are targets, and none of them has loaded such a module."""
 
     def arguments(self, probe: Probe) -> Sequence[Argument]: ...
 
@@ -58,6 +67,15 @@ class Unattached:
 
     def explain(self, description: Description) -> str:
         return ""
+
+    def awaits(self, description: Description) -> bool:
+        return False
+
+    def foresee(self, description: Description) -> Sequence[Probe]:
+        return ()
+
+    def lacks(self, module: str) -> bool:
+        return False
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         return ()

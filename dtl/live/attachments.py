@@ -19,6 +19,7 @@ from dtl.abi.linkage import (
     Tracepoint,
     Uprobes,
     Visits,
+    Watches,
     scope_of,
 )
 from dtl.abi.scope import MACHINE, Scope
@@ -31,6 +32,7 @@ from dtl.kernel.program import Program, Target, load
 from dtl.live.late_semaphores import LateSemaphores
 from dtl.live.rounds import Round
 from dtl.live.ticker import Tick
+from dtl.live.watchpoints import Watchpoints
 
 _OF_SITES = (ProgramKind.ANY_TRACEPOINT, ProgramKind.FENTRY)  # see kernel_sites.py
 
@@ -53,6 +55,7 @@ class Attachments:
         *,
         multi: bool = True,
         care: UprobeCare | None = None,
+        watchpoints: Watchpoints | None = None,
     ) -> None:
         self.ticks: list[Tick] = []
         self.rounds: list[Round] = []
@@ -62,6 +65,7 @@ class Attachments:
         self._warn = warn
         self._multi = multi
         self._care = care
+        self._watchpoints = watchpoints
         self._functions: dict[str, Function] = {}
         self._compiled = Library()
         self._programs: dict[str, Program] = {}
@@ -147,6 +151,8 @@ class Attachments:
 
     def detach(self, scope: Scope | None = None) -> None:
         """Start to take down one scope's links, or all."""
+        if self._watchpoints:
+            self._watchpoints.release(self._library.constants["generation"], scope)
         doomed = self._care.late.release(scope) if self._care else []
         for owner in list(self._links) if scope is None else [scope]:
             doomed += self._links.pop(owner, [])
@@ -209,6 +215,10 @@ class Attachments:
             self.ticks.append(Tick(point, program))
         elif isinstance(point, Visits):
             self.rounds.append(Round.of(point, program))
+        elif isinstance(point, Watches):
+            assert self._watchpoints
+            generation, trap = self._library.constants["generation"], self._programs[point.trap]
+            self._watchpoints.hold(generation, trap, program, point)
         elif isinstance(point, Once):
             self._once.append((point, program))
         elif not (isinstance(point, Tracepoint) and (program, point) in self._tracepoints):

@@ -18,6 +18,7 @@ from dtl.kernel.maps import Maps
 from dtl.live.attachments import Attachments, UprobeCare
 from dtl.live.late_semaphores import LateSemaphores
 from dtl.live.probe_names import ProbeNames
+from dtl.live.watchpoints import Watchpoints
 from dtl.providers.base import Description, Enabled, Needs, Probe
 from dtl.providers.declaration import Declaration
 from dtl.providers.lifecycle import BEGIN, END, ERROR
@@ -42,6 +43,7 @@ class Surroundings(NamedTuple):
     counting: bool  # each probe's hits are counted
     multi: bool  # uprobe_multi may be used
     announce: Callable[[int, Sequence[Uprobes]], None]  # before they are placed in that pid
+    watchpoints: Watchpoints
 
 
 class _Group(NamedTuple):
@@ -85,7 +87,12 @@ class Generation:
         self.late = LateSemaphores(context, around.maps)
         care = UprobeCare(around.announce, self.late)
         self.attachments = Attachments(
-            library, around.maps, context.warn, multi=around.multi, care=care
+            library,
+            around.maps,
+            context.warn,
+            multi=around.multi,
+            care=care,
+            watchpoints=around.watchpoints,
         )
 
     def enable_checked(self, begun: Collection[int]) -> None:

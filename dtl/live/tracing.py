@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.linkage import Hook, Library, Once, ProgramKind, Uprobes
 from dtl.abi.scope import Extent
+from dtl.base.errors import DtlError
 from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader
@@ -36,6 +37,7 @@ from dtl.live.roster import Roster
 from dtl.live.rounds import Rounds
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
+from dtl.live.watchpoints import Watchpoints
 from dtl.providers.base import Needs, Probe, Trap
 
 if TYPE_CHECKING:
@@ -74,12 +76,13 @@ class Tracing:
     """These shape maps and other things that last as long as this does."""
 
     def __init__(self, compilation: Compilation, processes: Processes) -> None:
-        self._processes = processes
+        self._compilation, self._processes = compilation, processes
         self._guard: CopyGuard | None = None
         self._context = context = compilation.providers.context
         self._options = options = compilation.options
         self._allocation = Allocation()  # of the clauses that have gone live
         self.editable = context.editable
+        self._may_change = context.may_change
         self.maps = Maps()
         self.control = Control(self.maps)
         self._around = Surroundings(
@@ -90,6 +93,7 @@ class Tracing:
             counting=context.editable or options.stats or options.hits,
             multi=not options.nomulti,
             announce=self._guard_uprobes,
+            watchpoints=Watchpoints(self.maps, context.warn),
         )
         self._goroutines = Goroutines(self.maps, context)
         self._sweeper = Sweeper(self._goroutines)
@@ -171,7 +175,8 @@ class Tracing:
         old, self.generation = self.generation, new
         self._main_threads.close()
         self._main_threads.watch(new.attachments.uprobes)
-        self.control.forgive_exit()
+        if self.editable:
+            self.control.forgive_exit()
         self._begun = {clause.id for clause in clauses}
         new.attachments.run_once(at_end=False)
         if old:
@@ -194,6 +199,7 @@ class Tracing:
 
     def follow(self, pids: Sequence[int]) -> None:
         """Catch up with processes that are new, or have new code."""
+        self._revise()
         self._roster.add(pids)
         if self.stacks:
             for pid in pids:
@@ -203,6 +209,14 @@ class Tracing:
                 self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
             self._main_threads.watch(self.generation.attachments.uprobes)
+
+    def _revise(self) -> None:
+        """Puts in place the clauses that awaited the types of a library."""
+        try:
+            if change := self._compilation.revision():
+                self._compilation.apply(change, self.install)
+        except DtlError as error:
+            self._context.warn(f"cannot set the probes of a library that has been loaded: {error}")
 
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
@@ -236,6 +250,7 @@ class Tracing:
                         "the new program's first calls were missed; -x follow catches those too"
                     )
         self._roster.poll()
+        self._around.watchpoints.poll(following=holding)
         self._sweeper.poll(self.maps)
 
     def stats(self) -> Stats:
@@ -313,7 +328,7 @@ class Tracing:
         return is_native and all(probe.scope.extent is Extent.PROCESS for probe in probes)
 
     def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
-        options, editable = self._options, self.editable
+        options, editable = self._options, self._may_change
         matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
         can_grow = editable or options.zdefs or options.follow
         return firing_library(
@@ -342,7 +357,10 @@ class Tracing:
         missed = self.generation.attachments.missed() if self.generation else 0
         refused = self.maps.get("nested_drops")
         return (
-            self._missed + missed + (struct.unpack_from("Q", refused.memory)[0] if refused else 0)
+            self._missed
+            + missed
+            + self._around.watchpoints.missed
+            + (struct.unpack_from("Q", refused.memory)[0] if refused else 0)
         )
 
     def _stack_drops(self) -> int:

@@ -16,6 +16,7 @@ from dtl.base.errors import Warn
 from dtl.config.options import Options
 
 if TYPE_CHECKING:
+    from dtl.binary.module import Module
     from dtl.binary.modules import Modules
     from dtl.lang.types import Type
     from dtl.providers.located import Located
@@ -88,6 +89,7 @@ class Argument(NamedTuple):
     translated: str = ""  # a D type name, as `psinfo_t *`, to which a translator converts it
     unavailable: str = ""  # why it cannot be read at this probe
     doubt: str = ""  # why its value may be false
+    in_word: bool = False  # a small struct or array whose bytes are there, and not its address
     located: Located | None = None  # of one that the provider leaves for the clause to get
 
 
@@ -144,6 +146,13 @@ class Context(NamedTuple):
     warn: Warn
     hint: Warn  # like warn, but silent under -q
     editable: bool  # clauses can be added later, so no shortcut may rely on today's script
+    provisional: Callable[[], bool] = bool  # likewise, as some clause awaits a library's types
+    expected: tuple[Module, ...] = ()  # every process is to seem to have loaded these
+
+    @property
+    def may_change(self) -> bool:
+        """Whether another generation of clauses can come to take over from this one."""
+        return self.editable or self.provisional()
 
 
 class Provider(ABC):

@@ -14,6 +14,7 @@ MODULES = [
     "dtl.providers.wall",
     "dtl.providers.pid",
     "dtl.providers.plockstat",
+    "dtl.providers.watch",
     "dtl.providers.usdt",
     "dtl.providers.syscall",
     "dtl.providers.proc",

@@ -30,6 +30,10 @@ def test_the_commands_print_what_the_tutorial_says(tmp_path):
         "- Distribution -",
         "libsqlite3.so.0`sqlite3_step+0x",
         "returned 0: 50",
+        "sum 100, discount 50",
+        "0 -> 50",
+        "shop.c:8",
+        "item 4 of 4",
     ):
         assert shown in text
         assert shown in done.stdout

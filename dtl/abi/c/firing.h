@@ -29,6 +29,8 @@
 #define DTL_REG_SP 19
 #endif
 
+#define DTL_REGS_AFTER_ACCESS 2 /* as have_regs: the probe is about the instruction before the PC */
+
 #define DTL_ARGS 10
 #define DTL_TYPED_ARGS 12
 #define DTL_BAD_TYPED 16 /* the bit of bad_args for typed[0] */

@@ -120,7 +120,7 @@ class Planner:
     def _may_move(self) -> bool:
         """A debugger puts its breakpoints just where a moved probe would go."""
         return not (
-            self._context.options.noslide or self._context.editable or self._process.debugged
+            self._context.options.noslide or self._context.may_change or self._process.debugged
         )
 
     def _stop(self, spot: Spot, gathering: Gathering, *, level: bool = False) -> Stop | None:
@@ -190,7 +190,7 @@ class Planner:
             for each, spot, siblings in _siblings(probes)
         ]
         plan = ExitPlan(router, returns, chain)
-        if not self._context.editable and not needs & Needs.USER_STACK:
+        if not self._context.may_change and not needs & Needs.USER_STACK:
             # A uretprobe fires after the exit, and so after the returns that wait for it.
             eligible = [each for each in returns if each.function not in plan.callees]
             self._choose_uretprobes(router, eligible, entries)

@@ -46,6 +46,8 @@ class Process:
         for each in context.modules.loaded(pid):
             self.copies[each.module] += 1
             self.loaded.setdefault(each.module, each)
+        for module in context.expected:
+            self.loaded.setdefault(module, Loaded(module, 0, ()))
         # Where a description may match nothing, or matches elsewhere, no error would say so.
         tolerated = context.options.zdefs or context.options.follow or len(context.targets()) > 1
         if not self.loaded and tolerated and self._is_32_bit():

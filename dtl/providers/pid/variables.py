@@ -70,14 +70,18 @@ def _in_library(process: Process, module: Module, symbol: Symbol, found: Variabl
 def named(module: Module, name: str) -> list[Symbol]:
     """By its symbol, or else as the source has it, or else by the last part of that."""
     table = module.variables
-    if exact := table.named(name):
+    if (exact := table.named(name)) or not name:
         return exact
     word = (re.findall(r"\w+", name.rpartition("::")[2].partition("<")[0]) or [name])[-1]
     near = sorted({each for each in table.names if word in each})
-    # gcc numbers a function's static variables, and clang puts the function's name in front.
-    close = [each for each in near if name in _spellings(each) or name in each.split(".")]
+    close = [each for each in near if name in _spellings(each) or name == _own_name(each)]
     close = close or [each for each in near if _spellings(each)[-1].endswith(f"::{name}")]
     return [symbol for each in close for symbol in table.named(each)]
+
+
+def _own_name(symbol: str) -> str:
+    """gcc numbers a function's static variables, and clang puts the function's name in front."""
+    return re.sub(r"(?:(?:\.(?:lto_priv|llvm|__uniq))?\.\d+)+$", "", symbol).rpartition(".")[2]
 
 
 def _spellings(symbol: str) -> tuple[str, ...]:

@@ -99,6 +99,10 @@ DTL_FUNCTION(dtl_close_chunk, struct dtl_firing *f)
 	if (!f)
 		return 0;
 	w = walk_of(f);
+	/* Such a frame is unwound by its exact address, but named by the instruction before. */
+	if (f->have_regs == DTL_REGS_AFTER_ACCESS && !w->chunk.previous &&
+	    !(w->chunk.words[0] >> WORD_TAG_SHIFT & (WORD_TAGS - 1)))
+		w->chunk.words[0] &= ~WORD_EXACT;
 	if (w->storing && !w->dropped) {
 		id = place_chunk(f);
 		w->dropped = !id;
