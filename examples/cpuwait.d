@@ -10,9 +10,12 @@
 
 uint64_t ready[lwpid_t];
 
-/* This fires in the thread that wakes the other, and again if the other is moved to a new CPU. */
+/*
+ * This fires in the thread that wakes the other, and again if the other is moved to a new CPU.
+ * A thread that has nearly ended may have lost its id.
+ */
 sched:::enqueue
-/!ready[args[0]->pr_lwpid]/
+/args[0]->pr_lwpid && !ready[args[0]->pr_lwpid]/
 {
 	ready[args[0]->pr_lwpid] = timestamp;
 }

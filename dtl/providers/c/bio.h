@@ -18,7 +18,6 @@
 
 #define S_IFMT 0170000
 #define S_IFBLK 0060000
-#define S_IFREG 0100000
 
 enum bio_kind {
 	BIO_NO_DATA, /* a flush, or blocks that the device itself fills with zeros */

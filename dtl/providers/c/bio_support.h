@@ -4,6 +4,12 @@
 #define IOCB_DIRECT (1 << 17)
 #define MAPPING_IS_ANONYMOUS 1
 
+#ifdef DTL_AARCH64
+#define O_DIRECT 0200000
+#else
+#define O_DIRECT 040000
+#endif
+
 /* BIO_PAGE_PINNED, and before Linux 6.5 BIO_NO_PAGE_REF. Only direct I/O sets either. */
 #define BORROWS_PAGES 1
 
@@ -78,7 +84,7 @@ DTL_INLINE int is_in_transit(u64 page_flags, u32 flags)
 DTL_FUNCTION(dtl_bio_kind, u64 bio)
 {
 	u32 flags = bio_flags(bio);
-	u64 folio, page_flags, mapping, inode;
+	u64 folio, page_flags, mapping, inode, file;
 
 	if (!bio_bytes(bio) || !is_transfer(flags) || REQ_OP(flags) == REQ_OP_WRITE_ZEROES)
 		return BIO_NO_DATA;
@@ -94,11 +100,14 @@ DTL_FUNCTION(dtl_bio_kind, u64 bio)
 	mapping = folio_mapping(folio);
 	if (mapping & MAPPING_IS_ANONYMOUS)
 		return BIO_DIRECT;
-	if (!(inode = checked_host(mapping)))
-		return BIO_OTHER;
+	inode = checked_host(mapping);
 	/* A file system holds its device, and keeps its own blocks in the device's cache. */
-	if (inode_type(inode) == S_IFBLK &&
+	if (inode && inode_type(inode) == S_IFBLK &&
 	    DTL_KERNEL(u64, bio_device(bio) + DTL_OFFSET(block_device, bd_holder)))
 		return BIO_METADATA;
-	return is_in_transit(page_flags, flags) ? BIO_CACHED : BIO_OTHER;
+	if (inode && is_in_transit(page_flags, flags))
+		return BIO_CACHED;
+	/* A file system that needs the data to keep still, as btrfs does, sends a copy of it. */
+	file = dtl_file_of_syscall();
+	return file && DTL_KERNEL(u32, file + DTL_OFFSET(file, f_flags)) & O_DIRECT ? BIO_DIRECT : BIO_OTHER;
 }
