@@ -22,6 +22,7 @@ from dtl.ir.tree import (
     Late,
     Lifetime,
     Stored,
+    Text,
 )
 from dtl.lang import types as t
 from dtl.lang.diagnostics import error
@@ -61,6 +62,7 @@ def assign(checker: Checker, target: Expression, value: Expression, span: Span) 
     _note_width(checker, target, value)
     value = c.convert(value, target.type)
     if isinstance(target, Stored) and isinstance(value.type, Pointer) and not c.is_null(value):
+        _warn_if_dangling(checker, target, value)
         target = _repoint(checker, target, value)
     else:
         member_pointers.note(checker.namespace, target, value)
@@ -73,6 +75,20 @@ def _frees_struct(target: Expression, value: Expression) -> bool:
     if not (isinstance(target, Stored) and isinstance(target.type, Struct) and c.is_null(value)):
         return False
     return bool(target.keys) or target.variable.lifetime is Lifetime.THREAD
+
+
+def _warn_if_dangling(checker: Checker, target: Stored, value: Expression) -> None:
+    """In DTrace pr_psargs lies in the kernel, so scripts keep `(char *)curpsinfo->pr_psargs`."""
+    while isinstance(value, Convert):
+        value = value.operand
+    if not isinstance(value, Address) or target.variable.lifetime is Lifetime.LOCAL:
+        return
+    text = c.root(value.operand)
+    if isinstance(text.type, String) and not isinstance(text, Stored | Text | Dereference):
+        checker.world.warn(
+            f"{target.variable.name} keeps a pointer to a string that lasts only until the clause"
+            " ends; assign the string itself"
+        )
 
 
 def _repoint(checker: Checker, target: Stored, value: Expression) -> Stored:

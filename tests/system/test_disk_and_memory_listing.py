@@ -88,3 +88,16 @@ def test_what_linux_cannot_give_says_why(script, reason):
 def test_an_array_can_be_negated_before_it_is_counted_in():
     first, second = "/!pending[args[1]->dev_statname]/ {}", "{ pending[args[1]->dev_statname]++; }"
     assert not dtl("-e", "-n", f"io:::start {first} io:::start {second}").err
+
+
+@pytest.mark.parametrize(
+    ("statement", "warns"),
+    [
+        ("cause[arg0] = (char *)curpsinfo->pr_psargs", True),
+        ("cause[arg0] = curpsinfo->pr_psargs", False),
+        ("this->cause = (char *)curpsinfo->pr_psargs", False),
+        ("name = execname; cause[arg0] = (char *)name", False),
+    ],
+)
+def test_a_pointer_that_is_kept_for_done_must_last(statement, warns):
+    assert ("keeps a pointer" in dtl("-e", "-n", f"io:::start {{ {statement}; }}").err) == warns
