@@ -24,7 +24,7 @@ __attribute__((constructor)) static void start(void) { handle(&(struct job){.id 
 void run(void) { for (int n = 1; n <= 3; n++) handle(&(struct job){.id = n}); }
 """
 SCRIPT = """
-pid$target:libjobs:handle:entry { this->id = args[0]->id; @ids = sum(this->id); }
+pid$target:libjobs:handle:entry { this->id = args[0]->id; @ids = sum(locals->job->id); }
 pid$target:libjobs:handle:entry { printf("%d: %d after %d\\n", epid, this->id, libjobs`latest.id); }
 syscall::exit_group:entry /pid == $target/ { @exits = count(); }
 END { printa("ids %@d\\n", @ids); printa("exits %@d\\n", @exits); }

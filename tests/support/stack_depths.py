@@ -19,6 +19,7 @@ BUILTIN_UNITS = (
     header_unit("kstack_store.h"),
     header_unit("vtimestamp.h"),
     header_unit("loaded_copies.h"),
+    header_unit("thread_locals.h"),
     header_unit("plockstat.h"),
     header_unit("d_path.h", {"PATH_BYTES": 4096}),
 )

@@ -187,6 +187,30 @@ def test_all_the_registers_stay_set_while_clauses_change(program, spawn, monkeyp
 
 
 @kernel
+def test_hits_that_the_kernel_skipped_are_counted(program, spawn, monkeypatch):
+    """A watchpoint with no row takes the kernel's part: it traps, and no clause runs."""
+    hold = Watchpoints.hold
+
+    def hold_and_lose(self, generation, trap, program, point):
+        hold(self, generation, trap, program, point)
+        key = point.watches[0].key.to_bytes(4, "little")
+        rows.append((self._maps["watched"], key, self._maps["watched"].lookup(key)))
+        self._maps["watched"].delete(key)
+
+    rows = []
+    monkeypatch.setattr(Watchpoints, "hold", hold_and_lose)
+    process = ready(spawn(program, "spin", 30))
+    with api.Session(COUNT, pid=process.pid) as session:
+        for table, key, row in rows * 2:
+            tell(process)
+            assert process.stdout.readline() == "done\n"
+            table.update(key, row, only_new=True)
+        session.wait(0)
+        assert session.aggregations()["@"].rows[0].value == 30
+        assert session.stats().drops["firing"] == 30
+
+
+@kernel
 def test_what_cannot_be_watched(program, spawn):
     refusals = {
         "large:write": "large is too large to watch: it has 100 bytes.*large\\[0\\]",
