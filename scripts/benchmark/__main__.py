@@ -11,7 +11,19 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmark import faults, forks, hits, machine, offline, pages, python, runs, soak, threads
+from benchmark import (
+    faults,
+    forks,
+    hits,
+    machine,
+    offline,
+    pages,
+    python,
+    runs,
+    soak,
+    threads,
+    watchpoints,
+)
 from benchmark.tools import Workloads, WrongResult, sized
 
 Round = dict[str, float]
@@ -62,6 +74,7 @@ COMPARISONS = (
     Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(),)),
     Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(),)),
     Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(),)),
+    Comparison("watch", "`count()` at a watchpoint", watchpoints.writes, (_hit(),)),
     Comparison("faults", "`count()` at a minor page fault", faults.counted, (_hit(),)),
     Comparison(
         "warm",
