@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from dtl.abi.scope import MACHINE
 from dtl.check.checker import Checker
 from dtl.ir.tree import Clause, Constant, Enabling, Provisional
 from dtl.lang import syntax as s
@@ -57,7 +58,7 @@ class Waiting:
             checker.failed, checker.has_waiting = False, True
             clause = inert(clause)._replace(id=checker.namespace.next_id("clause"))
             self._tell(written, checker.probes)
-        known = frozenset(checker.probes) if awaited else None
+        known = frozenset(map(in_any_process, checker.probes)) if awaited else None
         state = Provisional(written, known, frozenset(checker.absent), waits or self._left_out)
         return clause._replace(provisional=state)
 
@@ -89,6 +90,11 @@ class Waiting:
                         self._left_out = True
                         return
             raise
+
+
+def in_any_process(probe: Probe) -> Probe:
+    """A child's probe has the types of its parent's."""
+    return probe._replace(provider=probe.provider.rstrip("0123456789"), scope=MACHINE)
 
 
 def inert(clause: Clause) -> Clause:

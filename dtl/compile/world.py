@@ -18,6 +18,7 @@ class LiveWorld(Unattached):
         self._providers = providers
         self._target = target
         self._symbols: dict[tuple[str, str], str] = {}
+        self._linked: dict[str, int] = {}  # the constants that were last asked for
         self._foreseen: dict[Probe, Providers] = {}
 
     def target(self) -> int | None:
@@ -91,7 +92,15 @@ class LiveWorld(Unattached):
 
     def constants(self) -> dict[str, int]:
         """What only the present target can say. A symbol that it lacks is at 0, and so faults."""
-        values = {"target": self.target() or 0}
+        self._linked = self._places()
+        return {"target": self.target() or 0} | self._linked
+
+    def has_moved(self) -> bool:
+        """Whether some variable is no longer where `constants` said, as after another dlopen."""
+        return self._places() != self._linked
+
+    def _places(self) -> dict[str, int]:
+        values = {}
         for (module, name), constant in self._symbols.items():
             found = None
             with contextlib.suppress(DtlError):

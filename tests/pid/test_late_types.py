@@ -10,10 +10,17 @@ pytestmark = pytest.mark.kernel
 
 HOST = """
 #include <dlfcn.h>
+#include <sys/mman.h>
 int main(int count, char **words)
 {
-    if (count > 1)
-        ((void (*)(void))dlsym(dlopen(words[1], RTLD_NOW), "run"))();
+    for (int n = 1; n < count; n++) {
+        void *library = dlopen(words[n], RTLD_NOW), *run = dlsym(library, "run");
+
+        ((void (*)(void))run)();
+        dlclose(library);
+        /* so that the next one lies elsewhere */
+        mmap((void *)((long)run & -4096), 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
 }
 """
 PLUGIN = """
@@ -56,9 +63,9 @@ def test_from_the_file_before_it_loads(build, monkeypatch):
     assert (result.lines, result.err) == (EXPECTED, "")
 
 
-def test_once_it_loads(build):
-    result = trace(build, SCRIPT, "-q")
-    assert (result.lines, result.err) == (EXPECTED, "")
+def test_once_it_loads_and_again_elsewhere(build):
+    result = trace(build, SCRIPT, "-q", library=f"{plugin(build)} {plugin(build)}")
+    assert (result.lines, result.err) == ([*EXPECTED[:4] * 2, "ids 212", "exits 1"], "")
 
 
 def test_another_build_than_the_one_that_was_found(build, tmp_path):
