@@ -103,6 +103,7 @@ class Outputs:
     def begin(self) -> None:
         """The probes are live, and the targets are running."""
         self._began = time.monotonic_ns(), time.time_ns()
+        self._run = self._run._replace(probes=sum(self._session.matches()))
         if self._server:
             self._server.start()
 
@@ -137,7 +138,6 @@ class Outputs:
             started=self._began[1] + origin - self._began[0],
             origin=origin,
             nanoseconds=now - origin,
-            probes=stats.probes,
             hits=tuple(each for each in gained.items() if not each[0].startswith(_OWN_PROBES))
             if self._session.options.hits
             else None,

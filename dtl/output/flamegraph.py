@@ -108,7 +108,7 @@ def _why_empty(outcome: Outcome) -> list[str]:
         return ["Whether any probe fired was not counted.", _IN_ANY_CASE]
     if not run.hits:
         return [
-            f"No probe fired, of the {run.probes} that were enabled (BEGIN, END and ticks aside).",
+            f"No probe fired, of the {run.probes} that matched; BEGIN, END and ticks do not count.",
             "Trace for longer, while the target is doing the work in question.",
             "If the work is done by the target's children, add -x follow.",
             "Widen the description, as in pid$target:MODULE::entry { @[probefunc] = count(); }.",

@@ -53,8 +53,9 @@ function colourOf(node) {
 const legendOf = remembered((tree) => {
   const entries = new Map();
   if (tree.compared) entries.set("grew", ["", changeColour(1)]).set("shrank", ["", changeColour(-1)]);
-  for (const index of tree.compared ? [] : new Set(tree.label.slice(1))) {
-    const { kind, runtime, function: name } = tree.labels[index];
+  const isUsed = new Uint8Array(tree.labels.length);
+  for (let node = 1; node < tree.size && !tree.compared; node++) isUsed[tree.label[node]] = 1;
+  for (const { kind, runtime, function: name } of tree.labels.filter((_, index) => isUsed[index])) {
     if (runtime && name) entries.set(runtime, ["", runtimeColour(runtime, 69)]);
     else entries.set(KINDS[kind][0], [kind, KINDS[kind][1]]);
   }
@@ -212,21 +213,15 @@ function hover() {
   tooltip.style.top = `${below + height < innerHeight ? below : pointer.clientY - height - 10}px`;
 }
 
-function childrenOf(node) {
-  const children = [];
-  for (let child = shown.tree.first[node]; child; child = shown.tree.next[child]) children.push(child);
-  return children;
-}
-
 function neighbour(node, key) {
   const { tree } = shown;
   if (key === "ArrowLeft" || key === "ArrowRight") {
-    const siblings = node ? childrenOf(tree.parent[node]) : [0];
+    const siblings = node ? tree.children(tree.parent[node]) : [0];
     return siblings[siblings.indexOf(node) + (key === "ArrowLeft" ? -1 : 1)] ?? node;
   }
   if ((key === "ArrowUp") === rootIsOnTop()) return Math.max(tree.parent[node], 0);
   const widest = (best, child) => (best === node || tree.width[child] > tree.width[best] ? child : best);
-  return childrenOf(node).reduce(widest, node);
+  return tree.children(node).reduce(widest, node);
 }
 
 function moveByKey(event) {

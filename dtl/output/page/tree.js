@@ -2,68 +2,74 @@
 // children. In a comparison each node also has the weight that it had `before`.
 class Tree {
   constructor(labels, compared, label, parent, own, before) {
-    Object.assign(this, { labels, compared, label, parent, own, before });
-    this.slots = new Int32Array(0);
+    Object.assign(this, { labels, compared, label, parent, own, before, size: label.length });
   }
 
-  static rooted(source, label) {
-    return new Tree(source.labels, source.compared, [label], [-1], [0], [0]);
-  }
-
-  // A Map would take seconds for the millions of nodes that 100,000 stacks can make.
-  slotOf(parent, label) {
-    const mask = this.slots.length - 1;
-    let at = (Math.imul(parent, 0x9e3779b1) + Math.imul(label, 0x85ebca6b)) >>> 6;
-    for (let node; (node = this.slots[at & mask]); at++) {
-      if (this.parent[node] === parent && this.label[node] === label) break;
-    }
-    return at & mask;
+  // One to add at most `room` nodes to, with `child`.
+  static rooted(source, label, room) {
+    const arrays = [Int32Array, Int32Array, Float64Array, Float64Array].map((Type) => new Type(room));
+    const tree = new Tree(source.labels, source.compared, ...arrays);
+    [tree.label[0], tree.parent[0]] = [label, -1];
+    // Of millions of nodes, most have one child. Only the others need a map, which is slow.
+    return Object.assign(tree, { size: 1, eldest: new Int32Array(room), younger: new Map() });
   }
 
   child(parent, label) {
-    const size = this.label.length;
-    if (2 * size >= this.slots.length) {
-      this.slots = new Int32Array(Math.max(1024, 4 * this.slots.length));
-      for (let node = 1; node < size; node++) this.slots[this.slotOf(this.parent[node], this.label[node])] = node;
+    const eldest = this.eldest[parent];
+    if (!eldest) this.eldest[parent] = this.size;
+    else if (this.label[eldest] === label) return eldest;
+    else {
+      const key = parent * this.labels.length + label;
+      const known = this.younger.get(key);
+      if (known) return known;
+      this.younger.set(key, this.size);
     }
-    const at = this.slotOf(parent, label);
-    if (!this.slots[at]) {
-      this.slots[at] = size;
-      this.label.push(label);
-      this.parent.push(parent);
-      this.own.push(0);
-      this.before.push(0);
-    }
-    return this.slots[at];
+    this.label[this.size] = label;
+    this.parent[this.size] = parent;
+    return this.size++;
   }
 
   summed(own) {
-    const totals = Float64Array.from(own);
+    const totals = own.slice(0, this.size);
     for (let node = this.size - 1; node > 0; node--) totals[this.parent[node]] += totals[node];
     return totals;
   }
 
   // In a comparison a stack is as wide as the larger of its two weights, so what has gone shows.
-  finish() {
-    const { parent, own, before } = this;
-    const size = (this.size = this.label.length);
-    this.slots = null;
+  finish(widestFirst = false) {
+    const { parent, own, before, size } = this;
+    this.eldest = this.younger = null;
     this.total = this.summed(own);
     this.totalBefore = this.compared ? this.summed(before) : null;
     this.width = this.compared ? this.summed(own.map((each, node) => Math.max(each, before[node]))) : this.total;
     [this.depth, this.first, this.next] = [0, 0, 0].map(() => new Int32Array(size));
     this.left = new Float64Array(size);
-    const used = new Float64Array(size);
-    for (let node = 1; node < size; node++) {
-      this.depth[node] = this.depth[parent[node]] + 1;
-      this.left[node] = this.left[parent[node]] + used[parent[node]];
-      used[parent[node]] += this.width[node];
-    }
     for (let node = size - 1; node > 0; node--) {
       this.next[node] = this.first[parent[node]];
       this.first[parent[node]] = node;
     }
+    for (let node = 0; node < size; node++) {
+      if (widestFirst && this.next[this.first[node]]) this.sortChildren(node);
+      let left = this.left[node];
+      for (let child = this.first[node]; child; child = this.next[child]) {
+        this.depth[child] = this.depth[node] + 1;
+        this.left[child] = left;
+        left += this.width[child];
+      }
+    }
     return this;
+  }
+
+  children(node) {
+    const found = [];
+    for (let child = this.first[node]; child; child = this.next[child]) found.push(child);
+    return found;
+  }
+
+  sortChildren(node) {
+    const sorted = this.children(node).sort((one, other) => this.width[other] - this.width[one]);
+    this.first[node] = sorted[0];
+    sorted.forEach((child, n) => (this.next[child] = sorted[n + 1] ?? 0));
   }
 
   labelOf(node) {
@@ -103,12 +109,12 @@ const wholeTree = remembered((aggregation) => {
   });
   aggregation.functions = numberFunctions(labels);
   assignColours(labels);
-  return new Tree(labels, !!before, label, parent, own, before).finish();
+  return new Tree(labels, !!before, label, parent, new Float64Array(own), before && new Float64Array(before)).finish();
 });
 
 // Native frames give their weight to the nearest frame of a runtime under them.
 const withoutNative = remembered((source) => {
-  const tree = Tree.rooted(source, source.label[0]);
+  const tree = Tree.rooted(source, source.label[0], 2 * source.size);
   const places = new Int32Array(source.size);
   for (let node = 1; node < source.size; node++) {
     const { runtime, kind } = source.labelOf(node);
@@ -144,7 +150,7 @@ const costsOf = remembered((tree, functions) => {
 
 // A function at the root, its callers next, and so on outward.
 const callersOf = remembered((source, cost) => {
-  const tree = Tree.rooted(source, cost.label);
+  const tree = Tree.rooted(source, cost.label, cost.nodes.reduce((sum, node) => sum + source.depth[node], 1));
   for (const start of cost.nodes) {
     let place = 0;
     for (let node = source.parent[start]; node > 0; node = source.parent[node]) {
@@ -153,6 +159,6 @@ const callersOf = remembered((source, cost) => {
     tree.own[place] += source.total[start];
     if (source.compared) tree.before[place] += source.totalBefore[start];
   }
-  return tree.finish();
+  return tree.finish(true);
 });
 
