@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol
 from dtl.config.options import Options
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Event, Record
-from dtl.output.text import TextWriter
 from dtl.output.writer import Described, Writer
 from dtl.providers.base import Context
 from dtl.results.consumer import Consumer
@@ -51,11 +50,10 @@ class Results:
         self._symbolizer = Symbolizer(context.modules, options, context.warn)
         self._checkpoint = time.monotonic()
         self._open(options)
-        self.consumer = Consumer(options, self._symbolizer, live=True, text=self._text)
+        self.consumer = Consumer(options, self._symbolizer, live=True, writer=self._writer)
 
     def _open(self, options: Options) -> None:
         self._writer, record = self.outlet.open() if self.outlet else (None, None)
-        self._text = self._writer if isinstance(self._writer, TextWriter) else None
         self._recorder: Recorder | None = None
         if self.outlet and record is not None:
             from dtl.recording import writer as recorder
@@ -95,7 +93,7 @@ class Results:
         """All that was fed stays in this interval's file, and all that follows goes to the next."""
         left = self.finish()
         self._open(self.consumer.options)
-        self.consumer.write_to(self._text)
+        self.consumer.write_to(self._writer)
         return left
 
     def close(self) -> None:

@@ -11,7 +11,6 @@ from dtl.commands.destination import Destination
 from dtl.commands.messages import say
 from dtl.config.options import Options
 from dtl.model.values import Aggregation, Record
-from dtl.output.text import TextWriter
 from dtl.output.writer import Described
 from dtl.recording.report import Report
 
@@ -30,7 +29,7 @@ def run(arguments: Arguments) -> int:
         raise UsageError("--scale and --normalize go with --diff")
     with Report(arguments.operands, options, say) as report, destination.stream() as stream:
         writer = destination.writer(stream, report.options)
-        for event in report.events(writer if isinstance(writer, TextWriter) else None):
+        for event in report.events(writer):
             writer.write(event)
             if not isinstance(event, Record | Aggregation):
                 writer.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from dtl.model.values import (
     Event,
     Fault,
     Histogram,
+    ProbeName,
     Record,
     Symbol,
     Value,
@@ -23,6 +24,9 @@ from dtl.model.values import (
 )
 
 Object = dict[str, object]
+
+# The output is ASCII, so no string in it can act on a terminal.
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def json_text(text: str) -> str:
@@ -96,9 +100,12 @@ def _aggregation(aggregation: Aggregation) -> Object:
     }
 
 
+def probe_object(probe_id: int, probe: ProbeName) -> Object:
+    return {"id": probe_id, **{field: json_text(name) for field, name in probe._asdict().items()}}
+
+
 def _origin(event: Record | Fault) -> Object:
-    names = {field: json_text(name) for field, name in event.probe._asdict().items()}
-    return {"cpu": event.cpu, "probe": {"id": event.probe_id, **names}}
+    return {"cpu": event.cpu, "probe": probe_object(event.probe_id, event.probe)}
 
 
 def _record(record: Record) -> Iterator[Object]:
@@ -139,12 +146,13 @@ def _objects(event: Event) -> Iterator[Object]:
 class JsonWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        # The output is ASCII, so no string in it can act on a terminal.
-        self._encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
     def write(self, event: Event) -> None:
         for value in _objects(event):
-            self._stream.write(f"{self._encode(value)}\n".encode())
+            self._stream.write(f"{to_json(value)}\n".encode())
+
+    def write_lines(self, lines: Iterable[str]) -> None:
+        self._stream.write("".join(lines).encode())
 
     def flush(self) -> None:
         self._stream.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
 from dtl.model.run import Run
@@ -28,3 +29,10 @@ class Described(Protocol):
     """An output that has a place for what was traced. It is told before it is finished."""
 
     def describe(self, run: Run) -> None: ...
+
+
+@runtime_checkable
+class TakesJsonLines(Protocol):
+    """A writer to which records can go as ready lines, and not as events."""
+
+    def write_lines(self, lines: Iterable[str]) -> None: ...

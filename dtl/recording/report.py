@@ -13,6 +13,7 @@ from dtl.config.options import Options
 from dtl.model.run import Run, joined
 from dtl.model.values import Event
 from dtl.output.text import TextWriter
+from dtl.output.writer import Writer
 from dtl.recording.reader import MALFORMED, Recording
 from dtl.results.consumer import Consumer
 from dtl.results.events import CLAUSE, Batch, IntervalEnd, RawEvent, Stopped
@@ -41,13 +42,13 @@ class Report:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def events(self, text: TextWriter | None = None) -> Iterator[Event]:
-        """With `text`, records are written there, as by a Consumer."""
+    def events(self, writer: Writer | None = None) -> Iterator[Event]:
+        """Records may go straight to `writer`, as by a Consumer."""
         if len(self._paths) > 1:
-            yield from self._merged(text)
+            yield from self._merged(writer)
             return
-        symbolizer, raw = self._begin(self._first, self._cleanup, text)
-        consumer = Consumer(self.options, symbolizer, text=text)
+        symbolizer, raw = self._begin(self._first, self._cleanup, writer)
+        consumer = Consumer(self.options, symbolizer, writer=writer)
         with _blaming(self._first.path):
             yield from consumer.feed(raw)
             yield from consumer.finish()
@@ -56,17 +57,17 @@ class Report:
         """Once the events have been read."""
         return joined([recording.run for recording in self._recordings])
 
-    def _merged(self, text: TextWriter | None) -> Iterator[Event]:
+    def _merged(self, writer: Writer | None) -> Iterator[Event]:
         total: Consumer | None = None
         closing: list[Batch] = []
         for path in self._paths:
             with ExitStack() as others, _blaming(path):
                 cleanup = others if total else self._cleanup
                 recording = self._open(path, cleanup) if total else self._first
-                symbolizer, raw = self._begin(recording, cleanup, text)
-                consumer, held = Consumer(self.options, symbolizer, text=text), list[Batch]()
+                symbolizer, raw = self._begin(recording, cleanup, writer)
+                consumer, held = Consumer(self.options, symbolizer, writer=writer), list[Batch]()
                 yield from consumer.feed(_without_closing(raw, held))
-                total = total or Consumer(consumer.options, symbolizer, text=text)
+                total = total or Consumer(consumer.options, symbolizer, writer=writer)
                 for name in total.absorb(consumer):
                     self._warn(f"{name} in {path} has other keys or buckets, so it is kept apart")
                 closing = closing or held
@@ -82,14 +83,16 @@ class Report:
         return recording
 
     def _begin(
-        self, recording: Recording, cleanup: ExitStack, text: TextWriter | None
+        self, recording: Recording, cleanup: ExitStack, writer: Writer | None
     ) -> tuple[Symbolizer, Iterator[RawEvent]]:
         """Each file has its own modules, since two hosts can give one pid to different code."""
         modules = Modules(self.options, self._warn)
         cleanup.callback(modules.close)
         symbolizer = Symbolizer(modules, self.options, self._warn)
         cleanup.callback(symbolizer.close)
-        return symbolizer, recording.events(modules, bool(text and text.terminal))
+        return symbolizer, recording.events(
+            modules, isinstance(writer, TextWriter) and writer.terminal
+        )
 
 
 def _without_closing(events: Iterator[RawEvent], held: list[Batch]) -> Iterator[RawEvent]:

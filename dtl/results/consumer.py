@@ -10,11 +10,12 @@ from dtl.abi.layout import STACKS, STAMP, SYMBOLS, Action, Shape
 from dtl.base.errors import DtlError
 from dtl.builtins.registry import playback_of
 from dtl.config.options import Options
-from dtl.ir.playback import Command, Occurrence, Playback
+from dtl.ir.playback import Command, Occurrence, Playback, public_values
 from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Stamp, decode
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
+from dtl.output.writer import TakesJsonLines, Writer
 from dtl.results import shell
 from dtl.results.events import (
     CLAUSE,
@@ -33,6 +34,7 @@ from dtl.results.naming import Namer, Names
 from dtl.results.totals import Totals, snapshot
 
 _ORIGIN = itemgetter(CPU, PROBE)
+_CLAUSE_AND_PROBE = itemgetter(CLAUSE, PROBE)
 
 
 class _Step(NamedTuple):
@@ -44,7 +46,7 @@ class _Step(NamedTuple):
 
 
 class Consumer:
-    """With `text`, records are written there, and not yielded: that is many times faster.
+    """Where `writer` is for text or JSON, records go straight there: that is many times faster.
 
     It is the Stage on which actions are performed. Only a `live` one touches files or the shell.
     """
@@ -56,14 +58,13 @@ class Consumer:
         *,
         terminal: bool = False,
         live: bool = False,
-        text: TextWriter | None = None,
+        writer: Writer | None = None,
     ) -> None:
         self._options = options
         self._namer = Namer(names)
-        self.terminal = text.terminal if text else terminal
         self._live = live
-        self._text = text
-        self._margin = Margin()
+        self.write_to(writer)
+        self.terminal = self._text.terminal if self._text else terminal
         self._clauses: dict[int, tuple[_Step, ...]] = {}
         self._totals: dict[Shape, Totals] = {}
 
@@ -90,9 +91,11 @@ class Consumer:
             elif not isinstance(event, Stopped):
                 yield event
 
-    def write_to(self, text: TextWriter | None) -> None:
-        """Goes on in another file."""
-        self._text, self._margin = text, Margin()
+    def write_to(self, writer: Writer | None) -> None:
+        """Starts a file."""
+        self._text = writer if isinstance(writer, TextWriter) else None
+        self._json = writer if isinstance(writer, TakesJsonLines) else None
+        self._margin = Margin()
 
     def aggregations(self) -> dict[str, Aggregation]:
         """All that has been fed, by name."""
@@ -144,15 +147,47 @@ class Consumer:
         if self._text and (lines := self._plain_lines(batch)) is not None:
             self._text.write_bytes(b"".join(lines))
             return
+        if self._json and (objects := self._json_lines(batch)) is not None:
+            self._json.write_lines(objects)
+            return
         for row in batch.rows:
             yield from self._record(batch, row)
+
+    def _json_lines(self, batch: Batch) -> Iterable[str] | None:
+        """The fast lane, for a batch whose actions only record values."""
+        origins = list(map(_CLAUSE_AND_PROBE, batch.rows))
+        groups: dict[tuple[int, int], list[RawRow]] = {origin: [] for origin in set(origins)}
+        for id, _ in groups:
+            steps = self._clause(batch, id)
+            is_plain = all(_only_prints(s) and s.playback.values is public_values for s in steps)
+            if not is_plain or STAMP in batch.clauses[id]:
+                return None
+        if len(groups) == 1:
+            return self._json_of(batch, batch.rows)
+        for origin, row in zip(origins, batch.rows, strict=True):
+            groups[origin].append(row)
+        lines = {origin: self._json_of(batch, rows) for origin, rows in groups.items()}
+        return map(next, map(lines.__getitem__, origins))
+
+    def _json_of(self, batch: Batch, rows: Sequence[RawRow]) -> Iterator[str]:
+        from dtl.output.json_columns import Recorded, record_lines
+
+        steps, probe = self._clause(batch, rows[0][CLAUSE]), rows[0][PROBE]
+        texts = map(_joined([self._naming(s) if s.unnamed else s.printer for s in steps]), rows)
+        if unnamed := [index for step in steps for index in step.unnamed]:
+            raws = {id(row[index]): row[index] for row in rows for index in unnamed}
+            names = {key: self._namer.name(raw) for key, raw in raws.items()}
+            rows = [[names.get(id(value), value) for value in row] for row in rows]
+        recorded = [Recorded(step.action, step.first) for step in steps]
+        cpus = map(itemgetter(CPU), rows)
+        return record_lines(recorded, probe, batch.probes[probe], cpus, rows, texts)
 
     def _plain_lines(self, batch: Batch) -> list[bytes] | None:
         """The fast lane, for a batch that only prints."""
         printers = {}
         for id in set(map(itemgetter(CLAUSE), batch.rows)):
             steps = self._clause(batch, id)
-            if not steps or any(s.action.conditional or s.playback.perform for s in steps):
+            if not steps or not all(map(_only_prints, steps)):
                 return None
             printers[id] = _joined([self._naming(s) if s.unnamed else s.printer for s in steps])
         if self._options.quiet and not self._options.flowindent:
@@ -304,6 +339,10 @@ def _compile(actions: Sequence[Action], options: Options, terminal: bool) -> tup
         unnamed = [n for n, f in enumerate(action.fields, first) if f.kind in STACKS | SYMBOLS]
         steps.append(_Step(action, playback, first, printer, tuple(unnamed)))
     return tuple(steps)
+
+
+def _only_prints(step: _Step) -> bool:
+    return not (step.action.conditional or step.playback.perform)
 
 
 def _stamp(row: RawRow) -> Stamp:
