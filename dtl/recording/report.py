@@ -90,9 +90,8 @@ class Report:
         cleanup.callback(modules.close)
         symbolizer = Symbolizer(modules, self.options, self._warn)
         cleanup.callback(symbolizer.close)
-        return symbolizer, recording.events(
-            modules, isinstance(writer, TextWriter) and writer.terminal
-        )
+        on_terminal = isinstance(writer, TextWriter) and writer.terminal
+        return symbolizer, recording.events(modules, on_terminal)
 
 
 def _without_closing(events: Iterator[RawEvent], held: list[Batch]) -> Iterator[RawEvent]:
