@@ -27,7 +27,7 @@ from dtl.ir.tree import (
 from dtl.lang import hints
 from dtl.lang import syntax as s
 from dtl.lang.diagnostics import CompileError, error
-from dtl.providers.base import Description, Needs
+from dtl.providers.base import Description, Needs, Probe
 
 _UNDEFINED = ("D_IDENT_UNDEF", "D_VAR_UNDEF")
 _FIXED_IDS = {"1": "BEGIN", "2": "END", "3": "ERROR"}
@@ -37,6 +37,7 @@ class Clauses:
     def __init__(self, expressions: Expressions) -> None:
         self._expressions = expressions
         self._checker = expressions.checker
+        self._matched: dict[Description, tuple[Probe, ...]] = {}  # a long script repeats a few
         self._loops = Loops(expressions, self._statements)
         self._waiting = Waiting(self._checker)
 
@@ -77,12 +78,13 @@ class Clauses:
             raise error("D_MACRO_UNDEF", span, "$target stands for no process", NO_TARGET)
         habit = hints.for_probe(span.text)
         try:
-            probes = tuple(world.match(description))
+            probes = self._matched.get(description) or tuple(world.match(description))
         except DtlError as problem:
             raise error("D_PDESC_ZERO", span, str(problem), habit) from None
         if not probes and (habit or not self._checker.options.zdefs):
             message = f"probe description {description} does not match any probes"
             raise error("D_PDESC_ZERO", span, message, habit or world.explain(description))
+        self._matched[description] = probes
         return Enabling(description, probes, span)
 
     def _ask_providers(self, clause: Clause) -> None:

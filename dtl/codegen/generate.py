@@ -8,6 +8,8 @@ runs those whose bits are set for the probe, so the C does not depend on what ma
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle
 from typing import NamedTuple
 
 from dtl.abi.headers import header
@@ -35,6 +37,8 @@ _NOTHING = Allocation()
 _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # a function this short cannot need more stack than BPF has
+_LARGE_LINES = 2500  # about a second of the compiler's time
+_SHARDS = (1, 2, 3, 0, 1, 2, 3)  # in turn; the first also has the dispatcher
 _FEW_FUNCTIONS = 64
 _MOST_FUNCTIONS = 160  # of the 256 that a program may have, with all that they call
 
@@ -69,11 +73,14 @@ def generate(
     gen.places.owners.define(body)
     if gen.places.writes_through_pointers:
         _write_pointer_checks(body, gen)
-    for name, parts in functions.items():
-        for part, call in zip(parts, _write_function(body, name, parts), strict=True):
-            calls[part.clause.id].append(call)
+    is_large = sum(map(_lines, functions.values())) > _LARGE_LINES
+    for (name, parts), shard in zip(functions.items(), cycle(_SHARDS)):
+        with _compiled_in(body, 0 if parts[0].loops else shard, is_large) as out:
+            for part, call in zip(parts, _write_function(out, name, parts), strict=True):
+                calls[part.clause.id].append(call)
     faulting = {part.clause.id for parts in functions.values() for part in parts if part.can_fault}
-    Dispatcher(body, gen, clauses, calls, faulting).write()
+    with _compiled_in(body, 0, is_large) as out:
+        Dispatcher(out, gen, clauses, calls, faulting).write()
     aggregating.finish(gen)
     head, memory_bytes = _head(gen)
     constants = {
@@ -82,15 +89,29 @@ def generate(
         "strsize": options.strsize,
         "string_slot": support.string_bytes(gen) - WORD,
     }
-    script = Library(
-        (Unit("script", f"{head}\n{body}"),), (_SHARED, *gen.storage.finish()), constants
-    )
+    units = [Unit("script", f"{head}\n{body}")]
+    if is_large:
+        shards = sorted(set(_SHARDS))
+        units = [Unit("script", f"#define DTL_SHARD {n}\n{units[0].text}") for n in shards]
+    script = Library(tuple(units), (_SHARED, *gen.storage.finish()), constants)
     return Generated(
         script.join(records.output_library(clauses, options), *gen.libraries),
         {name: tuple(part.clause.id for part in parts) for name, parts in functions.items()},
         WORD * (sum(len(clause.enablings) for clause in clauses) // 64 + 1),
         gen.allocator.result(),
     )
+
+
+@contextmanager
+def _compiled_in(body: CText, shard: int, is_large: bool) -> Iterator[CText]:
+    """A large script is compiled several times at once, each time for a share of its functions."""
+    if not is_large:
+        yield body
+        return
+    yield (out := CText())
+    body.lines += [line for line in out.lines if line.startswith("DTL_IMPORT(")]
+    definitions = [line for line in out.lines if not line.startswith("DTL_IMPORT(")]
+    body.lines += [f"#if DTL_SHARD == {shard}", *definitions, "#endif"]
 
 
 def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:

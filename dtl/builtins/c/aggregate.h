@@ -54,7 +54,7 @@ DTL_INLINE u64 dtl_cut(struct dtl_firing *f, struct dtl_cut *cut, u64 closed)
 }
 
 /* The row for the key at that offset in the firing's memory, or NULL with the loss counted. */
-DTL_INLINE u64 *dtl_row(struct dtl_firing *f, void *map, u64 offset)
+DTL_INLINE u64 *dtl_find_row(struct dtl_firing *f, void *map, u64 offset)
 {
 	u64 *row;
 	u8 *key;
@@ -73,6 +73,20 @@ DTL_INLINE u64 *dtl_row(struct dtl_firing *f, void *map, u64 offset)
 		dtl_drop(DTL_DROP_AGGREGATION);
 	return row;
 }
+
+#ifdef DTL_SHARD
+/* In a large script, a copy of that in every clause would be half of the compiler's work. */
+DTL_IMPORT(dtl_shared_row, struct dtl_firing *f, void *map, u64 offset);
+#if DTL_SHARD == 0
+DTL_STATIC(dtl_shared_row, struct dtl_firing *f, void *map, u64 offset)
+{
+	return (u64)dtl_find_row(f, map, offset);
+}
+#endif
+#define dtl_row(f, map, offset) ((u64 *)dtl_shared_row(f, map, offset))
+#else
+#define dtl_row dtl_find_row
+#endif
 
 /*
  * An aggregation with no keys and no buckets has one row in an epoch, which can lie in a slot and
