@@ -14,7 +14,7 @@ struct point { int x; double y; char name[4]; } point = {-1, 2.5, "a\xff"};
 void take(const char *text, long number, struct point *where) {}
 int main(void)
 {
-    const char *texts[] = {"plain", "100% \"q\" \\ \n\x1b", "bad\xff\xc3", "\xe2\x80\xa8\xc3\xa9", ""};
+    const char *texts[] = {"a", "100% \"q\" \\ \n\x1b", "bad\xff\xc3", "\xe2\x80\xa8\xc3\xa9", ""};
     for (long n = 0; n < 50; n++)
         take(texts[n % 5], n % 2 ? -n : n << 57, &point);
 }
