@@ -12,23 +12,25 @@
 #define COUNTER_MINOR_FAULTS 5
 #define COUNTER_MAJOR_FAULTS 6
 
-DTL_HELPER(56, long, bpf_perf_prog_read_value, void *context, void *value, u32 size);
-
 /*
  * The kernel passes over a counter's program, and keeps no tally of it, while a thread that was
- * preempted on this CPU is working on any BPF map. The counter itself shows the gap.
+ * preempted on this CPU is working on any BPF map. The counter itself shows the gap. It is read
+ * directly, since bpf_perf_prog_read_value also works out two times, which costs far more.
  */
 DTL_INLINE void count_skipped_steps(void *context, u32 counter)
 {
 	u32 row = bpf_get_smp_processor_id() * STEP_COUNTERS + counter;
 	u64 *last = bpf_map_lookup_elem(DTL_MAP(perf_steps), &row);
-	u64 value[3]; /* the count, and two times */
+	u64 address = (u64)context, count;
 
-	if (!last || bpf_perf_prog_read_value(context, value, sizeof(value)))
+	if (!last)
 		return;
-	if (*last && value[0] > *last + 1)
-		drop_firings(value[0] - *last - 1);
-	*last = value[0];
+	DTL_OPAQUE(address);
+	address = DTL_KERNEL(u64, address + DTL_OFFSET(bpf_perf_event_data_kern, event));
+	count = DTL_KERNEL(u64, address + DTL_OFFSET(perf_event, count));
+	if (*last && count > *last + 1)
+		drop_firings(count - *last - 1);
+	*last = count;
 }
 
 /* The context is a struct bpf_perf_event_data: the registers, the period, and an address. */
