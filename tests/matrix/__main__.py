@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.matrix import builds, checks
+from tests.matrix import builds, checks, variables
 
 STORE = Path(__file__).parents[2] / "build/matrix"
 SHOWN = 3  # problems for each check of a build; the rest are in its file problems.txt
@@ -68,6 +68,27 @@ def table(verdicts):
     return "\n".join([*lines, "", f"{len(verdicts)} builds, {wrong} with a wrong answer."])
 
 
+def compare_variables(options):
+    """Prints the table of docs/debugging.md, and gives the exit status."""
+    real = [name for name in ("libc", "python3") if not options.names or name in options.names]
+    chosen = [build for build in selected(options) if build.has("dwarf")]
+
+    def examine(subject):
+        if subject in real:
+            return variables.of_real(subject, STORE / "variables" / subject, options.seed)
+        return variables.of_build(subject, STORE, options.seed)
+
+    print(f"| {' | '.join(variables.HEADING)} |\n{'|---' * len(variables.HEADING)}|")
+    failed = False
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for subject, verdict in zip(chosen + real, pool.map(examine, chosen + real), strict=True):
+            print(f"| {' | '.join([str(subject), *verdict.cells])} |", flush=True)
+            for problem in verdict.problems[:SHOWN]:
+                print(f"  {subject}: {problem}", file=sys.stderr)
+            failed |= bool(verdict.problems)
+    return int(failed)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/test-matrix", description=__doc__)
     add = parser.add_argument
@@ -77,7 +98,10 @@ def main():
     add("--seed", type=int, default=0, help="another seed gives other C and C++ programs")
     add("--resume", action="store_true", help="keep the results of builds that passed last time")
     add("--jobs", type=int, default=1, help="builds to examine at a time")
+    add("--variables", action="store_true", help="compare lines and variables with gdb's instead")
     options = parser.parse_args()
+    if options.variables:
+        return compare_variables(options)
     chosen = selected(options)
     if not chosen:
         parser.error("no build has such a name; try --list, and --all")

@@ -138,9 +138,9 @@ def named(name):
     return next(build for build in every_build() if str(build) == name)
 
 
-def make(build, store, seed=0):
+def make(build, store, seed=0, sources=None):
     """Build the program in a folder under `store`, unless an earlier run has."""
-    sources = _sources(build, seed)
+    sources = sources or _sources(build, seed)
     recipe = repr(
         (sources, Path(__file__).read_text().partition("\n_C_FLAGS")[2], _installed(build))
     )

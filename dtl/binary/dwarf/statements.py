@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -37,9 +38,10 @@ class Statements:
     """Those of one unit."""
 
     def __init__(self, packed: bytes) -> None:
-        files, rows, others = columns.unpack(packed)
+        files, rows, marked = columns.unpack(packed)
         self.files = columns.strings(files)  # by number
-        self.omits_some = bool(others)  # the table has rows that start no statement too
+        # Some statement has a row to itself, ahead of the row of its first instruction.
+        self.has_markers = bool(marked)
         self._columns = [columns.numbers(each) for each in columns.unpack(rows)]
 
     def between(self, start: int, end: int) -> list[Statement]:
@@ -64,19 +66,19 @@ class Statements:
 def pack_statements(unit: Unit | None) -> bytes:
     files: list[str] = []
     rows: list[tuple[int, int, int, int]] = []
-    others = False
+    marked = False
     if unit and codes.STMT_LIST in unit.top:
         program = LineProgram(unit)
         files = program.files
         for sequence in program.sequences():
             end = min(sequence[-1][0], _WORD) if is_live(sequence[0][0]) else 0
-            for address, file, line, marks in sequence[:-1]:
-                others |= not marks & IS_STATEMENT
+            for (address, file, line, marks), following in pairwise(sequence):
+                marked |= address == following[0] and marks & ~following[3] & IS_STATEMENT > 0 and following[2] > 0
                 if marks & (IS_STATEMENT | ENDS_PROLOGUE) and address < end and file < len(files):
                     rows.append((address, file, line & _WORD, marks & _WORD))
         rows.sort(key=itemgetter(0))
     return columns.pack(
-        [columns.pack_strings(files), columns.pack_rows(rows, "nnnn"), b"\1" * others]
+        [columns.pack_strings(files), columns.pack_rows(rows, "nnnn"), b"\1" * marked]
     )
 
 

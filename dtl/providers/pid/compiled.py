@@ -75,7 +75,7 @@ class Compiled:
     @cached_property
     def marks_statements(self) -> bool:
         """When gcc optimizes, it marks the start of every copy of a statement, and no more."""
-        return self.signature.producer.startswith("GNU") and self.table.omits_some
+        return self.signature.producer.startswith("GNU") and self.table.has_markers
 
     @cached_property
     def prologue_end(self) -> int:
