@@ -299,6 +299,11 @@ class Session:
         with self._probing:
             return self._compilation.world.arguments(probe)
 
+    def values(self, probe: Probe) -> Mapping[str, Argument]:
+        """What a probe offers as `locals->name`."""
+        with self._probing:
+            return dict(self._compilation.world.values(probe))
+
     # Editing
 
     def prepare(self, script: str | Script, *, replacing: Collection[int] = ()) -> Change:

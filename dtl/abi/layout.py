@@ -165,6 +165,7 @@ class FaultKind(IntEnum):
     BAD_INDEX = _SCRIPT["DTL_BAD_INDEX"]
     BAD_ARGUMENT = _SCRIPT["DTL_BAD_ARGUMENT"]  # from here on they are dtl's own
     BAD_VALUE = _SCRIPT["DTL_BAD_VALUE"]
+    NOT_LOCATED = _SCRIPT["DTL_NOT_LOCATED"]
     NO_GOROUTINE = _SCRIPT["DTL_NO_GOROUTINE"]
     TOO_MANY_TURNS = _SCRIPT["DTL_TOO_MANY_TURNS"]
     LOOP_TOO_SLOW = _SCRIPT["DTL_LOOP_TOO_SLOW"]
@@ -174,6 +175,8 @@ class FaultKind(IntEnum):
     UNNAMED_TYPE = _SCRIPT["DTL_UNNAMED_TYPE"]
 
     def describe(self, value: int) -> str:
+        if self is FaultKind.NOT_LOCATED:
+            return _LACKS.get(value, _LACKS[_SCRIPT["LACK_PLACE"]])
         return _FAULTS[self].format(value, types.wrap(value, types.INT64))
 
 
@@ -193,6 +196,11 @@ _FAULTS = {
     FaultKind.TOO_MANY_TURNS: "loops ran past the limit of {0} turns (-x maxloops)",
     FaultKind.LOOP_TOO_SLOW: "loops ran for more than a second",
     FaultKind.NO_THREAD_STORAGE: "this thread has no copy of the thread-local variable yet",
+}
+_LACKS = {
+    _SCRIPT["LACK_PLACE"]: "the value was optimized away in this copy of the code",
+    _SCRIPT["LACK_ENTRY"]: "the value is known only from its function's entry, which was not seen",
+    _SCRIPT["LACK_MEMORY"]: "the value's memory cannot be read",
 }
 
 

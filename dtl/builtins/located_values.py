@@ -53,7 +53,7 @@ def _emit(gen: Emitter, call: Call) -> str:
     result = gen.temporary(size)
     gen.line(f"dtl_zero(DTL_AT({result}), {size});")
     failure = gen.local(f"dtl_fetch(f, {request}, {result}, {start}, {end})", "failure")
-    gen.fault(failure, FaultKind.BAD_VALUE, failure)
+    gen.fault(failure, FaultKind.NOT_LOCATED, failure)
     if isinstance(call.type, Struct | Array) or call.type.size > WORD:
         return str(result)
     return gen.local(gen.wrapped(f"DTL_WORD({result})", call.type), "located")

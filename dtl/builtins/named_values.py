@@ -29,6 +29,26 @@ def _emit(gen: Emitter, call: Call) -> str:
 
 _VALUE = Builtin(Kind.VARIABLE, f"any {NAME}", "A value that the probe offers by name.", _emit)
 
+_ALL = Builtin(
+    Kind.VARIABLE,
+    f"void {NAME}",
+    "The probe's variables or named values: one as `locals->name`, and all in `print(locals)`.",
+    lambda gen, call: None,
+    yields=True,
+)
+BUILTINS = (_ALL,)
+
+
+def for_print(checker: Checking, value: Expression) -> Expression:
+    is_all = isinstance(value, Call) and value.builtin is _ALL
+    if not is_all and not located_values.reading_of(value):
+        return value
+    from dtl.builtins import all_locals
+
+    if is_all:
+        return all_locals.everything(checker, value.span)
+    return all_locals.with_gaps(checker, value)
+
 
 def select(checker: Checking, name: str, span: Span) -> Expression:
     if not checker.probes:

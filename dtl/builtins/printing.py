@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dtl.abi import formats, layout
 from dtl.abi.layout import Action, Field
-from dtl.builtins import stand_ins
+from dtl.builtins import named_values, stand_ins
 from dtl.builtins.format_rules import Operand, check_conversions, format_text, parse_format
 from dtl.builtins.records import Detail, at, begin_entry, emit_entry, entry
 from dtl.builtins.stack_actions import user_address
@@ -73,8 +73,8 @@ def _check_trace(checker: Checking, call: Call) -> Call:
 
 
 def _check_print(checker: Checking, call: Call) -> Call:
-    value = _require_value(call, "D_PROTO_ARG", "D_PROTO_ARG")
-    value = stand_ins.original(value)
+    value = named_values.for_print(checker, stand_ins.original(call.arguments[0]))
+    _require_value(call._replace(arguments=(value,)), "D_PROTO_ARG", "D_PROTO_ARG")
     if isinstance(value.type, types.Opaque):
         return entry(call, [value])
     if isinstance(value.type, types.Pointer) and not _prints_itself(value.type):

@@ -8,6 +8,7 @@ from dtl.builtins import (
     actions,
     goroutines,
     kernel_subroutines,
+    named_values,
     probe_variables,
     stand_ins,
     string_subroutines,
@@ -21,6 +22,7 @@ BUILTINS: dict[str, Builtin] = {
     builtin.name: builtin
     for module in (
         probe_variables,
+        named_values,
         goroutines,
         targets,
         string_subroutines,

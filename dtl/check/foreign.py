@@ -6,6 +6,7 @@ Each falls back on D's rule, and imports the others only for a value that has th
 from __future__ import annotations
 
 from dtl.base.source import Span
+from dtl.builtins import located_values
 from dtl.builtins.stand_ins import is_special, original
 from dtl.check import operators
 from dtl.check.checker import Checker
@@ -96,7 +97,7 @@ def select(checker: Checker, base: Expression, sign: str, name: Token, span: Spa
 
     found, is_member = target_values.select(original(base), name.text, span)
     if is_member:
-        return found
+        return located_values.present(found)
     return operators.select(found, "." if isinstance(found.type, t.Struct) else sign, name, span)
 
 

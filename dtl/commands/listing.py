@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from dtl.base.errors import DtlError
@@ -22,7 +23,10 @@ def list_probes(session: Session, stream: BinaryIO, *, verbose: bool) -> None:
     for number, probe in probes:
         lines.append(_ROW % (number, probe.provider, probe.module, probe.function, probe.name))
         if verbose:
-            lines += ["", "\tArgument Types", *_argument_types(session, probe), ""]
+            named = list(_named_values(session, probe))
+            if not named or session.arguments(probe):
+                lines += ["", "\tArgument Types", *_argument_types(session, probe)]
+            lines += ["", "\tVariables", *named, ""] if named else [""]
     stream.writelines(encode(f"{printable(line)}\n") for line in lines)
 
 
@@ -38,3 +42,15 @@ def _argument_types(session: Session, probe: Probe) -> Iterator[str]:
         )
     if not arguments:
         yield "\t\tNone"
+
+
+def _named_values(session: Session, probe: Probe) -> Iterator[str]:
+    """Those that can be read."""
+    with suppress(DtlError):
+        for name, each in session.values(probe).items():
+            located = each.located
+            if not each.unavailable and not (located and located.is_unset):
+                some = located and not located.is_everywhere
+                part = located and any(located.holes)
+                note = " (in some copies)" if some else " (in part)" if part else ""
+                yield f"\t\tlocals->{name}: {each.translated or each.native.name}{note}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dtl.lang.types import Type
+from dtl.lang.types import Integer, Pointer, Struct, Type
 
 Hole = tuple[int, int, str]
 """The first bit that is missing from a value, the bit after the last, and the reason."""
@@ -17,6 +17,7 @@ class Located(NamedTuple):
     in_memory: bool  # every copy that has it has an address for it
     holes: tuple[tuple[Hole, ...], ...]  # for each copy that has some of it
     advice: Callable[[], str]  # where else it can be read; this takes long to find
+    is_everywhere: bool  # every copy has some of it
     is_unset: bool = False  # its place is there, but the program has yet to fill it
 
 
@@ -46,3 +47,13 @@ class Request(str):
         request = cls(f"request {number}")
         request.parts = parts
         return request
+
+
+def identity(kind: Type) -> object:
+    """The same for two types if the bytes of one can be read as the other."""
+    if isinstance(kind, Integer):
+        return kind.size, kind.signed or kind.size == 1
+    if isinstance(kind, Pointer):
+        target = kind.target
+        return "*", target.name if isinstance(target, Struct) else identity(target)
+    return kind.name, kind.size

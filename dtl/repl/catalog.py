@@ -15,7 +15,8 @@ from dtl.binary.usdt import read_notes
 from dtl.ir.tree import If, Jump, Loop, Variable
 from dtl.lang.types import Array, Pointer, Struct, Type
 from dtl.providers.base import Probe
-from dtl.providers.pid.names import function_names, is_glob
+from dtl.providers.line.matching import source_files, source_names
+from dtl.providers.pid.names import function_names, is_glob, needs_quotes
 from dtl.providers.pid.process import Process, split_provider
 from dtl.providers.registry import provider_names
 from dtl.repl.fuzzy import LIMIT, Names
@@ -23,7 +24,9 @@ from dtl.repl.worksheet import Worksheet
 from dtl.session import Session
 from dtl.symbols.demangle import qualified_name
 from dtl.tools.lookup import Spec, find_bodies
+from dtl.tools.source import read_source
 
+_MOST_ASKED = 20  # probes, for their variables
 _PLAIN_NAME = re.compile(r"[\w.]+", re.ASCII)
 
 
@@ -100,6 +103,32 @@ class Catalog:
     def is_pid(provider: str) -> bool:
         return bool(re.fullmatch(r"pid(\$target|\d+)", provider))
 
+    @staticmethod
+    def is_line(provider: str) -> bool:
+        return bool(re.fullmatch(r"line(\$target|\d+)", provider))
+
+    def sources(self, provider: str, pattern: str, *file: str, word: str) -> Iterator[Choice]:
+        """The line provider's files; or after one, its lines, each with its text."""
+        for module in self._modules(provider, pattern):
+            if not file:
+                yield from self._files(module, word)
+            elif not is_glob(file[0]):
+                for found in source_files(module, file[0].strip('"')):
+                    roots = map(self._session.context.modules.root, self._session.targets)
+                    text = read_source(next(roots, None), found.path)
+                    for number in sorted(found.lines):
+                        yield Choice(
+                            str(number), " ".join("".join(text[number - 1 : number]).split())
+                        )
+
+    def _files(self, module: Module, word: str) -> Iterator[Choice]:
+        """Only once a whole base name is typed are its files told apart, which takes longer."""
+        names = source_names(module)
+        titles = [each.title for each in source_files(module, word)] if word in names else []
+        for name in (*titles, *(each for each in names if each != word)):
+            is_quoted = needs_quotes(name) or word.startswith('"')
+            yield Choice(f'"{name}"' if is_quoted else name, module.name)
+
     def functions(self, provider: str, pattern: str, word: str) -> list[Choice]:
         """The pid provider's functions that best fit a word."""
         modules = self._modules(provider, pattern)
@@ -117,7 +146,7 @@ class Catalog:
         """What can follow these fields of a description; for pid's functions, see `functions`."""
         if not earlier:
             return list(self._providers())
-        if not self.is_pid(earlier[0]):
+        if not self.is_pid(earlier[0]) and not self.is_line(earlier[0]):
             pattern = ":".join([*earlier, "", "", ""][:4])
             values = (probe[len(earlier)] for probe in self._probes(pattern))
             return [Choice(str(value)) for value in dict.fromkeys(values) if value]
@@ -129,10 +158,13 @@ class Catalog:
 
     def _providers(self) -> Iterator[Choice]:
         yield Choice("pid$target", "the target's functions and instructions")
+        yield Choice("line$target", "the lines of the target's source")
         for module in self._modules("pid$target", ""):
             providers = dict.fromkeys(note.provider for note in read_notes(module))
             yield from (Choice(f"{name}$target", f"USDT, in {module.name}") for name in providers)
-        yield from (Choice(name, "provider") for name in provider_names() if name != "pid")
+        yield from (
+            Choice(name, "provider") for name in provider_names() if name not in ("pid", "line")
+        )
         yield from _WHOLE_DESCRIPTIONS
 
     def _offsets(self, module: str, function: str) -> Iterator[Choice]:
@@ -165,9 +197,21 @@ class Catalog:
         names = list(self._session.namespace.names.items())
         return [Choice(n, entity.type.name) for n, entity in names if isinstance(entity, Variable)]
 
+    def named_values(self, descriptions: Sequence[str]) -> list[Choice]:
+        """What `locals->` can read at every probe of a clause."""
+        if any(map(self._is_broad, descriptions)):
+            return []
+        probes = [probe for each in descriptions for probe in self._probes(each)][:_MOST_ASKED]
+        offered = [self._session.values(probe) for probe in probes]
+        return [
+            Choice(name, each.translated or each.native.name)
+            for name, each in (offered[0].items() if offered else ())
+            if all(name in other and not other[name].unavailable for other in offered)
+        ]
+
     def members(self, descriptions: Sequence[str], path: Sequence[str]) -> list[Choice]:
         """The members of the struct that a chain such as `args[0]->next` leads to."""
-        steps = 2 if path[:1] in (("self",), ("this",)) else 1
+        steps = 2 if path[:1] in (("self",), ("this",), ("locals",)) else 1
         struct = _struct_in(self._type_of("->".join(path[:steps]), descriptions))
         for step in path[steps:]:
             member = struct and struct.member(step.partition("[")[0])
@@ -189,4 +233,4 @@ class Catalog:
 
     def _is_broad(self, description: str) -> bool:
         provider, *others = description.split(":")
-        return self.is_pid(provider) and any(map(is_glob, others[1:]))
+        return (self.is_pid(provider) or self.is_line(provider)) and any(map(is_glob, others[1:]))

@@ -27,6 +27,7 @@ from dtl.repl.top import Top
 from dtl.repl.worksheet import with_arguments
 from dtl.tools.disassembly import Lister
 from dtl.tools.lookup import find_bodies, frame_note, parse_spec
+from dtl.tools.source import source_listing
 from dtl.unwind.tables import unwind_table
 
 _MOST_PROBES_SHOWN = 1000
@@ -185,6 +186,12 @@ def _dis(shell: Shell, function: str) -> None:
         shell.console.say(f"and {plural(len(bodies) - len(shown), 'more function')}", "faint")
 
 
+def _source(shell: Shell, place: str) -> None:
+    with progress.working(f"reading the lines of {place}"):
+        rows = list(source_listing(shell.session.context, place, shell.console.coloured))
+    shell.console.show("\n".join(rows))
+
+
 def _load(shell: Shell, operands: str) -> None:
     file, *arguments = [operands] if os.path.exists(_path(operands)) else split_command(operands)
     script = interrupts.interruptibly(partial(Script.read, _path(file)))
@@ -240,6 +247,7 @@ COMMANDS = {
     ":top": Command("@a", "watch an aggregation, largest first", _top),
     ":flame": Command("@a FILE", "write a flame graph", _flame),
     ":dis": Command("FUNCTION", "disassemble a function, or a frame as printed", _dis),
+    ":source": Command("FILE:LINE", "show source text, with the lines that can be probed", _source),
     ":load": Command("FILE [ARGUMENT...]", "add a script's clauses", _load),
     ":save": Command("FILE", "write the clauses as a script for dtl -s", _save),
     ":set": Command("[OPTION]", "set an option, as NAME or NAME=VALUE; or show all", _set),

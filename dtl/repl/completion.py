@@ -14,7 +14,7 @@ from dtl.builtins.registry import BUILTINS
 from dtl.ir.builtin import Kind
 from dtl.model.values import printable
 from dtl.repl.catalog import Catalog, Choice
-from dtl.repl.cursor import KEYWORDS, Cursor, On, in_description, locate, names
+from dtl.repl.cursor import KEYWORDS, Cursor, On, in_description, locate, names, split_description
 from dtl.repl.fuzzy import LIMIT, Names
 
 
@@ -79,7 +79,7 @@ class Suggester(Completer):
     def _operand(self, cursor: Cursor) -> str:
         name, *earlier = cursor.path
         usages = [usage for full, usage in self._commands.items() if full.startswith(name)]
-        operands = re.findall(r"@\w+|\b[A-Z]+\b", usages[0].operands) if usages else []
+        operands = re.findall(r"@\w+|\b[A-Z:]+\b", usages[0].operands) if usages else []
         return operands[len(earlier)] if len(earlier) < len(operands) else ""
 
     def _in_command(self, cursor: Cursor) -> Cursor:
@@ -90,6 +90,9 @@ class Suggester(Completer):
             found = re.fullmatch(r'(?:([^:`"]*)(?:`|:(?!:)))?(.*)', cursor.word)
             module, word = found.groups("") if found else ("", cursor.word)
             return Cursor(On.PROBE, word, ("pid$target", module))
+        if operand == "FILE:LINE":
+            *earlier, word = split_description(cursor.word)
+            return Cursor(On.PROBE, word, ("line$target", *["", *earlier][-2:]))
         if operand.startswith("@"):
             return Cursor(On.AGGREGATION, cursor.word)
         return Cursor(On.OPTION, cursor.word) if operand == "OPTION" else cursor
@@ -105,6 +108,8 @@ class Suggester(Completer):
                 return _narrow(word, catalog.clauses())
             case On.PROBE if len(cursor.path) == 2 and catalog.is_pid(cursor.path[0]):
                 return catalog.functions(cursor.path[0], cursor.path[1], word)
+            case On.PROBE if len(cursor.path) > 1 and catalog.is_line(cursor.path[0]):
+                return _narrow(word, catalog.sources(*cursor.path, word=word))
             case On.PROBE:
                 return _narrow(word, catalog.field(cursor.path))
             case On.OPTION:
@@ -122,6 +127,9 @@ class Suggester(Completer):
                     if c.name.startswith(scope)
                 ]
                 return _narrow(word, (Choice(n.removeprefix(scope), t) for n, t in known), 0)
+            case On.MEMBER if cursor.path == ("locals",):
+                found = catalog.named_values(cursor.descriptions)
+                return _narrow(word, found or catalog.members(cursor.descriptions, cursor.path))
             case On.MEMBER:
                 return _narrow(word, catalog.members(cursor.descriptions, cursor.path))
             case On.NAME:

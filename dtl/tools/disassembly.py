@@ -10,7 +10,6 @@ from dtl.arch.base import Flow, Instruction
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
 from dtl.model.frames import Location, RawStack
-from dtl.model.values import decode
 from dtl.output.colour import Style, paint
 from dtl.output.profile import one_line
 from dtl.providers.base import Context
@@ -18,8 +17,8 @@ from dtl.providers.pid.code import Code
 from dtl.symbols.demangle import demangle
 from dtl.symbols.functions import function_at
 from dtl.symbols.symbolizer import Symbolizer
+from dtl.tools.source import read_source
 
-_LARGEST_SOURCE = 16 << 20
 _LONGEST_SOURCE_LINE = 120
 _BEFORE, _AFTER = 16, 6  # instructions shown around a marked one
 _HOT, _WARM = 0.10, 0.02  # shares of the function that are worth a colour
@@ -152,7 +151,4 @@ class Lister:
         return one_line(f"{file.rpartition('/')[2]}:{line}  {text[:_LONGEST_SOURCE_LINE]}".rstrip())
 
     def _read_source(self, path: str) -> list[str]:
-        file = self._root.open(path) if self._root and path.startswith("/") else None
-        if file is None or file.size > _LARGEST_SOURCE:
-            return []
-        return decode(file.read(0, file.size)).split("\n")
+        return read_source(self._root, path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import gdb
 
@@ -36,7 +37,7 @@ def symbols(pc, function, line):
             if is_value and symbol.name.isidentifier() and (not hidden or is_early):
                 found[symbol.name] = symbol
         if block.function:
-            if function in block.function.name or function in block.function.linkage_name:
+            if re.search(rf"(?<!\w){re.escape(function)}(?!\w)", block.function.name):
                 return found
             found = {}
         block = block.superblock
@@ -48,13 +49,16 @@ def scalars(name, value, depth=0):
     if kind.code in _SCALARS and kind.sizeof <= 8:
         try:
             value.fetch_lazy()
-            if not value.is_optimized_out:
+            is_pointer = kind.code == gdb.TYPE_CODE_PTR
+            if not (value.is_optimized_out or (is_pointer and not value and "synth" in str(value))):
                 yield name, int(value) % (1 << 8 * kind.sizeof)
         except gdb.error:
             return
     elif kind.code == gdb.TYPE_CODE_STRUCT and PLAN["members"] and not depth:
         for field in kind.fields():
-            yield from scalars(f"{name}.{field.name}", value[field], 1)
+            # gdb 13 gives 0 for a bit-field that it knows to be gone, but for in the whole struct.
+            if not field.bitsize or f"{field.name} = <optimized" not in str(value):
+                yield from scalars(f"{name}.{field.name}", value[field], 1)
 
 
 def values(pc, function, line):
@@ -76,7 +80,9 @@ def own_places(bias):
             point = gdb.Breakpoint(line, internal=True)
         except (gdb.error, RuntimeError):
             continue
-        found[line] = [each.address - bias for each in point.locations]
+        number = int(line.rpartition(":")[2])  # for a line that it has lost, gdb takes a later one
+        is_later = all(each.source[1] != number for each in point.locations)
+        found[line] = [] if is_later else [each.address - bias for each in point.locations]
         point.delete()
     return found
 
@@ -87,20 +93,22 @@ def main():
     stands = {int(address) + bias: each for address, each in PLAN["stands"].items()}
     points = {pc: gdb.Breakpoint(f"*{pc:#x}", internal=True) for pc in stands}
     hits, passed = dict.fromkeys(stands, 0), {}
-    entries = {int(address) + bias: name for address, name in PLAN["entries"].items()}
+    entries = {int(address) + bias: each for address, each in PLAN["entries"].items()}
     for pc in entries:
         gdb.Breakpoint(f"*{pc:#x}", internal=True)
     gdb.execute("set breakpoint always-inserted on")
     while inferior.pid and points:
         pc = gdb.newest_frame().pc()
         if pc in entries:
-            passed[entries[pc]] = values(pc, entries[pc], 0)
+            name, registers = entries[pc]
+            passed[pc] = values(pc, name, 0)
+            passed[pc] |= {each: int(gdb.newest_frame().read_register(each)) for each in registers}
         if pc in points and gdb.selected_thread().ptid[1] == inferior.pid:
             hits[pc] += 1
-            for place, function in stands[pc]:
+            for place, function, entry in stands[pc]:
                 line = int(place.rpartition(":")[2])
                 answer["hits"].append([place, pc - bias, hits[pc], values(pc, function, line)])
-                answer["passed"].append([place, pc - bias, hits[pc], passed.get(function, {})])
+                answer["passed"].append([place, pc - bias, hits[pc], passed.get(entry + bias, {})])
             if hits[pc] == PLAN["hits"]:
                 points.pop(pc).delete()
         gdb.execute("continue", to_string=True)

@@ -1,13 +1,14 @@
 """Holds the variables that dtl reads to those that gdb reads, at the same instructions.
 
-Each runs the program by itself, without address randomization. gdb does so twice, and a value that
-differs between its own runs, as a pid or a canary does, counts as read but is not compared.
+Each runs the program by itself, without address randomization. Where they differ, gdb runs it
+again: some values, such as a pid or a canary, are never the same twice.
 """
 
 import json
 import os
 import re
 import shlex
+import subprocess
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from dtl.binary.dwarf.terms import ENTRY, terms_of
 from dtl.lang import types
 from dtl.providers.base import Description, Probe
 from dtl.providers.line.matching import lines
-from dtl.providers.pid.local_variables import identity
+from dtl.providers.located import identity
 from dtl.providers.pid.target import Knowledge
 from tests.pid.support import context_of
 from tests.support.running import dtl
@@ -32,17 +33,17 @@ class Subject(NamedTuple):
     module: str  # as a description names it
     path: Path
     start: str = "main"  # the function from whose entry on hits count
-    members: bool = False  # those of structs are compared too, and entry values are checked
+    members: bool = False  # those of structs are compared too
     environment: dict = {}  # noqa: RUF012
 
 
 class Outcome(NamedTuple):
     by_gdb: int  # values that gdb read
     by_both: int
-    compared: int
+    unsteady: int  # values that are not the same in two runs of gdb's
     wrong: list
     corrected: int  # gdb's entry values that differ from what gdb itself saw at the entry
-    missed: Counter  # {(line, name): times that only gdb read it}
+    missed: Counter  # {(line, address, name): times that only gdb read it}
     places: dict  # {line: (dtl's addresses, gdb's)}
 
     @property
@@ -100,35 +101,41 @@ def _readable(name, argument, members):
 
 class _Survey(NamedTuple):
     addresses: dict  # of each line
-    stands: dict  # the lines at each address, each with its function
+    stands: dict  # the lines at each address, each with its function's name and the real entry
     readers: dict  # the lines at which each variable can be read
-    entries: dict  # by their addresses, the functions whose entry values are used
-    entry_values: set  # each line, address and variable for which they are
+    entry_values: dict  # {(line, address, variable): (entry, its function, the register)}
+    lowest: int  # the module's first address
 
 
 def _survey(subject, places):
-    survey = _Survey({}, defaultdict(list), defaultdict(list), {}, set())
-    addresses, stands, readers = survey[:3]
     with context_of() as (context, _):
         module, knowledge = context.modules.of_path(str(subject.path)), Knowledge(context)
+        lowest = module.segments[0].address & -_PAGE
+        survey = _Survey({}, defaultdict(list), defaultdict(list), {}, lowest)
         for place in places:
             file, _, number = place.rpartition(":")
             for line in lines(knowledge, module, Description("", "", file, number)):
                 offered = knowledge.locals(Probe("", "", file, number, line.place))
-                addresses[place] = list(line.place.addresses)
+                survey.addresses[place] = list(line.place.addresses)
                 for copy in offered.copies.values():
                     # gdb stops once where an unrolled loop has left several copies at one place.
                     if line.place.addresses.count(copy.address) == 1:
-                        name = copy.function.entry_of(copy.frame).name.partition("<")[0]
-                        stands[copy.address].append([place, name])
-                        for variable in filter(None, map(copy.variable, copy.variables)):
-                            if any(term.kind == ENTRY for term in terms_of(variable.location)):
-                                survey.entries[copy.function.entry] = copy.function.die.name
-                                survey.entry_values.add((place, copy.address, variable.name))
+                        _note_copy(survey, place, copy)
                 for name in offered:
                     for key in _readable(name, offered[name], subject.members):
-                        readers[key].append(place)
-        return survey, module.segments[0].address & -_PAGE
+                        survey.readers[key].append(place)
+        knowledge.save()
+        return survey
+
+
+def _note_copy(survey, place, copy):
+    function = copy.function
+    name = function.entry_of(copy.frame).name.partition("<")[0]
+    survey.stands[copy.address].append([place, name, function.entry])
+    for variable in map(copy.variable, copy.variables):
+        for term in (each for each in terms_of(variable.location) if each.kind == ENTRY):
+            source = function.entry, function.die.name, term.name
+            survey.entry_values[place, copy.address, variable.name] = source
 
 
 def _ask_gdb(subject, plan, folder):
@@ -136,7 +143,10 @@ def _ask_gdb(subject, plan, folder):
     (folder / "plan.json").write_text(json.dumps(plan))
     script, environment = Path(__file__).with_name("in_gdb.py"), _environment(subject)
     flags = ["-nx", "-batch", "-iex", "set auto-load off", "-x", script]
-    settings = {"env": environment | {"PLAN": str(folder / "plan.json")}, "input": ""}
+    settings = {
+        "env": environment | {"PLAN": str(folder / "plan.json")},
+        "stdin": subprocess.DEVNULL,
+    }
     (folder / "gdb.json").unlink(missing_ok=True)
     run("gdb", *flags, "--args", *subject.command, **settings, timeout=1200)
     answer = json.loads((folder / "gdb.json").read_text())
@@ -172,32 +182,46 @@ def _ask_dtl(subject, places, readers, bias, folder):
 
 def compare(subject, places, folder):
     """`places` are as in "main.c:17"."""
-    (addresses, stands, readers, entries, entry_values), lowest = _survey(subject, places)
-    plan = {"stands": stands, "lines": list(addresses), "lowest": lowest, "hits": _HITS}
+    survey = _survey(subject, places)
+    plan = {"stands": survey.stands, "lines": list(survey.addresses), "entries": {}, "hits": _HITS}
     plan |= {"path": os.path.realpath(subject.path), "environment": _environment(subject)}
-    plan |= {"start": subject.start, "members": subject.members}
-    plan["entries"] = entries if subject.members else {}
+    plan |= {"start": subject.start, "members": subject.members, "lowest": survey.lowest}
     answer, theirs = _ask_gdb(subject, plan, folder)
-    again = _ask_gdb(subject, plan | {"lines": []}, folder)[1]
-    ours = _ask_dtl(subject, list(addresses), readers, answer["bias"], folder)
+    ours = _ask_dtl(subject, list(survey.addresses), survey.readers, answer["bias"], folder)
     both = [key for key in theirs if key in ours]
-    steady = [key for key in both if again.get(key) == theirs[key]]
-    # gdb works out an entry value from the caller's debug information, which clang can get wrong.
-    passed = _flat(answer["passed"])
-    corrected = [
-        key
-        for key in steady
-        if (*key[:2], key[3].partition(".")[0]) in entry_values
-        and theirs[key] != ours[key] == passed.get(key)
-    ]
+    differing = [key for key in both if not _is_same(ours[key], theirs[key])]
+    unsteady, corrected = _excuses(subject, plan, folder, survey, differing, ours, theirs)
     wrong = [
         f"{key[3]} at {key[0]} ({key[1]:#x}, hit {key[2]}) is {ours[key]:#x}, not {theirs[key]:#x}"
-        for key in steady
-        if not _is_same(ours[key], theirs[key]) and key not in corrected
+        for key in differing
+        if key not in unsteady | corrected
     ]
-    missed = Counter((key[0], key[3]) for key in theirs if key not in ours)
-    located = {place: (found, answer["places"].get(place)) for place, found in addresses.items()}
-    return Outcome(len(theirs), len(both), len(steady), wrong, len(corrected), missed, located)
+    missed = Counter((key[0], hex(key[1]), key[3]) for key in theirs if key not in ours)
+    located = {line: (own, answer["places"].get(line)) for line, own in survey.addresses.items()}
+    return Outcome(len(theirs), len(both), len(unsteady), wrong, len(corrected), missed, located)
+
+
+def _excuses(subject, plan, folder, survey, differing, ours, theirs):
+    """Runs gdb again. Gives the values on which it differs from itself; and the entry values that
+    it works out from the caller's debug information, and that are not what it sees at the entry."""
+    if not differing:
+        return set(), set()
+    sources = {k: survey.entry_values.get((*k[:2], k[3].partition(".")[0])) for k in differing}
+    entries = {}
+    for entry, name, register in filter(None, sources.values()):
+        entries.setdefault(entry, [name, []])[1].append(register)
+    stands = {key[1]: survey.stands[key[1]] for key in differing}
+    answer, again = _ask_gdb(
+        subject, plan | {"lines": [], "stands": stands, "entries": entries}, folder
+    )
+    passed = _flat(answer["passed"])
+    unsteady = {key for key in differing if again.get(key) != theirs[key]}
+    return unsteady, {
+        key
+        for key, source in sources.items()
+        if source and key not in unsteady
+        if ours[key] in (passed.get(key), passed.get((*key[:3], source[2])))
+    }
 
 
 def _is_same(ours, theirs):

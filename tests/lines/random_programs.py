@@ -129,7 +129,9 @@ class _Writer:
             elif roll < 0.62:
                 self.lines.append(f"{indent}TWICE({counted});")
             elif roll < 0.72 and self.known and depth == 1:
-                self.lines.append(f"{indent}sink += {self.call(chance.choice(self.known), values)};")
+                self.lines.append(
+                    f"{indent}sink += {self.call(chance.choice(self.known), values)};"
+                )
             elif roll < 0.9 and depth < 3:
                 self.nested(values, scope, depth, value)
             else:

@@ -18,7 +18,7 @@ _REAL = {
     ),
     "python3": (
         "dictobject.c listobject.c longobject.c compile.c symtable.c tokenizer.c".split(),  # noqa: SIM905
-        "exec('def f(n): return {k: k ** 30 // 7 for k in range(n)}'); sorted(f(40).values())[::3]",
+        builds.PROGRAMS / "interpreter_tour.py",
     ),
 }
 
@@ -44,12 +44,20 @@ class Verdict(NamedTuple):
             f"{self.counted - len(self.miscounted)} of {self.counted}" if self.counted else "-",
             f"{outcome.by_gdb:,}",
             f"{outcome.share:.1%}",
-            f"{outcome.compared:,}",
+            str(outcome.unsteady),
             str(len(outcome.wrong)) + f" ({outcome.corrected})" * bool(outcome.corrected),
         ]
 
 
-HEADING = ["program", "lines at gdb's place", "exact counts", "gdb read", "dtl too", "compared", "differ"]
+HEADING = [
+    "program",
+    "lines at gdb's place",
+    "exact counts",
+    "gdb read",
+    "dtl too",
+    "unsteady",
+    "differ",
+]
 
 
 def of_build(build, store, seed=0, functions=8):
@@ -62,11 +70,16 @@ def of_build(build, store, seed=0, functions=8):
     file = "program.cc" if build.has("cpp") else "program.c"
     text = random_programs.generate(f"{build} {seed}", functions)
     program = builds.make(build, store / "variables", seed, {file: text})
-    subject, folder = Subject([program.path], "a.out", program.path, members=True), program.path.parent
+    subject, folder = (
+        Subject([program.path], "a.out", program.path, members=True),
+        program.path.parent,
+    )
     done, hits = oracle.hits_of_lines(subject, [file], folder)
     runs = random_programs.runs_in(run(program.path))
     assert random_programs.runs_in(done.out) == runs, "tracing has changed what the program does"
-    pairs = {n: (hits.get(f"{file}:{n}", 0), runs.get(n, 0)) for n in random_programs.counted_lines(text)}
+    pairs = {
+        n: (hits.get(f"{file}:{n}", 0), runs.get(n, 0)) for n in random_programs.counted_lines(text)
+    }
     miscounted = {line: pair for line, pair in pairs.items() if pair[0] != pair[1]}
     return Verdict(oracle.compare(subject, list(hits), folder), len(pairs), miscounted)
 
@@ -79,8 +92,7 @@ def of_real(name, folder, seed=0, count=_MOST_LINES):
         subject = Subject([folder / "tour"], "libc", libc())
     else:
         settings = {"PYTHONHASHSEED": "0", "PYTHONMALLOC": "malloc"}
-        command = [_PYTHON, "-Sc", work]
-        subject = Subject(command, "a.out", _PYTHON, environment=settings)
+        subject = Subject([_PYTHON, "-SB", work], "a.out", _PYTHON, environment=settings)
     return _sampled(subject, files, folder, seed, count)
 
 

@@ -30,7 +30,7 @@ class Statement(NamedTuple):
     path: str
     line: int
     column: int
-    is_statement: bool  # else it only ends the prologue
+    is_statement: bool  # else it ends the prologue, or is some other instruction of C++'s
     ends_prologue: bool
 
 
@@ -59,24 +59,31 @@ class Statements:
         """The path, line and address of each, in the files that have this base name."""
         wanted = {n for n, path in enumerate(self.files) if posixpath.basename(path) == name}
         for address, file, line, marks in zip(*self._columns, strict=True):
-            if file in wanted and marks & IS_STATEMENT and line:
+            if file in wanted and line and (marks & IS_STATEMENT or not marks & ENDS_PROLOGUE):
                 yield self.files[file], line, address
 
 
 def pack_statements(unit: Unit | None) -> bytes:
+    """g++ marks no statement in a template, so there every row is kept."""
     files: list[str] = []
     rows: list[tuple[int, int, int, int]] = []
-    marked = False
     if unit and codes.STMT_LIST in unit.top:
         program = LineProgram(unit)
         files = program.files
-        for sequence in program.sequences():
-            end = min(sequence[-1][0], _WORD) if is_live(sequence[0][0]) else 0
-            for (address, file, line, marks), following in pairwise(sequence):
-                marked |= address == following[0] and marks & ~following[3] & IS_STATEMENT > 0 and following[2] > 0
-                if marks & (IS_STATEMENT | ENDS_PROLOGUE) and address < end and file < len(files):
-                    rows.append((address, file, line & _WORD, marks & _WORD))
+        for *sequence, (end, *_) in program.sequences():
+            if sequence and is_live(sequence[0][0]):
+                rows += (
+                    (address, file, line & _WORD, marks & _WORD)
+                    for address, file, line, marks in sequence
+                    if address < min(end, _WORD) and file < len(files)
+                )
         rows.sort(key=itemgetter(0))
+    marked = any(
+        row[0] == later[0] and row[3] & ~later[3] & IS_STATEMENT and later[2]
+        for row, later in pairwise(rows)
+    )
+    if not (marked and unit and unit.number(codes.LANGUAGE) not in codes.WITHOUT_NAMESPACES):
+        rows = [row for row in rows if row[3] & (IS_STATEMENT | ENDS_PROLOGUE)]
     return columns.pack(
         [columns.pack_strings(files), columns.pack_rows(rows, "nnnn"), b"\1" * marked]
     )

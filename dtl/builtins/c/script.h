@@ -76,12 +76,21 @@ enum dtl_fault {
 	DTL_BAD_ARGUMENT = 12,
 	DTL_BAD_VALUE = 13,
 	DTL_NO_GOROUTINE = 14,
+	DTL_NOT_LOCATED = 15, /* with an enum lack as its value */
 	DTL_TOO_MANY_TURNS = 20,
 	DTL_LOOP_TOO_SLOW = 21,
 	DTL_NO_THREAD_STORAGE = 22,
 	DTL_DAMAGED_VALUE = 30,
 	DTL_OTHER_VARIANT = 31,
 	DTL_UNNAMED_TYPE = 32,
+};
+
+/* Why a variable of the target's could not be had. */
+enum lack {
+	LACK_NONE,
+	LACK_PLACE,
+	LACK_ENTRY,
+	LACK_MEMORY,
 };
 
 /* A clause returns 0, what dtl_fault gives, or this if its next part is to run. */

@@ -27,14 +27,6 @@ struct operation_key {
 #define MOST_OPERATIONS 8192
 #define LONGEST_COPY 256
 
-/* Why a value could not be had. */
-enum lack {
-	LACK_NONE,
-	LACK_PLACE,
-	LACK_ENTRY,
-	LACK_MEMORY,
-};
-
 enum operation_code {
 	/* These end a piece: they put bits of the result, or fail to. */
 	OP_PUT, /* the right operand */

@@ -7,6 +7,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from dtl.base import cache
@@ -19,6 +20,7 @@ from dtl.providers.pid.names import is_glob, matcher
 from dtl.providers.pid.target import Knowledge, Place, some
 
 _NOWHERE: Sequence[Sequence[int]] = [(0, 0, False)]  # as a placement.Stand
+_MOST_TRIED = 20  # lines on either side, for the nearest
 _MOST_FILES = 500
 _MOST_LINES = 20_000  # each of whose functions has to be decoded
 
@@ -139,14 +141,19 @@ def _stands(analysis: Analysis, file: SourceFile, number: int) -> list[Sequence[
     return list(analysis.recall("line-probes", key, work_out))
 
 
-def explain(modules: Sequence[Module], description: Description) -> str:
+def has_probe(analysis: Analysis, file: SourceFile, number: int) -> bool:
+    return number in file.lines and any(stand[0] for stand in _stands(analysis, file, number))
+
+
+def explain(knowledge: Knowledge, modules: Sequence[Module], description: Description) -> str:
     """Why no line of these modules matched."""
     pattern, line = description.function, description.name
     described = [each for each in modules if each.open_path and each.dwarf_file]
     if not described:
         names = some([each.name for each in modules])
         return f"line probes need debug information, and there is none for {names}; build with -g"
-    files = [file for module in described for file in source_files(module, pattern)]
+    pairs = [(knowledge.of(m), file) for m in described for file in source_files(m, pattern)]
+    files = [file for _, file in pairs]
     if not files:
         base = posixpath.basename(pattern)
         paths = [file.path for module in described for file in source_files(module, base)]
@@ -159,11 +166,16 @@ def explain(modules: Sequence[Module], description: Description) -> str:
         return f"no line of {files[0].title} that has code matches {line}"
     if not (line.isascii() and line.isdigit()):
         return f"a line probe's name is the number of a line, and not '{line}'"
-    numbers = sorted({number for file in files for number in file.lines})
-    at = bisect(numbers, number := int(line[:20]))
-    nearest = [str(each) for each in numbers[:at][-2:] if each != number][-1:]
-    nearest += map(str, numbers[at : at + 1])
-    what = "cannot be probed" if number in numbers else "has no code"
-    return f"line {line} of {files[0].title} {what}" + (
-        f"; the nearest with code: {' and '.join(nearest)}" if nearest else ""
-    )
+    number = int(line[:20])
+    numbers = sorted({each for _, file in pairs for each in file.lines} - {number})
+    at = bisect(numbers, number)
+
+    def first_of(candidates: Sequence[int]) -> list[str]:
+        found = (n for n in candidates[:_MOST_TRIED] if any(has_probe(*each, n) for each in pairs))
+        return list(map(str, islice(found, 1)))
+
+    nearest = first_of(numbers[:at][::-1]) + first_of(numbers[at:])
+    is_listed = any(number in file.lines for file in files)
+    what = "has no statement that can be probed" if is_listed else "has no code"
+    near = f"; the nearest with code: {' and '.join(nearest)}" if nearest else ""
+    return f"line {line} of {files[0].title} {what}{near}"

@@ -41,6 +41,8 @@ class Placement:
     def __init__(self, function: Compiled) -> None:
         self._function, self._rows = function, function.statements
         self._owners: dict[int, int] = {}
+        self._marked: dict[tuple[str, int], bool] = {}  # by where a function is written
+        self._paths: dict[str, str] = {}
 
     @cached_property
     def _graph(self) -> Graph:
@@ -50,7 +52,7 @@ class Placement:
     def _by_line(self) -> dict[tuple[str, int], list[int]]:
         found: dict[tuple[str, int], list[int]] = {}
         for index, row in enumerate(self._rows):
-            if row.is_statement:
+            if row.is_statement or self._function.marks_statements:
                 found.setdefault((row.path, row.line), []).append(index)
         return found
 
@@ -64,7 +66,9 @@ class Placement:
 
     def stands(self, path: str, line: int) -> list[Stand]:
         by_frame: dict[int, list[int]] = {}
-        for index in self._by_line.get((path, line), ()):
+        rows = self._by_line.get((path, line), [])
+        starting = [index for index in rows if self._rows[index].is_statement]
+        for index in starting or (each for each in rows if self._is_unmarked(each)):
             by_frame.setdefault(self._owner(index), []).append(index)
         return [
             self._probeable(self._past_prologue(self._rows[index].address), frame)
@@ -72,10 +76,27 @@ class Placement:
             for index in self._choose(indexes, frame)
         ]
 
+    def _is_unmarked(self, index: int) -> bool:
+        """Whether an instruction is of a template, in which g++ marks nothing but the start."""
+        source = self._sources[self._owner(index)]
+        if source.path != self._rows[index].path:
+            return False
+        if source[:2] not in self._marked:
+            own = (
+                line
+                for (path, line), rows in self._by_line.items()
+                if path == source.path and line >= source.line
+                for each in rows
+                if self._rows[each].is_statement
+                and self._sources[self._owner(each)][:2] == source[:2]
+            )
+            self._marked[source[:2]] = len(set(own)) > 1
+        return not self._marked[source[:2]]
+
     def _choose(self, indexes: list[int], frame: int) -> list[int]:
         if len(indexes) == 1:
             return indexes
-        if not self._function.marks_statements:
+        if not (self._function.marks_statements and self._rows[indexes[0]].is_statement):
             return self._graph.apart(indexes)
         # The leftmost statement stands for the line. All those of a macro have the same column.
         column = min(self._rows[index].column for index in indexes)
@@ -120,7 +141,13 @@ class Placement:
         if holder is None:
             return ""
         files, number = self._function.info.sources.files_of(holder.unit), holder.number(attribute)
-        return files[number] if number is not None and 0 <= number < len(files) else ""
+        path = files[number] if number is not None and 0 <= number < len(files) else ""
+        if path not in self._paths:
+            # Link-time optimization can have in full a path that the compiler made relative.
+            own = self._function.table.files
+            longer = (each for each in own if each.endswith(f"/{path}") and path not in own)
+            self._paths[path] = next(longer, path)
+        return self._paths[path]
 
     def _owner(self, index: int) -> int:
         if index not in self._owners:

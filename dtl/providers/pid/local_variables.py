@@ -12,6 +12,7 @@ from dtl.binary.dwarf.terms import Pieces
 from dtl.lang import types
 from dtl.lang.types import Pointer, Type
 from dtl.providers.base import Argument, Probe
+from dtl.providers.located import identity
 from dtl.providers.pid import frames
 from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.compiled import Compiled, compiled_at
@@ -204,13 +205,3 @@ def _commonest(found: Sequence[Parameter]) -> tuple[Type, list[Parameter]]:
         by_type.setdefault(identity(each.type), []).append(each)
     alike = max(by_type.values(), key=lambda group: sum(not each.lack for each in group))
     return alike[0].type, alike
-
-
-def identity(kind: Type) -> object:
-    """The same for two types if the bytes of one can be read as the other."""
-    if isinstance(kind, types.Integer):
-        return kind.size, kind.signed or kind.size == 1
-    if isinstance(kind, Pointer):
-        target = kind.target
-        return "*", target.name if isinstance(target, types.Struct) else identity(target)
-    return kind.name, kind.size

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from dtl.arch.base import Operand, Shape
-from dtl.binary.dwarf import codes, locations, terms
+from dtl.arch.base import Flow, Operand, Shape
+from dtl.binary.dwarf import codes, expressions, locations, terms
 from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
 from dtl.binary.dwarf.terms import IN_VECTOR_REGISTER as IN_VECTOR_REGISTER
 from dtl.binary.dwarf.terms import OPTIMIZED_AWAY, Piece, Pieces
@@ -44,6 +44,7 @@ _UNNUMBERED = (
     "follows unnamed parameters that the debug information leaves out, so its number is not "
     "known; read it as arg0 to arg9"
 )
+_LONGEST_PROLOGUE = 256  # bytes
 
 
 class Parameter(NamedTuple):
@@ -95,7 +96,7 @@ def located(sites: Sequence[Parameter], advice: Callable[[], str] = str) -> Argu
     return Argument(
         first.type,
         unavailable="" if had else f"{first.name} {terms.lack_of(first.location)}",
-        located=Located(all(map(terms.address_of, had)), holes, advice),
+        located=Located(all(map(terms.address_of, had)), holes, advice, len(had) == len(sites)),
     )
 
 
@@ -195,7 +196,25 @@ class _Reader:
             filled = tuple(map(self._if_read, pieces))
             if not signature.is_open_to_llvm and not terms.lack_of(filled):
                 return filled
-        return tuple(spreading.incoming(self._arch, self._pieces(n)))
+        pieces = tuple(spreading.incoming(self._arch, self._pieces(n)))
+        return self._pointed_to_later(n) or pieces if terms.lack_of(pieces) else pieces
+
+    def _pointed_to_later(self, n: int) -> Pieces:
+        """A list may start only after the prologue, with an address that came in a register."""
+        compiled = self._compiled[n]
+        listed = expressions.locations(compiled, codes.LOCATION) if compiled else []
+        first = min((start for start, _, _ in listed), default=0)
+        if not self._address < first < self._address + _LONGEST_PROLOGUE:
+            return ()
+        pieces = self._pieces(n, first)
+        address = terms.address_of(pieces)
+        if address is None or address not in map(terms.register, self._arch.arguments):
+            return ()
+        run = self._analysis.code.decode(self._address, first)
+        is_kept = all(
+            i.flow is Flow.NEXT and not self._arch.use(i, address.name).writes for i in run
+        )
+        return pieces if is_kept else ()
 
     def _if_read(self, piece: Piece) -> Piece:
         if (
@@ -358,7 +377,7 @@ class _Reader:
             return found._replace(memory=False) if found.memory else None
         return found if kind.size <= 8 else None
 
-    def _pieces(self, n: int) -> Pieces:
+    def _pieces(self, n: int, address: int = 0) -> Pieces:
         from dtl.providers.pid import frames
         from dtl.providers.pid.compiled import compiled_at
 
@@ -366,7 +385,7 @@ class _Reader:
         function = compiled_at(self._analysis, self._info, self._address) if compiled else None
         if compiled is None or function is None:
             return ()
-        return frames.locate(function, compiled, kind, self._address, entering=True)
+        return frames.locate(function, compiled, kind, address or self._address, entering=True)
 
     def _frame_base(self) -> Operand | None:
         holder = self._analysis.code.function(self._address)

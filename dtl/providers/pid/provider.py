@@ -101,7 +101,7 @@ class PidProvider(Provider):
             from dtl.providers.line import matching
 
             if modules := processes[0].modules(description.module):
-                return matching.explain(modules, description)
+                return matching.explain(self._knowledge, modules, description)
         return explain(self._knowledge, processes[0], description) if processes else ""
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:

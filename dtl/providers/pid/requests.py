@@ -11,8 +11,8 @@ from dtl.binary.dwarf.terms import Piece, Pieces
 from dtl.binary.module import Module
 from dtl.providers import operations
 from dtl.providers.base import Enabled
-from dtl.providers.located import Request, Wanted
-from dtl.providers.pid.local_variables import Copy, identity
+from dtl.providers.located import Request, Wanted, identity
+from dtl.providers.pid.local_variables import Copy
 from dtl.providers.pid.prototypes import Parameter, parameters
 from dtl.providers.pid.target import Knowledge, place_of
 

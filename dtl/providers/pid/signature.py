@@ -123,7 +123,10 @@ class Signature:
             return True  # clang lists the calls of optimized functions only
         if not self.parameters:
             return self.is_rust or self.function.unit.version < 4
-        return not all(is_in_frame(compiled) for _, compiled in self.parameters)
+        unspilled = [each for each, compiled in self.parameters if not is_in_frame(compiled)]
+        if self.is_rust and len(unspilled) < len(self.parameters):  # it copies no large struct
+            return any(self.info.types.of(each).size <= 16 for each in unspilled)
+        return bool(unspilled)
 
     @property
     def is_marked_changed(self) -> bool:
