@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 from collections.abc import Sequence
 from functools import cache
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import (
     PERF_SOFTWARE,
     Counter,
     Hook,
     Library,
+    MapKind,
+    MapSpec,
     ProgramKind,
     Sampling,
     header_unit,
@@ -20,8 +24,10 @@ from dtl.base.errors import did_you_mean
 from dtl.lang.types import UINTPTR
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 from dtl.providers.declaration import Declaration, by_name
+from dtl.providers.kernel_builtins import UNSEEN
 
 _HARDWARE, _CACHE, _RAW = 0, 3, 4  # PERF_TYPE_
+_CLOCKS = (0, 1)  # among the software events
 _SOURCES = "/sys/bus/event_source/devices"
 
 # Each list is in the order of the kernel's numbers.
@@ -114,7 +120,9 @@ def sampling_of(name: str) -> Sampling:
             f"{event} needs a hardware counter, and this machine has none, as is usual in a virtual"
             " one; cpu_clock and page_faults need none"
         )
-    least = _FEWEST_HARDWARE if kind != PERF_SOFTWARE else _SHORTEST_CLOCK if config < 2 else 1
+    least = (
+        _FEWEST_HARDWARE if kind != PERF_SOFTWARE else _SHORTEST_CLOCK if config in _CLOCKS else 1
+    )
     if not least <= count < 1 << 63:
         raise _Refusal(f"the count for {event} is from {least} to 2^63 - 1")
     return Sampling(count, 0, Counter(f"the event {event}", kind, config, *_MODES[mode]))
@@ -153,9 +161,18 @@ class CpcProvider(Provider):
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         stacks = any(each.needs & Needs.KERNEL_STACK for each in enabled)
-        library = Library((header_unit("cpc.h"),), (), {"cpc_kernel_stacks": stacks})
-        points = (sampling_of(e.probe.name)._replace(cookie=e.id << 32 | e.group) for e in enabled)
-        return (Hook("dtl_cpc", ProgramKind.SAMPLE, library, tuple(points)),)
+        points = [sampling_of(e.probe.name)._replace(cookie=e.id << 32 | e.group) for e in enabled]
+        count = header("cpc.h").struct("cpc_count").codec("period")
+        rows = {
+            struct.pack("=II", cpu, point.cookie >> 32): count.pack(point.period)
+            for point in points
+            if point.counter.kind == PERF_SOFTWARE and point.counter.config not in _CLOCKS
+            for cpu in range(os.sysconf("SC_NPROCESSORS_CONF"))
+        }
+        counts = MapSpec("cpc_counts", MapKind.HASH, 8, count.size, len(rows) + 1, transient=True)
+        library = Library((header_unit("cpc.h"),), (counts,), {"cpc_kernel_stacks": stacks})
+        tables = {counts.name: rows} if rows else {}
+        return (Hook("dtl_cpc", ProgramKind.SAMPLE, library.join(UNSEEN), tuple(points), tables),)
 
 
 DECLARATION = Declaration(("cpc",), CpcProvider, by_name("cpc"), range(1650, 1750))

@@ -56,8 +56,9 @@ END { printa("clock %@d\n", @clock); }
 def test_each_page_that_is_touched_fires_in_its_mode(trace, build):
     result = trace(SCRIPT, build(TARGET, "-O2"))
     counts = {name: int(count) for name, count in (line.rsplit(" ", 1) for line in result.lines)}
-    assert counts["prog`touch:0"] == PAGES
-    assert PAGES <= counts["kernel"] < PAGES + 50
+    dropped = sum(map(int, re.findall(r"(\d+) firing drop", result.err)))
+    assert PAGES - dropped <= counts["prog`touch:0"] <= PAGES
+    assert PAGES - dropped <= counts["kernel"] < PAGES + 50
     assert counts["clock"] > 0
 
 

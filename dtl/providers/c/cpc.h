@@ -1,5 +1,26 @@
 /* The cpc provider. The cookie is the probe and its group. */
-#include "events.h"
+#include "perf_steps.h"
+
+/* A row of cpc_counts, for each probe of a software event on each CPU. */
+struct cpc_count {
+	u64 period;
+	u64 last; /* how many firings were due when the program last ran, or 0 */
+};
+
+/* As count_skipped_steps, for any period. */
+DTL_INLINE void count_skipped_firings(void *context, u64 probe)
+{
+	u64 key = probe << 32 | bpf_get_smp_processor_id(), due;
+	struct cpc_count *count = bpf_map_lookup_elem(DTL_MAP(cpc_counts), &key);
+	u64 value[3]; /* the count, and two times */
+
+	if (!count || bpf_perf_prog_read_value(context, value, sizeof(value)))
+		return;
+	due = value[0] / count->period;
+	if (count->last && due > count->last + 1)
+		drop_firings(due - count->last - 1);
+	count->last = due;
+}
 
 DTL_PROGRAM(dtl_cpc, u64 *context)
 {
@@ -7,6 +28,7 @@ DTL_PROGRAM(dtl_cpc, u64 *context)
 	int in_kernel = (s64)pc < 0;
 	struct dtl_firing *f;
 
+	count_skipped_firings(context, cookie >> 32);
 	if (!current_is_visible() || !(f = begin_event(DTL_HOOK_SAMPLE)))
 		return 0;
 	set_argument(f, 0, in_kernel ? pc : 0);
