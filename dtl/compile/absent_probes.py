@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dtl.base.errors import DtlError
 from dtl.ir.tree import Clause
 from dtl.lang import hints
 from dtl.lang import syntax as s
@@ -16,13 +17,13 @@ from dtl.providers.base import Description
 from dtl.providers.registry import Providers, follows_code, provider_names, route
 
 _NO_MATCH, _NO_TYPE = "D_PDESC_ZERO", "D_ARGS_NONE"
-_MOST_HINTS = 5
+_MOST_WARNINGS = 5
 
 
 def with_causes_first(
     problem: CompileError, scripts: Sequence[s.Script], providers: Providers
 ) -> CompileError:
-    """Missing providers lead, and a missing probe stands for its `args[]` that have no type."""
+    """Missing providers lead, and missing probes lead their clause's errors, also under -Z."""
     clauses = [clause for script in scripts for clause in script.clauses]
     patterns = [each for clause in clauses for each in clause.patterns if _lacks_provider(each)]
     firsts: dict[str, Diagnostic] = {}
@@ -32,15 +33,19 @@ def with_causes_first(
     said = {pattern.span for pattern in patterns}
     rest: list[Diagnostic] = []
     for found in problem.diagnostics:
+        if found.tag == _NO_MATCH:
+            rest += [] if found.span in said else [found]
+            said.add(found.span)
+            continue
         clause = next((each for each in clauses if _holds(each, found)), None)
-        if found.tag == _NO_TYPE and clause and not any(map(_may_come, clause.patterns)):
+        is_orphan = clause and all(_is_hopeless(each, providers) for each in clause.patterns)
+        if clause and is_orphan:
             rest += [
                 _no_match(each, providers) for each in clause.patterns if each.span not in said
             ]
             said.update(each.span for each in clause.patterns)
-        elif found.tag != _NO_MATCH or found.span not in said:
+        if not (is_orphan and found.tag == _NO_TYPE):
             rest.append(found)
-            said.update([found.span] if found.tag == _NO_MATCH else ())
     return CompileError([*firsts.values(), *rest], tagged=problem.tagged)
 
 
@@ -51,10 +56,13 @@ def warn_of_absences(clauses: Sequence[Clause], providers: Providers) -> None:
     hopeless = [each for each in dict.fromkeys(empty) if not follows_code(each)]
     for name in dict.fromkeys(each.provider for each in hopeless if _is_unknown(each)):
         context.warn(f"dtl has no provider '{name}', so its clauses will never run")
+    served = {each.description.provider for c in clauses for each in c.enablings if each.probes}
     named = [each for each in hopeless if each.provider and not _is_unknown(each)]
-    for description in () if context.options.quiet else named[:_MOST_HINTS]:
-        if reason := providers.explain(description):
-            context.hint(f"{description} will never fire: {reason}")
+    if context.options.quiet:  # a script for several kernels has spare descriptions, on purpose
+        named = [each for each in named if each.provider not in served]
+    for description in named[:_MOST_WARNINGS]:
+        reason = providers.explain(description)
+        context.warn(f"{description} will never fire{reason and ': '}{reason}")
 
 
 def _description(pattern: s.Pattern) -> Description:
@@ -69,8 +77,14 @@ def _lacks_provider(pattern: s.Pattern) -> bool:
     return _is_unknown(_description(pattern)) and not hints.for_probe(pattern.span.text)
 
 
-def _may_come(pattern: s.Pattern) -> bool:
-    return follows_code(_description(pattern))
+def _is_hopeless(pattern: s.Pattern, providers: Providers) -> bool:
+    description = _description(pattern)
+    if pattern.span.text.isdigit() or follows_code(description):
+        return False
+    try:
+        return not providers.match(description)
+    except DtlError:
+        return True
 
 
 def _holds(clause: s.Clause, found: Diagnostic) -> bool:
@@ -87,5 +101,5 @@ def _missing_provider(pattern: s.Pattern, providers: Providers) -> Diagnostic:
 
 def _no_match(pattern: s.Pattern, providers: Providers) -> Diagnostic:
     description = _description(pattern)
-    message = f"probe description {description} does not match any probes, so args[] has no types"
+    message = f"probe description {description} does not match any probes"
     return Diagnostic(_NO_MATCH, message, pattern.span, providers.explain(description))

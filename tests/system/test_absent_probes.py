@@ -39,7 +39,10 @@ def test_under_z_what_can_never_fire_is_a_warning():
     first, second = dtl("-eZ", "-n", script).err.splitlines()[:2]
     assert "no provider 'nfsv3'" in first
     assert "no tracepoint 'no_such_event'" in second
-    assert "no provider 'nfsv3'" in dtl("-eZq", "-n", script).err
+    quiet = dtl("-eZq", "-n", f"rawtp:::task_rename, fbt::ufs_nothing:, {script}").err
+    assert "no provider 'nfsv3'" in quiet
+    assert "ufs_nothing" in quiet
+    assert "no_such_event" not in quiet
 
 
 @pytest.mark.parametrize(

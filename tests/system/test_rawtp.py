@@ -135,6 +135,7 @@ def test_a_listed_tracepoint_has_its_types_and_an_id_that_names_it():
     [
         ("rawtp:::sched_swich", "did you mean sched_switch"),
         ("rawtp::sched_switch:", "as in rawtp:::sched_switch"),
+        ("sdt:::interrupt-start", "sdt:::irq_handler_entry"),
         ("sdt:sched::", "a glob such as sdt:::sched_*"),
     ],
 )

@@ -105,8 +105,10 @@ class FbtProvider(SiteProvider):
         names = [known for each in select(modules, module) for known in modules[each]]
         if copy := next((known for known in names if known.startswith(f"{function}.")), None):
             return f"the compiler made {function} into {copy}, whose arguments may differ"
+        if is_glob(function):
+            return f"no function of this kernel matches '{function}'"
         near = [known for known in names if known[:2] == function[:2]]  # all would take seconds
-        guess = "" if is_glob(function) else did_you_mean(function, near)
+        guess = did_you_mean(function, near)
         return f"this kernel has no function '{function}', or has inlined it; " + (
             guess or "dtl -l -P fbt lists those that it has"
         )

@@ -20,6 +20,15 @@ from dtl.providers.sites import Signature, SiteProvider, is_glob, select
 
 _TYPEDEF = "btf_trace_"
 _CODE = MapSpec("rawtp_code", MapKind.HASH, 8, 1, 1 << 16)  # as TRACING_CODE, with room for all
+_FROM_SOLARIS = {
+    "interrupt-start": "irq_handler_entry",
+    "interrupt-complete": "irq_handler_exit",
+    "callout-start": "timer_expire_entry",
+    "callout-end": "timer_expire_exit",
+    "taskq-enqueue": "workqueue_queue_work",
+    "taskq-exec-start": "workqueue_execute_start",
+    "taskq-exec-end": "workqueue_execute_end",
+}
 
 _REACHED_BY_CLAUSES = re.compile(
     r"contention_|lock_|kmalloc|kfree$|kmem_cache_|mm_page_|percpu_|.*memcg_|mmap_lock_|rcu_|ipi_"
@@ -89,6 +98,8 @@ class RawtpProvider(SiteProvider):
         if is_glob(name) and not select(modules, module):
             example = f"{provider}:::{name or f'{module}_*'}"
             return f"no module '{module}' is loaded; for a subsystem, use a glob such as {example}"
+        if name in _FROM_SOLARIS:
+            return f"that probe is Solaris's; the nearest is {provider}:::{_FROM_SOLARIS[name]}"
         guess = did_you_mean(name, [known for each in modules for known in _tracepoints(each)])
         return f"this kernel and its loaded modules have no tracepoint '{name}'; " + (
             guess or f"dtl -l -P {provider} lists them"
