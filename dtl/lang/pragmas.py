@@ -16,6 +16,7 @@ _D_PRAGMAS = ("attributes", "binding", "depends_on", "option")
 _PROVIDERS = (
     *("cpc", "dtrace", "fbt", "io", "ip", "lockstat", "pid", "plockstat", "proc", "profile"),
     *("rawtp", "sched", "sdt", "syscall", "sysinfo", "tcp", "udp", "vminfo", "wall"),
+    *("line", "watch"),
 )
 
 

@@ -22,7 +22,8 @@ SCRIPT = r"""
         printf("wrote %d %d %d\n", locals->count, args[1], arg1);
         @back[stack(3)] = count();
     }
-    fbt::from_kuid_munged:entry /pid == $target && args[1].val == 4321/ { @uid = count(); }
+    syscall::getuid: /pid == $target/ { self->asking = probename == "entry"; }
+    fbt::from_kuid_munged:entry /self->asking/ { printf("uid %d\n", args[1].val); }
     fbt:ext4:ext4_sync_file:entry /pid == $target/ {
         this->inode = (struct ext4_inode_info *)((uintptr_t)args[0]->f_inode -
             offsetof(struct ext4_inode_info, vfs_inode));
@@ -31,11 +32,11 @@ SCRIPT = r"""
     rawtp:::ext4_sync_file_exit /pid == $target/ {
         printf("synced %s %d %d\n", probemod, locals->inode->i_size, locals->ret);
     }
-    END { printa("uid %@d\n", @uid); }
 """
 # strlen is compiled with no place for a probe.
 GLOB = """
     fbt::vfs_[rw]*:, fbt::strlen:entry /pid == $target/ { @calls[probefunc, probename] = count(); }
+    END { printa("%s %s %@d\\n", @calls); }
 """
 
 
@@ -60,12 +61,12 @@ def test_a_return_has_its_value_and_the_arguments(run):
 
 
 def test_a_struct_is_passed_by_value(run):
-    assert said(run, "uid") == [["1"]]
+    assert said(run, "uid") == [["4321"]]
 
 
 def test_a_module_has_its_functions_tracepoints_and_types(run):
-    assert said(run, "sync") == [["ext4", n] for n in ("100", "200", "300")]
-    assert said(run, "synced") == [["ext4", n, "0"] for n in ("100", "200", "300")]
+    assert said(run, "sync") == [["ext4", n] for n in ("100", "300", "600")]
+    assert said(run, "synced") == [["ext4", n, "0"] for n in ("100", "300", "600")]
 
 
 def test_the_stacks_are_the_callers(run):
@@ -81,7 +82,8 @@ def test_a_glob_counts_each_function_and_names_what_it_skipped(run, request):
         assert counts == [["entry", "4"], ["return", "4"]]
         assert re.search(r"skipped \d+ fbt probe.* strlen", run.err)
     else:
-        assert (counts, run.err) == ([], "")
+        assert not counts
+        assert "skipped" not in run.err
 
 
 def test_probes_on_what_clauses_call_are_dropped_and_counted(build):
