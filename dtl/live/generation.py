@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _MOST_GROUPS = 8192
 _NO_CLAUSES, _ERROR_GROUP = 0, 1
+_STACKS = Needs.USER_STACK | Needs.KERNEL_STACK  # a provider prepares them before any clause runs
 _FIRST = (BEGIN, WALL_START)  # these fire once for each clause
 
 
@@ -82,7 +83,8 @@ class Generation:
         }
         library = generated.library.join(support, Library((), (groups,), constants))
         around.maps.declare(library.maps)
-        self._group(on_error)
+        self._stacks_on_error = Needs.NOTHING
+        self._stacks_on_error = self._group(on_error).needs & _STACKS
         context = around.providers.context
         self.late = LateSemaphores(context, around.maps)
         care = UprobeCare(around.announce, self.late)
@@ -165,7 +167,8 @@ class Generation:
             table.update(struct.pack("I", number), bitmap.to_bytes(table.spec.value_size, "little"))
             chosen = [clause for n, (clause, _) in enumerate(self._enablings) if bitmap >> n & 1]
             captures = {name: slot for each in chosen for name, slot in each.captures.items()}
-            self._groups[bitmap] = _Group(number, needs_of(chosen), captures)
+            needs = needs_of(chosen) | self._stacks_on_error
+            self._groups[bitmap] = _Group(number, needs, captures)
         return self._groups[bitmap]
 
     def _unreachable(self, owner: Declaration) -> frozenset[str]:

@@ -22,6 +22,7 @@ from benchmark import (
     runs,
     soak,
     threads,
+    tracepoints,
     watchpoints,
 )
 from benchmark.tools import Workloads, WrongResult, sized
@@ -76,6 +77,13 @@ COMPARISONS = (
     Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(),)),
     Comparison("watch", "`count()` at a watchpoint", watchpoints.writes, (_hit(),)),
     Comparison("faults", "`count()` at a minor page fault", faults.counted, (_hit(),)),
+    Comparison("tracepoint", "`count()` at a tracepoint", tracepoints.counted, (_hit(),)),
+    Comparison(
+        "unused-providers",
+        "start to exit, no kernel provider named",
+        tracepoints.unused,
+        (_time("dtl without them"),),
+    ),
     Comparison(
         "warm",
         "start to exit, caches warm",

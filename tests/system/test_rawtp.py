@@ -108,6 +108,16 @@ def test_an_interrupt_has_its_own_memory_and_no_user_stack(trace, program):
 
 
 @pytest.mark.kernel
+def test_nor_has_a_fault_in_an_interrupt_a_user_stack(trace, program):
+    script = """
+        rawtp:::hrtimer_expire_entry /pid == $target && !faulted++/ { trace(*(int *)0); }
+        ERROR { @[ustack()] = count(); exit(0); }
+    """
+    (stack,) = trace(script, f"{program('tracepoints')} spin").stacks
+    assert stack[-1] == "[stack ends: the running thread did not cause this event]"
+
+
+@pytest.mark.kernel
 def test_what_the_kernel_skips_in_a_shared_program_is_counted(trace, program):
     result = trace(NESTED + MORE_SITES, f"{program('tracepoints')} spin")
     ((spoilt, nested, witnessed),) = (map(int, each) for each in said(result, "counts"))
