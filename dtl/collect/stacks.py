@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from dtl.abi.headers import header
 from dtl.base.errors import Warn
+from dtl.binary.link_map import Loaded
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.runtime_frames import RuntimeFrames
@@ -44,9 +45,9 @@ class StackStore:
         for source in (self._ids, self._runtimes):
             self._work.register(source.fileno(), select.EPOLLIN)
 
-    def prepare(self, pid: int) -> None:
+    def prepare(self, pid: int, known: Sequence[Loaded] = ()) -> None:
         """Loads the tables of all that a process has mapped, so that no walk has to wait."""
-        for loaded in self._modules.loaded(pid):
+        for loaded in known or self._modules.loaded(pid):
             self._prepare(loaded.module)
         self._runtimes.attach(pid)
 

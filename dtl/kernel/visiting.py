@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,12 +39,14 @@ _KERNEL_FUNCTION = 2  # in a call's source: the value is an id in the kernel's B
 
 _C = header("visit.h")
 _REAL_HELPER = _C["REAL_HELPER"]
+_FIRST, _AGAIN, _LAST = _C.enum("visit_attempt").values()
 _CONTROLS = _C.struct("visit").codec("round", "attempt", "seen", "reached_last")
 _HANDED_BACK = _C.struct("handed_back").codec("tid", "kernel_tid", "cpu")
 _LINK = struct.Struct("IIIIQI4x")  # union bpf_attr, for LINK_CREATE
 _SCOPE = struct.Struct("II8x")  # union bpf_iter_link_info: a thread, or else a process
 
 _MOST_ATTEMPTS = 12  # at a thread that goes on and off the CPU faster than it can be looked at
+_MOST_LINKS = 256  # that are kept from one round to the next
 _MOST_PASSES = 64  # through a process whose threads keep exiting under the iterator
 
 
@@ -60,13 +62,14 @@ class Visitor(Program):
     """The pair of programs that begins with `entry`. One thread at a time may use it."""
 
     def __init__(self, linker: Linker, entry: str, omit: Collection[str] = ()) -> None:
-        linked = _link(linker, entry, omit)
+        linked = _with_stand_ins(linker, entry, omit)
         target = Target(ATTACH_ITERATOR, kernel_ids()["bpf_iter_task"])
         super().__init__(linked, ProgramKind.VISIT, linker.constants["firing_bytes"], False, target)
         self.maps = linker.maps
         self._controls = linker.maps["visit"].memory
         self._partner = _Running(linker, f"{entry}_running", omit)
         self._round = 0
+        self._links: dict[int, int] = {}  # by pid
 
     @cached_property
     def running(self) -> Program:
@@ -74,28 +77,41 @@ class Visitor(Program):
         linker, entry, omit = self._partner
         return load(linker, entry, ProgramKind.DIRECT, omit=omit)
 
-    def visit(self, pids: Iterable[int]) -> list[int]:
+    def visit(self, pids: Sequence[int]) -> list[int]:
         """Visits each of their threads once. Gives the pids in which some may have been missed."""
         self._round = _CONTROLS.unpack_from(self._controls)[0] + 1  # generations share the count
-        return [pid for pid in pids if not self._visit_process(pid)]
+        missed = [pid for pid in pids if not self._visit_process(pid)]
+        if len(self._links) > len(pids):
+            for pid in self._links.keys() - set(pids):
+                os.close(self._links.pop(pid))
+        return missed
 
     def visit_sleeper(self, tid: int) -> None:
         """Runs only the first program, for one thread, whatever its state."""
-        self._revisit(tid, _C["VISIT_LAST"])
+        self._revisit(tid, _LAST)
 
     def close(self) -> None:
+        while self._links:
+            os.close(self._links.popitem()[1])
         if "running" in vars(self):
             self.running.close()
         super().close()
 
     def _visit_process(self, pid: int) -> bool:
+        if pid not in self._links:
+            if len(self._links) >= _MOST_LINKS:
+                os.close(self._links.popitem()[1])
+            self._links[pid] = self._link(0, pid)
         for _ in range(_MOST_PASSES):
-            self._set(_C["VISIT_FIRST"], 0, 0)
-            with self._iterator(0, pid) as threads:
+            _CONTROLS.pack_into(self._controls, 0, self._round, _FIRST, 0, 0)
+            threads = _iterator(self._links[pid])
+            try:
                 # A read this short returns with the first thread that is handed back.
                 while found := os.read(threads, _HANDED_BACK.size):
                     self._chase(*_HANDED_BACK.unpack(found))
-            *_, seen, reached_last = _CONTROLS.unpack_from(self._controls)
+            finally:
+                os.close(threads)
+            _, _, seen, reached_last = _CONTROLS.unpack_from(self._controls)
             if reached_last or not seen:
                 return True
         return False
@@ -104,49 +120,47 @@ class Visitor(Program):
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             if self._interrupt(kernel_tid, cpu):
                 return
-            found = self._revisit(tid, _C["VISIT_AGAIN" if attempts_left else "VISIT_LAST"])
-            if not found:
+            if not (found := self._revisit(tid, _AGAIN if attempts_left else _LAST)):
                 return
             _, kernel_tid, cpu = _HANDED_BACK.unpack(found)
 
     def _interrupt(self, kernel_tid: int, cpu: int) -> bool:
+        program = self.running
         try:
-            return bool(self.running.run([kernel_tid], cpu=cpu))
+            return bool(program.run([kernel_tid], cpu=cpu))
         except OSError:  # the CPU has gone offline
             return False
 
     def _revisit(self, tid: int, attempt: int) -> bytes:
-        progress = _CONTROLS.unpack_from(self._controls)[2:]
-        self._set(attempt, *progress)
-        with self._iterator(tid, 0) as thread:
+        _, _, *progress = _CONTROLS.unpack_from(self._controls)
+        with ExitStack() as opened:
+            opened.callback(os.close, link := self._link(tid, 0))
+            opened.callback(os.close, thread := _iterator(link))
+            _CONTROLS.pack_into(self._controls, 0, self._round, attempt, *progress)
             found = os.read(thread, _HANDED_BACK.size)
-        self._set(_C["VISIT_FIRST"], *progress)
+        _CONTROLS.pack_into(self._controls, 0, self._round, _FIRST, *progress)
         return found
 
-    def _set(self, attempt: int, *progress: int) -> None:
-        _CONTROLS.pack_into(self._controls, 0, self._round, attempt, *progress)
-
-    @contextmanager
-    def _iterator(self, tid: int, pid: int) -> Iterator[int]:
+    def _link(self, tid: int, pid: int) -> int:
         assert tid or pid, "an iterator with neither goes through the whole machine"
         scope = _SCOPE.pack(tid, pid)
-        try:
-            attributes = _LINK.pack(self.fd, 0, ATTACH_ITERATOR, 0, address(scope), len(scope))
-            link = bpf(Command.LINK_CREATE, attributes)
-            try:
-                iterator = bpf(Command.ITER_CREATE, struct.pack("II", link, 0))
-            finally:
-                os.close(link)
-        except OSError as error:
-            raise explain_failure(f"cannot look at the threads of {pid or tid}", error) from None
-        try:
-            yield iterator
-        finally:
-            os.close(iterator)
+        attributes = _LINK.pack(self.fd, 0, ATTACH_ITERATOR, 0, address(scope), len(scope))
+        return _descriptor(Command.LINK_CREATE, attributes)
 
 
-def _link(linker: Linker, entry: str, omit: Collection[str]) -> Linked:
-    """With stand-ins in place of helpers, so that the visited thread passes for the running one."""
+def _iterator(link: int) -> int:
+    return _descriptor(Command.ITER_CREATE, struct.pack("II", link, 0))
+
+
+def _descriptor(command: Command, attributes: bytes) -> int:
+    try:
+        return bpf(command, attributes)
+    except OSError as error:
+        raise explain_failure("cannot look at a process's threads", error) from None
+
+
+def _with_stand_ins(linker: Linker, entry: str, omit: Collection[str]) -> Linked:
+    """The program, linked so that the visited thread passes for the running one."""
     reached = [function for _, function in linker.link(entry, sleepable=True, omit=omit).functions]
     functions = {f.name: f if f.name == _ABOUT_THE_VISITOR else _redirected(f) for f in reached}
     functions |= {name: _with_kernel_calls(linker.functions[name]) for name in _STAND_INS.values()}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, ProgramKind, data_map, header_unit
+from dtl.binary.link_map import Loaded
 from dtl.builtins.goroutines import OWNERS
 from dtl.collect.stacks import StackStore
 from dtl.kernel.compiler import compile_units
@@ -67,8 +68,15 @@ class SeenGoroutine(NamedTuple):
 class Census:
     """It has programs and maps of its own, so it needs no trace and disturbs none."""
 
-    def __init__(self, context: Context, pids: Sequence[int], frames: int, cleanup: ExitStack):
-        self._context, self._pids, self._frames = context, pids, frames
+    def __init__(
+        self,
+        context: Context,
+        loaded: Mapping[int, Sequence[Loaded]],
+        frames: int,
+        cleanup: ExitStack,
+    ) -> None:
+        """`loaded` has each process's modules, which are slow to find among many threads' stacks."""
+        self._context, self._pids, self._frames = context, list(loaded), frames
         self._maps = maps = Maps()
         cleanup.callback(maps.close)
         self._control = Control(maps)
@@ -76,9 +84,10 @@ class Census:
         self.stacks = StackStore(maps, context.modules, context.options, context.warn)
         cleanup.callback(self.stacks.close)
         self.goroutines = Goroutines(maps, context)
-        for pid in pids:
-            self.stacks.prepare(pid)
-            self.goroutines.prepare(pid)
+        for pid, modules in loaded.items():
+            self.stacks.prepare(pid, modules)
+            if any(self.stacks.has_runtime(each.module, "go") for each in modules):
+                self.goroutines.prepare(pid)
         library, omitted = self._library()
         maps.declare(library.maps)
         linker = Linker(compile_units(library.units), maps, library.constants)

@@ -58,7 +58,9 @@ class _Dumper:
     def __init__(self, context: Context, pids: Sequence[int], cleanup: ExitStack) -> None:
         self._pids, self._warn = pids, context.warn
         self._loaded = {pid: context.modules.loaded(pid) for pid in pids}
-        self._census = census = Census(context, pids, _frame_limit(context.options), cleanup)
+        self._census = census = Census(
+            context, self._loaded, _frame_limit(context.options), cleanup
+        )
         self._names = names = Symbolizer(context.modules, context.options, context.warn)
         cleanup.callback(names.close)
         self._stack = cache(lambda number: names.stack(census.stacks.stack(number)))
