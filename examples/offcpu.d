@@ -1,8 +1,8 @@
 #!/usr/bin/env -S dtl -s
 /*
  * Why is it not running? Nanoseconds that threads spent off the CPU, asleep or waiting for their
- * turn, by the stack that they had when they left it. A wait that began before the trace, or outlasts
- * it, counts for the part that lies within.
+ * turn, by the stack that they had when they left it. A wait that began before the trace, or
+ * outlasts it, counts for the part that lies within.
  *
  *     dtl -s offcpu.d -p PID -o offcpu.html
  */
@@ -17,9 +17,12 @@ sched:::off-cpu
 	self->stack = jstack();
 }
 
-/* This comes second, so that it also sees a thread that has woken in the meantime. */
+/*
+ * A thread that is running is not waiting, and nor is a command that dtl has yet to let go. This
+ * comes second, so that it also sees a thread that has woken in the meantime.
+ */
 wall-start
-/curthread->on_cpu/
+/curthread->on_cpu || (curthread->ptrace && curlwpsinfo->pr_state == SSTOP)/
 {
 	self->left = 0;
 }

@@ -5,6 +5,7 @@ Rounds have a thread of their own, since one can take long and must not delay a 
 
 from __future__ import annotations
 
+import os
 import struct
 import threading
 import time
@@ -15,8 +16,10 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from dtl.abi.headers import header
 from dtl.abi.linkage import Visits
 from dtl.base.errors import DtlError
+from dtl.base.libc import LIBC, syscall
 from dtl.kernel.control import Control
 from dtl.kernel.program import Program
+from dtl.kernel.syscalls import MACHINE, address
 from dtl.process import procfs
 from dtl.providers.base import Context
 
@@ -26,6 +29,11 @@ if TYPE_CHECKING:
 _SECOND = 1_000_000_000
 _MOST_BACKLOG = _SECOND  # late rounds are made up for, and those later than this are lost
 _SLACK = _SECOND // 10  # that the last rounds can be late by without a word
+
+_PR_SET_TIMERSLACK = 29
+_SCHED_SETATTR = 274 if MACHINE == "aarch64" else 314
+_SCHED_ATTR = struct.Struct("I12xi4xQ16x")  # its size, the nice value and the slice
+_SHORTEST_SLICE = 100_000  # nanoseconds
 
 
 class Round(NamedTuple):
@@ -74,6 +82,7 @@ class Rounds:
                     self._run(each)
 
     def _repeat(self, rounds: Sequence[Round]) -> None:
+        _be_punctual()
         periods = [each.point.period for each in rounds]
         due = [time.monotonic_ns() + period for period in periods]
         while True:
@@ -106,6 +115,19 @@ class Rounds:
         except DtlError as error:
             self.missed += 1
             self._context.warn(str(error))
+
+
+def _be_punctual() -> None:
+    """A thread that waits for a target to sleep, or wakes with the target's timer, sees it asleep.
+
+    So this one asks for exact timers, and for the short slice that lets it preempt from Linux 6.12.
+    Neither gives it a larger share of the CPU.
+    """
+    LIBC.prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+    if os.sched_getscheduler(0) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, nice, _SHORTEST_SLICE)
+        syscall(_SCHED_SETATTR, 0, address(attributes), 0, 0, 0)
 
 
 @cache

@@ -25,6 +25,7 @@ wall-97 /tid == pid/ {{ rounds++; }}
 wall-97 /rounds <= {ROUNDS}/
 {{
     self->rounds++;
+    @on_cpu = sum(curlwpsinfo->pr_state == SONPROC);
     @stacks[curlwpsinfo->pr_name, jstack()] = count();
     @kernel[curlwpsinfo->pr_name, arg0 != 0, stack()] = count();
 }}
@@ -109,6 +110,7 @@ def test_a_sleeping_thread_has_its_stack_in_every_round(run):
 
 
 def test_a_running_thread_has_its_true_stack(run):
+    assert run.tables["@on_cpu"].rows[0].value or len(os.sched_getaffinity(0)) == 1
     assert {
         stack[:2]: count for stack, count in by_name(run.tables["@stacks"])["spinner"].items()
     } == {("spin", "spinner"): ROUNDS}
