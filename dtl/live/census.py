@@ -75,7 +75,7 @@ class Census:
         frames: int,
         cleanup: ExitStack,
     ) -> None:
-        """`loaded` has each process's modules, which are slow to find among many threads' stacks."""
+        """`loaded` has each process's modules, which take long to find among many stacks."""
         self._context, self._pids, self._frames = context, list(loaded), frames
         self._maps = maps = Maps()
         cleanup.callback(maps.close)

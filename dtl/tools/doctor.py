@@ -13,6 +13,7 @@ from dtl.binary import btf
 from dtl.kernel import links, requirements
 from dtl.kernel.compiler import bcc_problem
 from dtl.output.colour import paint, wanted
+from dtl.providers import visits
 from dtl.session import Session
 
 
@@ -85,6 +86,7 @@ def _checks() -> Iterator[Check]:
         needs_kernel=True,
     )
     yield Check("the profile provider", links.sampling_problem, needs_kernel=True)
+    yield Check("wall probes, and dtl stacks", visits.problem, needs_kernel=True)
     for provider, tracepoint, setting in (
         ("the syscall provider", "sys_enter", "CONFIG_FTRACE_SYSCALLS"),
         ("the proc and sched providers", "sched_switch", "CONFIG_TRACEPOINTS"),

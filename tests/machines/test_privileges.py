@@ -11,6 +11,7 @@ import pytest
 
 from dtl.base import cache
 from dtl.kernel.links import has_uprobe_multi
+from dtl.providers import visits
 from tests.support import worker as workers
 from tests.support.running import Tracer, dtl
 
@@ -107,6 +108,8 @@ def test_doctor_finds_all_well_for_root():
     lines = dtl("doctor").lines
 
     limited = [line.split()[1].rstrip(":") for line in lines if not line.startswith("ok")]
-    assert limited == ([] if has_uprobe_multi() else ["uprobe_multi"])
+    assert limited == ["uprobe_multi"] * (not has_uprobe_multi()) + ["wall"] * bool(
+        visits.problem()
+    )
     assert "ok       a pid probe, in a run of `true`" in lines
     assert "ok       the profile provider" in lines
