@@ -7,6 +7,7 @@ needs both takes `_reading` first.
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
@@ -26,13 +27,15 @@ from dtl.config.scripts import OneScript, Script, Setting, as_options, as_script
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
 from dtl.kernel.requirements import require_tracing
+from dtl.live.choosing import Choosing
 from dtl.live.deadline import Deadline
+from dtl.live.follower import Follower
 from dtl.live.readout import Readout
+from dtl.live.real_inodes import real_inode
 from dtl.live.targets import Targets
 from dtl.live.tracing import Stats as Stats
 from dtl.live.tracing import Tracing
 from dtl.model.values import Aggregation, Event, Notice
-from dtl.process import family
 from dtl.providers.base import Argument, Context, Probe
 from dtl.results.consumer import Consumer
 
@@ -42,7 +45,7 @@ if TYPE_CHECKING:
 _LONGEST_WAIT = 0.05  # seconds; a stop() from another thread is noticed within this
 
 
-class Session:
+class Session(Choosing):
     """A D script and the processes that it traces.
 
     Entering it starts the trace, iterating yields events until the trace ends, and leaving it
@@ -57,6 +60,10 @@ class Session:
         *,
         pid: int | str | Sequence[int | str] = (),
         command: str | Sequence[str] | None = None,
+        wait: str | os.PathLike[str] | None = None,
+        cgroup: str | os.PathLike[str] | None = None,
+        unit: str | None = None,
+        container: str | None = None,
         args: Sequence[object] = (),
         options: Options | Mapping[str, Setting] = Options(),  # noqa: B008
         duration: float | None = None,
@@ -68,23 +75,31 @@ class Session:
         options = parsed.options
         if editable and not options.bufsize:
             options = options._replace(bufsize=BUSY_RING_BYTES)
-        self._wanted = ([pid] if isinstance(pid, int | str) else list(pid), command)
+        self._wanted = [
+            *((self.attach, each) for each in ([pid] if isinstance(pid, int | str) else pid)),
+            (self.attach_cgroup, cgroup),
+            (self.attach_unit, unit),
+            (self.attach_container, container),
+            (self.run, command),
+            (self.wait_for, wait),
+        ]
         self._deadline = Deadline(duration, self.stop)
         self._notices: deque[Event] = deque()
         self._warned: set[str] = set()
         self._show = warn or (lambda message: self._notices.append(Notice(message)))
         self._probing, self._reading = threading.RLock(), threading.RLock()
         self._started = self._stopping = self._closed = False
-        self._holds_to_end = False  # and not only until a runtime has started
+        self._follower: Follower | None = None
         self._outlet: Outlet | None = None
         self._live: Readout | None = None  # an editable session has none until its first clause
         self._cleanup = ExitStack()
         modules = Modules(options, self._warn)
+        modules.real_inode = real_inode
         self._cleanup.callback(modules.close)
         self._targets = Targets(self._warn)
         self._targets.processes.for_probes = editable or bool(parsed.scripts)
-        pids = self._targets.processes.pids
-        self.context = Context(options, modules, pids, self._warn, self._hint, editable)
+        pids, reach = self._targets.processes.pids, self._targets.reach
+        self.context = Context(options, modules, pids, self._warn, self._hint, editable, reach)
         self._compilation = Compilation(parsed, arguments, self.context, self._targets.first)
         self.exit_status: int | None = None  # what the script gave to exit()
 
@@ -123,59 +138,57 @@ class Session:
 
     # Targets
 
-    @property
-    def targets(self) -> list[int]:
-        """The pids of the traced processes that are still running."""
-        return self._targets.processes.pids()
+    def wait_for(self, program: str | os.PathLike[str]) -> None:
+        """Make the next run of a program a target. It returns once none can be missed."""
+        require_tracing()
+        self._targets.wait_for(os.fspath(program), compiles=self.context.editable)
+        if self._started:
+            self._targets.await_run_elsewhere(lambda: self._stopping, self._begin_caught)
 
-    def attach(self, pid: int | str) -> None:
-        """Add a process by its pid, or all that have a name."""
-        self._targets.attach(pid)
-        self._retarget()
-
-    def run(
-        self, command: str | Sequence[str], *, streams: tuple[int, int, int] | None = None
-    ) -> int:
-        """Start a command, which waits for `resume` with its libraries loaded. Gives its pid.
-
-        With `streams` for its standard descriptors, it is also cut off from the terminal.
-        """
-        pid = self._targets.launch(command, streams)
-        self._retarget()
-        return pid
+    def await_run(self) -> None:
+        """Before `check`: block until that run has begun. It then waits for `resume`."""
+        program = self.waiting
+        self._deadline.start()
+        self._targets.await_run(lambda: self._stopping, self._deadline.cancel)
+        if self._stopping:
+            raise DtlError(f"{program} was not run before the duration was over")
 
     def resume(self) -> None:
         self._deadline.start()
-        self._targets.processes.release()
+        if not self.waiting:
+            self._targets.processes.release()
+
+    def start_clock(self) -> None:
+        """Let the duration run, as `resume` does, with a command still waiting."""
+        self._deadline.start()
 
     def detach(self) -> None:
         """Let go of every target, and kill those that were started. Clauses and values stay."""
+        self._targets.stop_waiting()
+        was_confined = bool(self.cgroups)
         with self._probing:
             for pid in self.targets if self._live else ():
                 self._running().tracing.forget(pid, wait=True)
         if self._live and not self._closed:
             self._live.tracing.sweep_targets()
         self._targets.close()
-
-    def kill_commands(self) -> None:
-        """Kill the commands that were started, and wait for nothing. For a process that quits."""
-        self._targets.kill_launched()
+        if was_confined and not self._closed:
+            self._retarget()
 
     # Tracing
 
     def check(self) -> tuple[Clause, ...]:
         """Check the scripts against the targets. It loads nothing into the kernel."""
-        (pids, command), self._wanted = self._wanted, ([], None)
-        for pid in pids:
-            self.attach(pid)
-        if command is not None:
-            self.run(command)
+        self._take_wanted()
         with self._probing:
             try:
-                return self._compilation.check()
+                clauses = self._compilation.check()
             except DtlError:
                 self._targets.require_running(same_program=True)  # else that is the cause
                 raise
+            if self._targets.are_several:
+                self._compilation.warn_of_several_targets()
+            return clauses
 
     def start(self, outlet: Outlet | None = None) -> None:
         """Make the probes live and run BEGIN. A command still waits for `resume`.
@@ -184,6 +197,22 @@ class Session:
         """
         require_tracing()
         self._outlet = outlet
+        self._take_wanted()
+        if self.waiting:
+            self._started = True
+            self._targets.await_run_elsewhere(lambda: self._stopping, self._begin_caught)
+        else:
+            self._begin()
+
+    def _begin_caught(self) -> None:
+        """An editable session that has no clause yet leaves the program to `resume`."""
+        self._retarget() if self._live else self._begin()
+        if self.clauses or not self.context.editable:
+            self._deadline.cancel()
+            self._deadline.start()
+            self._targets.processes.release()
+
+    def _begin(self) -> None:
         if not (self.check() or self.context.editable or self.options.zdefs):
             raise DtlError("no probes matched: the script has no clause")
         self._started = True
@@ -196,6 +225,9 @@ class Session:
         """The events that have come, after waiting up to `timeout` seconds for some."""
         if self.finished:
             return self._take_notices()
+        self._targets.check()
+        if self._follower:
+            self._follower.check()
         seconds = min(timeout, _LONGEST_WAIT, self.options.switchrate / 1e9)
         if self._started and not self._live:
             time.sleep(seconds)
@@ -236,6 +268,9 @@ class Session:
         self._deadline.cancel()
         self.stop()
         self._targets.kill_launched()
+        self._targets.stop_waiting()
+        if self._follower:
+            self._follower.close()
         if self._live and not self._closed:
             with self._probing:  # a held target may have been getting new probes
                 self._live.tracing.halt()
@@ -357,11 +392,13 @@ class Session:
                 tracing.install(clauses, generated)
                 results = Results(self.options, self.context, self._outlet)
                 opened.callback(results.close)
+                self._follower = Follower(
+                    tracing, self._compilation, self._targets, self._probing, lambda: self._stopping
+                )
                 self._live = Readout(tracing, results)
                 self._cleanup.push(opened.pop_all())
         if not self.context.editable:
             self._targets.require_running()
-        self._note_several()
         self.exit_status = None
         if self._live and not self._stopping:
             self._live.tracing.start()
@@ -371,46 +408,15 @@ class Session:
             self.remove(())
 
     def _hold_if_asked(self) -> None:
-        if self._live and self.targets and not self._targets.holding and self._needs_hold():
-            hook = self._targets.hold(self._catch_up, follow=self.options.follow)
-            with self._probing:
-                self._live.tracing.watch([hook])
-                # Whatever was loaded or forked since the check has had no hold.
-                self._live.tracing.follow(self.targets)
-                self._note_several()
-
-    def _needs_hold(self) -> bool:
-        assert self._live
-        tracing = self._live.tracing
-        if self.options.follow or self._compilation.awaits_code() or tracing.awaits_relocation:
-            self._holds_to_end = True
-        stacks, pids = tracing.stacks, self.targets
-        if self._holds_to_end or not (
-            stacks and all(map(self._targets.processes.is_launched, pids))
-        ):
-            return self._holds_to_end
-        return any(map(stacks.awaits_runtime, pids))
-
-    def _catch_up(self, pid: int, change: family.Change) -> None:
-        with self._probing:
-            if self._live and not self._stopping:
-                if change is family.Change.THREAD_EXEC:  # the links were the old main thread's
-                    self._live.tracing.forget(pid, wait=True)
-                self._live.tracing.follow([pid])
-                self._note_several()
-                # Just after an exec, nothing shows yet what the program will load.
-                self._holds_to_end |= change is not family.Change.LIBRARY
-                if not self._needs_hold():
-                    self._targets.let_go()
-
-    def _note_several(self) -> None:
-        if self._targets.are_several:
-            self._compilation.warn_of_several_targets()
+        if self._follower:
+            self._follower.refresh()
 
     def _notice_exits(self) -> None:
         for target in self._targets.processes.collect():
             if self._live:
                 self._live.tracing.forget(target.pid)
+                if self._targets.processes.has(target.pid):  # it has come back to its cgroup
+                    self._live.tracing.follow([target.pid])
             if message := self._targets.exit_notice(target, self.options.quiet):
                 self._notices.append(Notice(message))
 

@@ -20,7 +20,8 @@ class Scope(NamedTuple):
 
     @classmethod
     def of_process(cls, pid: int) -> Scope:
-        return cls(Extent.PROCESS, pid)
+        """A negative pid stands for every process that maps a file; see binary/stand_ins.py."""
+        return cls(Extent.FILE if pid < 0 else Extent.PROCESS, pid)
 
     @property
     def is_user_code(self) -> bool:

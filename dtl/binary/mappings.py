@@ -45,6 +45,13 @@ class Mapping(NamedTuple):
         return self.path.removesuffix(_DELETED)
 
 
+def shortenings(name: str) -> Iterator[str]:
+    """What a file may be called in a description: libc.so.6, libc.so and libc."""
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
+
+
 def proc_directory(pid: int) -> str:
     """The folder in /proc that shows the process's memory and root."""
     return f"/proc/{live_thread(pid)}"

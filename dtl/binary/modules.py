@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
 
@@ -26,6 +26,7 @@ from dtl.model.frames import Image, ImageKind
 
 if TYPE_CHECKING:
     from dtl.binary.perfmap import LivePerfMap
+    from dtl.binary.stand_ins import StandIns
 
 __all__ = ["Loaded", "Modules", "Names"]
 
@@ -47,6 +48,7 @@ class Modules:
 
     def __init__(self, options: Options, warn: Warn) -> None:
         self.progress: Progress = _no_progress
+        self.real_inode: Callable[[File], Hashable] = lambda file: file.identity
         self._warn = warn
         self._around = Surroundings(
             Folders(options.debugdir), warn, lambda work: self.progress(work)
@@ -69,10 +71,18 @@ class Modules:
         """Every module met so far."""
         return iter(tuple(self._files.made))
 
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        from dtl.binary.stand_ins import StandIns
+
+        return StandIns(self)
+
     # Live processes
 
     def loaded(self, pid: int) -> list[Loaded]:
         """A process's modules in the loader's order, the program first; none if it is gone."""
+        if pid < 0:
+            return [Loaded(each, 0, ()) for each in [self.stand_ins.module(pid)] if each]
         mappings, directory = _readable_mappings(pid), proc_directory(pid)
         self.root(pid)
         replaced = self._mapped.replaced(pid, directory, mappings)
@@ -221,6 +231,8 @@ class Modules:
     def _mappings_in_use(self) -> Iterator[Mapping]:
         for pid in tuple(self._scopes):
             yield from read_mappings(pid)
+        if "stand_ins" in vars(self):
+            yield from self.stand_ins.in_use()
 
     # Images, of this session or of a recording
 

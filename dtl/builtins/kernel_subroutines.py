@@ -14,16 +14,17 @@ def _pid_number(gen: Emitter, call: Call) -> str:
     return gen.local(f"number_of_pid({gen.value(call.arguments[0])})")
 
 
-def _as_string(checker: Checking, call: Call) -> Expression:
+def as_string(checker: Checking, call: Call) -> Expression:
     return checker.convert(call._replace(type=Pointer(CHAR)), checker.string)
 
 
 def _path(gen: Emitter, call: Call) -> str:
     gen.require(Library((header_unit("d_path.h"),)))
-    gen.declare("DTL_IMPORT(dtl_d_path, struct dtl_firing *f, u64 path, u64 offset);")
+    gen.declare("DTL_IMPORT(dtl_d_path, struct dtl_firing *f, u64 path, u64 offset, u64);")
     path = gen.value(call.arguments[0])
     walk = gen.area("path_walk", header("d_path.h").struct("path_walk").size)
-    return gen.local(f"dtl_d_path(f, {path}, {walk})", "path")
+    only_mount = int(call.builtin.name == "d_mount")
+    return gen.local(f"dtl_d_path(f, {path}, {walk}, {only_mount})", "path")
 
 
 BUILTINS = (
@@ -32,7 +33,15 @@ BUILTINS = (
         "string d_path(void *)",
         "The path name of a kernel's struct path.",
         _path,
-        _as_string,
+        as_string,
+    ),
+    Builtin(
+        Kind.SUBROUTINE,
+        "string d_mount(void *)",
+        "The mount point under which a kernel's struct path lies.",
+        _path,
+        as_string,
+        yields=True,
     ),
     Builtin(
         Kind.SUBROUTINE,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dtl.base.errors import UsageError
 from dtl.commands.arguments import Arguments
+from dtl.commands.messages import say
 from dtl.config.flags import TARGET_FLAGS
 from dtl.config.options import parse_duration
 
@@ -22,12 +23,40 @@ def names_targets(arguments: Arguments) -> bool:
     return any(arguments.has(flag.key) for flag in TARGET_FLAGS)
 
 
-def take_targets(session: Session, arguments: Arguments) -> None:
-    """Gives the session all that the flags name. A command then waits for `session.resume`."""
-    for process in arguments.pids():
-        session.attach(process)
+def take_targets(
+    session: Session, arguments: Arguments, readiness: Readiness | None = None
+) -> None:
+    """Gives the session all that the flags name. A command then waits for `session.resume`.
+
+    So does the program of --wait, whose run this blocks for.
+    """
+    if (program := awaited_program(arguments)) is not None:
+        session.wait_for(program)
+        say(f"waiting for {session.waiting}")
+        if readiness:  # it is safe to start the program now
+            readiness.announce()
+        session.await_run()
+    take_running_targets(session, arguments)
     for command in arguments.every("c"):
         session.run(command)
+
+
+def take_running_targets(session: Session, arguments: Arguments) -> None:
+    for process in arguments.pids():
+        session.attach(process)
+    for path in arguments.every("cgroup"):
+        session.attach_cgroup(path)
+    for name in arguments.every("unit"):
+        session.attach_unit(name)
+    for prefix in arguments.every("container"):
+        session.attach_container(prefix)
+
+
+def awaited_program(arguments: Arguments) -> str | None:
+    given = [flag for flag, _ in arguments.flags if flag in TARGET_FLAGS]
+    if arguments.has("wait") and len(given) > 1:
+        raise UsageError("--wait takes one program, and no other target beside it")
+    return arguments.last("wait")
 
 
 def duration(arguments: Arguments) -> float | None:

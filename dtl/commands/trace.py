@@ -14,13 +14,21 @@ from dtl.commands.destination import report
 from dtl.commands.messages import say
 from dtl.commands.outputs import Outputs
 from dtl.commands.signals import stop_on_signals
-from dtl.commands.targets import Readiness, duration, names_targets, take_targets
+from dtl.commands.targets import (
+    Readiness,
+    awaited_program,
+    duration,
+    names_targets,
+    take_running_targets,
+    take_targets,
+)
 from dtl.config import bundled
 from dtl.config.options import Options
 from dtl.config.scripts import Script
 from dtl.output.progress import working
 from dtl.session import Session
 
+_DESCRIPTIONS = re.compile(r'(?:"[^"]*"|[^{/;])*')  # up to the predicate or the actions
 _LAST_FIELDS = {"n": "name", "P": "provider", "m": "module", "f": "function", "i": "name"}
 
 
@@ -41,7 +49,7 @@ def run(arguments: Arguments) -> int:
     )
     with closing(session):
         session.context.modules.progress = working
-        take_targets(session, arguments)
+        take_targets(session, arguments, readiness)
         session.check()
         if arguments.has("S"):
             print(session.c_source(), file=sys.stderr)
@@ -112,8 +120,19 @@ def _repl(arguments: Arguments, options: Options) -> int:
     from dtl.repl import app
 
     options = options._replace(bufsize=options.bufsize or app.BUFFER_BYTES)
-    command = arguments.only("c")
-    return app.run(Session(pid=arguments.pids(), options=options, editable=True), command)
+    command, awaited, readiness = (
+        arguments.only("c"),
+        awaited_program(arguments),
+        Readiness(arguments),
+    )
+    with closing(Session(options=options, duration=duration(arguments), editable=True)) as session:
+        take_running_targets(session, arguments)
+
+        def on_ready() -> None:
+            session.start_clock()
+            readiness.announce()
+
+        return app.run(session, command, awaited, on_ready)
 
 
 def _bundled(arguments: Arguments) -> tuple[str, Script]:
@@ -138,7 +157,7 @@ def _scripts(arguments: Arguments) -> Iterator[tuple[str, Script]]:
             texts += 1
             name = f"<-{flag.key} {texts}>" if texts > 1 else f"<-{flag.key}>"
             text = _by_id(value) if flag.key == "i" else value
-            title = f"description '{re.split('[{/;]', value)[0]}'"
+            title = f"description '{_DESCRIPTIONS.findall(value)[0]}'"
             yield title, Script(text, name, _LAST_FIELDS[flag.key])
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.linkage import Library
+from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
 from dtl.check.names import NO_TARGET
 from dtl.check.program import Parsed, check, parse
@@ -24,7 +25,11 @@ from dtl.lang import syntax
 from dtl.lang.diagnostics import CompileError, error
 from dtl.lang.types import Member, Struct
 from dtl.providers.base import Context, Probe
+from dtl.providers.by_file import wanted_files
 from dtl.providers.registry import Providers, follows_code
+
+if TYPE_CHECKING:
+    from dtl.binary.stand_ins import Wanted
 
 
 class _Definition(NamedTuple):
@@ -103,12 +108,16 @@ class Compilation:
     def _check(
         self, scripts: Sequence[syntax.Script], namespace: Namespace, options: Options
     ) -> tuple[Clause, ...]:
+        opened = self._opened(options)
         try:
-            return check(scripts, namespace, self.world, options)
+            clauses = check(scripts, namespace, self.world, opened)
         except CompileError as problem:
             from dtl.compile.absent_probes import with_causes_first
 
             raise with_causes_first(problem, scripts, self.providers) from None
+        if opened != options:
+            self._report_unmatched(clauses)
+        return clauses
 
     def matches(self) -> list[int]:
         """How many probes each of the first scripts matched."""
@@ -127,7 +136,8 @@ class Compilation:
     def awaits_code(self) -> bool:
         """Whether a library that is yet to be loaded could have probes for these clauses."""
         descriptions = (each.description for clause in self.clauses for each in clause.enablings)
-        return self.is_provisional or (self.options.zdefs and any(map(follows_code, descriptions)))
+        is_open = self._opened(self.options).zdefs
+        return self.is_provisional or (is_open and any(map(follows_code, descriptions)))
 
     def prepare(self, script: Script, replacing: Collection[int], options: Options) -> Change:
         draft = self.namespace.draft()
@@ -146,8 +156,9 @@ class Compilation:
         from dtl.compile.revision import revised
 
         draft = self.namespace.draft()
+        options = self._opened(self.options)
         changed = {
-            c.id: c for c in revised(self.clauses, draft, self.providers, self.world, self.options)
+            c.id: c for c in revised(self.clauses, draft, self.providers, self.world, options)
         }
         clauses = tuple(changed.get(clause.id, clause) for clause in self.clauses)
         everything = frozenset(clause.id for clause in clauses)
@@ -210,9 +221,30 @@ class Compilation:
             )
         self._compared = self.clauses
 
+    def _opened(self, options: Options) -> Options:
+        """What a cgroup's processes lack now, a later one may have."""
+        by_cgroup = self.providers.context.reach() is Extent.CGROUP
+        return options._replace(zdefs=True) if by_cgroup else options
+
+    def _report_unmatched(self, clauses: Sequence[Clause]) -> None:
+        context = self.providers.context
+        for description, probes, span in (x for clause in clauses for x in clause.enablings):
+            if not probes:
+                message = f"probe description {description} does not match any probes"
+                if not follows_code(description):
+                    raise error("D_PDESC_ZERO", span, message, self.world.explain(description))
+                say = context.warn if context.targets() else context.hint
+                say(f"{message} in the cgroup so far; it is tried on each new process and library")
+
     def _require_targets(self, clauses: Sequence[Clause]) -> None:
-        if self.world.target() is None and (span := use_of_targeted(clauses)):
+        has_any = self.world.target() is not None or self.wanted_files([*self.clauses, *clauses])
+        if not has_any and (span := use_of_targeted(clauses)):
             raise error("D_MACRO_UNDEF", span, "targeted is true of no process", NO_TARGET)
+
+    def wanted_files(self, clauses: Sequence[Clause]) -> set[Wanted]:
+        """Those that these clauses probe in every process."""
+        descriptions = (each.description for clause in clauses for each in clause.enablings)
+        return {x for each in descriptions if (x := wanted_files(each, self.providers.context))}
 
     def generate(self) -> Generated:
         generated = generate(self.clauses, self.namespace, self.options, self.allocation)

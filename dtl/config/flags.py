@@ -32,7 +32,13 @@ _TARGET = (
     Flag("p", "", "PID", "trace this process, or all of this name; a list has commas"),
     Flag("c", "", "COMMAND", "start this command and trace it, as $target"),
 )
-TARGET_FLAGS = (*_TARGET,)
+TARGET_FLAGS = (
+    *_TARGET,
+    Flag("", "wait", "PROGRAM", "trace the next run of this program, from its first call"),
+    Flag("", "cgroup", "CGROUP", "trace all that runs in this cgroup, now and later"),
+    Flag("", "unit", "UNIT", "trace the cgroup of this systemd unit"),
+    Flag("", "container", "CONTAINER", "trace the cgroup of the container whose id starts so"),
+)
 DURATION = Flag("", "duration", "TIME", "end the trace after this long, as in 10s or 2m")
 READY_FD = Flag("", "ready-fd", "FD", "write a line to this descriptor once the probes are live")
 _OUTPUT = Flag("o", "", "FILE", "write the output here; the extension chooses the format")

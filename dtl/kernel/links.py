@@ -149,7 +149,7 @@ def wait_for_hits() -> None:
 
 def _describe(point: Uprobes | Tracepoint | Sampling) -> str:
     if isinstance(point, Uprobes):
-        return f"{point.label} in process {point.pid}"
+        return f"{point.label} in process {point.pid}" if point.pid > 0 else point.label
     return f"the tracepoint {point.name}" if isinstance(point, Tracepoint) else point.counter.label
 
 
@@ -198,8 +198,9 @@ def _link_multi(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
     path = os.fsencode(point.path) + b"\0"
     offsets, cookies, semaphores = (array("Q", c).tobytes() for c in zip(*sites, strict=True))
     arrays = map(address, (path, offsets, semaphores, cookies))
+    pid = max(point.pid, 0)  # 0 is every process
     attributes = _UPROBE_MULTI.pack(
-        program.fd, 0, ATTACH_UPROBE_MULTI, 0, *arrays, len(sites), point.on_return, point.pid
+        program.fd, 0, ATTACH_UPROBE_MULTI, 0, *arrays, len(sites), point.on_return, pid
     )
     link = bpf(Command.LINK_CREATE, attributes)
     return _LargeLink(link) if len(sites) >= _LARGE_SITES else link
@@ -211,7 +212,9 @@ def _link_single(program: Program, point: Uprobes, sites: Sequence[Site]) -> int
     path = os.fsencode(point.path) + b"\0"
     config = semaphore << 32 | point.on_return
     extra = (address(path), offset)
-    event = perf_event_open(_uprobe_event_type(), config, pid=point.pid, cpu=-1, extra=extra)
+    # An event for every process must name a CPU, but its program runs on all of them.
+    pid, cpu = (point.pid, -1) if point.pid > 0 else (-1, online_cpus()[0])
+    event = perf_event_open(_uprobe_event_type(), config, pid=pid, cpu=cpu, extra=extra)
     return _link_event(program, event, cookie)
 
 

@@ -18,10 +18,9 @@ import os
 import select
 import signal
 import threading
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from dtl.abi.linkage import Uprobes
@@ -34,20 +33,23 @@ from dtl.live.copy_sweeps import EVERYWHERE, Sweep
 from dtl.live.copy_watches import CopyWatches, Flag, Report
 from dtl.live.moved_probes import MovedProbes
 from dtl.live.probed_code import Layout
+from dtl.live.stops import Stops, await_stop, wait_briefly
 from dtl.process import procfs
 from dtl.process.control import Processes
 from dtl.process.target import Target
 from dtl.providers.base import Context
 
 _MOST_IDLE_SWEEPS = 32  # then the process is taken for a JIT compiler, and left to defence 2
-_PATIENCE = 0.1  # seconds, for a signal that is on its way
+_PATIENCE = 0.1  # seconds, for a process that may be exiting
 _CALLERS_CHILD = "it is a child of the program that runs dtl; start it with `command`"
 
 
 class CopyGuard:
     """Any thread may call it. Its lock is never held while waiting for the tracer's thread."""
 
-    def __init__(self, context: Context, maps: Maps, processes: Processes) -> None:
+    def __init__(self, context: Context, maps: Maps, processes: Processes, stops: Stops) -> None:
+        self._stops = stops
+        self._by_file = False
         self._context = context
         self._processes = processes
         self._enabled = not context.options.noguard
@@ -100,6 +102,27 @@ class CopyGuard:
             else:
                 self._keep(member)
         os.eventfd_write(self._wake, 1)
+
+    def admit_file(self, number: int, points: Sequence[Uprobes]) -> None:
+        """Likewise for breakpoints in every process that maps a file; see binary/stand_ins.py."""
+        layout = Layout(number, self._context.modules)
+        with self._lock:
+            self._by_file = True
+            for point in points:
+                for loaded, addresses in layout.holders(point):
+                    self._breakpoints.add(loaded.module, addresses)
+
+    def watch_mapper(self, pid: int) -> None:
+        """For such a process that has made no code so far. The kernel watches later ones itself."""
+        with self._lock, suppress(OSError), closing(Target(pid)) as process:
+            if self._enabled and pid not in self._probed:
+                self._watches.watch(pid, self._flags(process), ())
+
+    def forget_exited(self) -> None:
+        with self._lock:
+            for pid in {*self._watches.watched(), *self._members}:
+                if not os.path.exists(f"/proc/{pid}"):
+                    self._drop(pid)
 
     def poll(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -159,13 +182,11 @@ class CopyGuard:
         try:
             with self._lock:
                 reports += self._watches.take() if self._enabled else ()
-                for report in reports:
+                # A system call can pass the tracepoint several times.
+                for report in dict.fromkeys(x._replace(ticket=bool(x.ticket)) for x in reports):
                     self._attend(report)
         finally:
-            # By its pid, which a stopped process keeps, so that nothing else has to have worked.
-            for pid in {report.pid for report in reports if report.stopped}:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGCONT)
+            self._stops.end(*(report.ticket for report in reports))
 
     def takes_out(self, pid: int, address: int) -> bool:
         with self._lock:
@@ -236,11 +257,13 @@ class CopyGuard:
 
     def _attend(self, report: Report) -> None:
         pid = report.pid
-        if report.stopped:  # the kernel may send the SIGSTOP a moment after the report
-            _wait_until(partial(_is_stopping, report.tid))
+        if report.ticket:
+            await_stop(report.tid)
         if not (member := self._member(pid)):
             return
-        keep = partial(self._keep, member, stopped=bool(report.stopped))
+        if self._by_file:
+            self._probed.setdefault(pid, {})
+        keep = partial(self._keep, member, stopped=bool(report.ticket))
         if not (is_spared := self._is_callers_child(pid)):
             keep()
         try:
@@ -281,7 +304,7 @@ class CopyGuard:
     def _await_traps(self, pid: int) -> None:
         """A thread that has just run into a copy still needs its tracer."""
         if self._restored:
-            _wait_until(lambda: not _any_trapping(procfs.threads(pid)))
+            wait_briefly(lambda: not _any_trapping(procfs.threads(pid)))
 
     def _drop(self, pid: int) -> None:
         self._watches.forget(pid)
@@ -303,21 +326,8 @@ def _is_breakpoint(pid: int, address: int) -> bool:
     return read_memory(proc_directory(pid), address, len(planted)) == planted
 
 
-def _is_pending(status: dict[str, str], number: int) -> bool:
-    return bool(int(status.get("SigPnd", "0"), 16) >> number - 1 & 1)
-
-
-def _is_stopping(tid: int) -> bool:
-    status = procfs.status(tid)
-    return status.get("State", "X")[0] in "TtXZ" or _is_pending(status, signal.SIGSTOP)
-
-
 def _any_trapping(threads: Iterable[int]) -> bool:
     statuses = map(procfs.status, threads)
-    return any(x.get("State", "X")[0] == "t" or _is_pending(x, signal.SIGTRAP) for x in statuses)
-
-
-def _wait_until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(_PATIENCE / 500)
+    return any(
+        x.get("State", "X")[0] == "t" or procfs.is_pending(x, signal.SIGTRAP) for x in statuses
+    )

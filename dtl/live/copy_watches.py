@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterable
 from enum import IntFlag
@@ -16,11 +15,12 @@ from dtl.kernel.control import base_library
 from dtl.kernel.maps import Maps
 from dtl.kernel.ring import Ring
 from dtl.live.attachments import Attachments
+from dtl.live.stops import stops_library
 
 _C = header("copies.h")
 _RANGES = _C["COPY_RANGES"]
 _WATCH = _C.struct("copy_watch").codec("flags", "expires", "starts", "ends")
-_REPORT = _C.struct("copy_report").codec("pid", "tid", "stopped", "in_a_file", "start", "end")
+_REPORT = _C.struct("copy_report").codec("pid", "tid", "ticket", "in_a_file", "start", "end")
 _PID = struct.Struct("I")
 _NEVER = (1 << 64) - 1
 
@@ -44,7 +44,7 @@ class Report(NamedTuple):
 
     pid: int
     tid: int
-    stopped: int
+    ticket: int
     in_a_file: int
     start: int
     end: int
@@ -56,7 +56,7 @@ class CopyWatches:
         self._attachments = Attachments(base_library(), maps, warn)
         specs = (_WATCHES, _INHERITED, _REPORTS)
         maps.declare(specs)
-        library = Library((header_unit("copies.h"),), specs, {"guard_pid": os.getpid()})
+        library = Library((header_unit("copies.h"),), specs).join(stops_library())
         try:
             self._attachments.add(
                 [
@@ -78,8 +78,10 @@ class CopyWatches:
         return bool(self._ring.waiting())
 
     def take(self) -> list[Report]:
-        """A system call can pass the tracepoint several times, but is reported once."""
-        return list(dict.fromkeys(Report(*_REPORT.unpack(each)) for each in self._ring.take()))
+        return [Report(*_REPORT.unpack(each)) for each in self._ring.take()]
+
+    def watched(self) -> list[int]:
+        return [_PID.unpack(key)[0] for key, _ in self._maps[_WATCHES.name].items()]
 
     def watch(self, pid: int, flags: Flag, probed: Iterable[tuple[int, int]]) -> None:
         ranges = sorted(probed)

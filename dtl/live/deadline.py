@@ -19,13 +19,14 @@ class Deadline:
         self._timer: threading.Timer | None = None
 
     def start(self) -> None:
-        """Only the first call does anything."""
+        """It does nothing while the time is running."""
         if self.seconds and not self._timer:
             self._timer = threading.Timer(min(self.seconds, threading.TIMEOUT_MAX), self._stop)
             self._timer.daemon = True
             self._timer.start()
 
     def cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer.join()
+        timer, self._timer = self._timer, None
+        if timer:
+            timer.cancel()
+            timer.join()

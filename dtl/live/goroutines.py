@@ -15,7 +15,6 @@ from dtl.base.errors import DtlError
 from dtl.binary.go_module import is_go
 from dtl.binary.mappings import live_thread, proc_directory, read_memory
 from dtl.builtins.goroutines import GO_PROCESS, GO_PROCESSES
-from dtl.config.options import Options
 from dtl.ir.tree import Clause
 from dtl.kernel.maps import Maps
 from dtl.process import procfs
@@ -68,11 +67,9 @@ class Goroutines:
             assert isinstance(pid, int)
             self.prepare(pid)
 
-    def library(self, options: Options) -> Library:
-        """For programs that are linked now. With a hold, a Go process can still turn up."""
-        return Library(
-            constants={"meets_go": bool(self._processes or options.zdefs or options.follow)}
-        )
+    def library(self, awaits_more: bool) -> Library:
+        """For programs that are linked now, though a Go process may still turn up."""
+        return Library(constants={"meets_go": bool(self._processes or awaits_more)})
 
     def prepare(self, pid: int) -> None:
         """Call it for a new process, and again when the process has new code."""

@@ -58,6 +58,13 @@ class LateSemaphores:
             return point
         for (module, *_), _ in Layout(point.pid, self._context.modules).holders(point):
             if late := {site for site in point.sites if _is_mapped_twice(module, site.semaphore)}:
+                if point.pid < 0:  # nothing holds a new process until it has relocated
+                    self._context.warn(
+                        f"USDT probes in {point.label} may not fire in processes that start later:"
+                        " the kernel raises their semaphores in the wrong page; trace with"
+                        " -x follow or --cgroup, or link it with -z norelro or with GNU ld"
+                    )
+                    break
                 taken = _Late(program, point._replace(sites=tuple(sorted(late))), module)
                 self._late.setdefault(point.pid, []).append(taken)
                 return point._replace(sites=tuple(x for x in point.sites if x not in late))

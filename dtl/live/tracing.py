@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from dtl.collect.kernel_stacks import KernelStacks
     from dtl.collect.stacks import StackStore
     from dtl.live.copy_guard import CopyGuard
+    from dtl.live.file_watch import FileWatch
+    from dtl.live.stops import Stops
     from dtl.process.control import Processes
 
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
@@ -78,6 +80,7 @@ class Tracing:
     def __init__(self, compilation: Compilation, processes: Processes) -> None:
         self._compilation, self._processes = compilation, processes
         self._guard: CopyGuard | None = None
+        self.files: FileWatch | None = None
         self._context = context = compilation.providers.context
         self._options = options = compilation.options
         self._allocation = Allocation()  # of the clauses that have gone live
@@ -105,8 +108,9 @@ class Tracing:
         self.generation: Generation | None = None
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
+        self._hold = Attachments(base_library(), self.maps, context.warn)
         self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
-        self._roster = Roster(self.maps, self._watches)
+        self.roster = Roster(self.maps, self._watches, processes)
         self._main_threads = MainThreads(self.maps, context.warn)
         if in_nested_pid_namespace():
             self.watch([_FIND_NAMESPACE])
@@ -142,6 +146,26 @@ class Tracing:
         """Whether some probes can be placed only once a target has relocated a module."""
         return bool(self.generation and self.generation.late.awaits_relocation)
 
+    @property
+    def uprobes(self) -> dict[int, list[Uprobes]]:
+        """Those that are attached in single processes, by pid."""
+        attached = self.generation.attachments.uprobes if self.generation else {}
+        return {pid: points for pid, points in attached.items() if pid > 0}
+
+    @cached_property
+    def stops(self) -> Stops:
+        from dtl.live.stops import Stops
+
+        return Stops(self.maps, self._context.warn)
+
+    def hold(self, hook: Hook) -> None:
+        """It takes the place of an earlier one, which was for a tracer that has gone."""
+        self._hold.close()
+        self._hold.add([hook])
+
+    def is_watching(self, entry: str) -> bool:
+        return entry in self._watches
+
     def watch(self, hooks: Sequence[Hook]) -> None:
         """Attach hooks that fire no probe, for the rest of the session."""
         self._watches.add(hooks)
@@ -152,10 +176,15 @@ class Tracing:
         needs = needs_of(clauses)
         if needs & Needs.THREAD:
             self._goroutines.prepare_for(clauses)
-        self._roster.open(generated.library, follow=self._options.follow)
-        self._roster.add(self._context.targets())
+        wanted, follow = self._compilation.wanted_files(clauses), self._options.follow
+        support = self._support(clauses, generated).join(
+            self.roster.prepare(generated.library, follow=follow, by_file=bool(wanted))
+        )
+        self.roster.add_probed(clauses)
+        if wanted or self.files:
+            self._file_watch().want(wanted, needs)
         with self.maps.renewing(tentative=generated.allocation.maps - self._allocation.maps):
-            new = Generation(clauses, generated, self._support(clauses, generated), self._around)
+            new = Generation(clauses, generated, support, self._around)
             try:
                 if needs & Needs.USER_STACK:
                     stacks = self._user_stacks()  # with no target too, to load tables as it goes
@@ -174,7 +203,7 @@ class Tracing:
         self._allocation = generated.allocation
         old, self.generation = self.generation, new
         self._main_threads.close()
-        self._main_threads.watch(new.attachments.uprobes)
+        self._main_threads.watch(self.uprobes)
         if self.editable:
             self.control.forgive_exit()
         self._begun = {clause.id for clause in clauses}
@@ -200,7 +229,7 @@ class Tracing:
     def follow(self, pids: Sequence[int]) -> None:
         """Catch up with processes that are new, or have new code."""
         self._revise()
-        self._roster.add(pids)
+        self.roster.add(pids)
         if self.stacks:
             for pid in pids:
                 self.stacks.prepare(pid)
@@ -208,7 +237,17 @@ class Tracing:
             for pid in pids if self.generation.needs & Needs.THREAD else ():
                 self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
-            self._main_threads.watch(self.generation.attachments.uprobes)
+            self._main_threads.watch(self.uprobes)
+
+    def follow_files(self, numbers: Sequence[int]) -> None:
+        """Put probes in files that are new, by the numbers that stand for them."""
+        if self.generation and numbers:
+            self._revise()
+            self.generation.enable_new(numbers)
+
+    def follow_mapper(self, pid: int) -> None:
+        """For a process that has a Go file with probes."""
+        self._goroutines.prepare(pid)
 
     def _revise(self) -> None:
         """Puts in place the clauses that awaited the types of a library."""
@@ -220,7 +259,7 @@ class Tracing:
 
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
-        self._roster.remove(pid)
+        self.roster.remove(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
         if self.generation:
@@ -239,7 +278,7 @@ class Tracing:
         if self.generation:
             if not holding:
                 self.generation.late.poll()
-            self._forks.poll(self.generation.attachments.uprobes)
+            self._forks.poll(self.uprobes)
             for process in self._main_threads.poll():
                 self.generation.attachments.reattach(process.pid)
                 if process.exited:  # its pid may have been another's by then
@@ -249,7 +288,8 @@ class Tracing:
                         f"a thread of pid {process.pid} other than the main one called exec, so "
                         "the new program's first calls were missed; -x follow catches those too"
                     )
-        self._roster.poll()
+        for pid in self.roster.poll():
+            self._goroutines.forget(pid)
         self._around.watchpoints.poll(following=holding)
         self._sweeper.poll(self.maps)
 
@@ -268,6 +308,7 @@ class Tracing:
         """No probe fires from now on. It takes no lock, so a signal handler can call it."""
         self.control.stop()
         self._watches.detach()
+        self._hold.detach()
         if self.generation:
             self.generation.attachments.detach()
 
@@ -307,7 +348,12 @@ class Tracing:
         self.end_guard()
         self._forks.close()
         self._main_threads.close()
+        self._hold.close()
         self._watches.close()
+        if self.files:
+            self.files.close()
+        if "stops" in vars(self):
+            self.stops.close()
         if self.generation:
             self.generation.attachments.close()
         if self.stacks:
@@ -319,32 +365,47 @@ class Tracing:
 
     def _sees_only_todays_code(self, clauses: Sequence[Clause]) -> bool:
         """Whether stacks are only machine frames, at probes in code that the targets have now."""
-        options = self._options
-        if self.editable or options.zdefs or options.follow:
+        if self.editable or self._awaits_more(clauses):
             return False
         walking = [clause for clause in clauses if needs_of([clause]) & Needs.USER_STACK]
         probes = (probe for clause in walking for each in clause.enablings for probe in each.probes)
         is_native = not needs_of(walking) & Needs.RUNTIME_FRAMES
         return is_native and all(probe.scope.extent is Extent.PROCESS for probe in probes)
 
+    def _awaits_more(self, clauses: Sequence[Clause]) -> bool:
+        """Whether processes or libraries that come later get probes too."""
+        is_open = self._options.zdefs or self._options.follow or self._processes.cgroups
+        return bool(is_open or self._compilation.wanted_files(clauses))
+
     def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
-        options, editable = self._options, self._may_change
+        editable = self._may_change
         matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
-        can_grow = editable or options.zdefs or options.follow
+        awaits_more = self._awaits_more(clauses)
+        can_grow = editable or awaits_more
         return firing_library(
             generated.library.constants["memory_bytes"],
             self._generations,
             editable,
             self._around.counting,
             MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
-        ).join(self._goroutines.library(options))
+        ).join(self._goroutines.library(awaits_more))
 
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
+        (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)
+
+    def _copy_guard(self) -> CopyGuard:
         if self._guard is None:
             from dtl.live.copy_guard import CopyGuard
 
-            self._guard = CopyGuard(self._context, self.maps, self._processes)
-        self._guard.admit(pid, points)
+            self._guard = CopyGuard(self._context, self.maps, self._processes, self.stops)
+        return self._guard
+
+    def _file_watch(self) -> FileWatch:
+        if self.files is None:
+            from dtl.live.file_watch import FileWatch
+
+            self.files = FileWatch(self, self._context, self._copy_guard())
+        return self.files
 
     def _keep_cpu_time(self) -> None:
         from dtl.providers.kernel_builtins import VTIMESTAMP_HOOK

@@ -10,16 +10,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dtl.abi.linkage import Hook
 from dtl.base.errors import DtlError, Warn
-from dtl.process import hooks, ptrace, startup
+from dtl.process import hooks, procfs, ptrace, startup
 from dtl.process.family import Change, Family, OnChange
 from dtl.process.holds import Guard, Holds, Refused, refusal
-from dtl.process.spawn import Child, Streams, inheritance, interpreter, split_command
+from dtl.process.spawn import Child, Streams, execs_to_run, inheritance, split_command
 from dtl.process.target import Target, open_target
 from dtl.process.tracer import Tracer
 from dtl.process.watcher import Watcher
+
+if TYPE_CHECKING:
+    from dtl.process.cgroups import Cgroup
 
 _SECONDS_TO_DIE = 5
 _SECONDS_TO_LOAD = 0.05  # allowed to a launched program that cannot be held
@@ -32,7 +36,11 @@ class Processes:
     def __init__(self, warn: Warn) -> None:
         inheritance()
         self._warn = warn
-        self._family = Family()
+        self.cgroups: tuple[Cgroup, ...] = ()  # whose processes are targets
+        self._family = Family(lambda pid: self._follows or self.is_in_cgroups(pid))
+        self._follows = False  # every descendant is a target, wherever it is
+        self._named: set[Target | None] = set()  # as opposed to descendants, and cgroups' members
+        self._caught: list[Target] = []
         self._launched: list[Target] = []
         self._refused: dict[int, str] = {}  # by pid: why it is not held
         self._at_start: set[Target] = set()
@@ -46,8 +54,9 @@ class Processes:
 
     def attach(self, pid: int) -> Target:
         if (known := self._family.get(pid)) and not known.exited:
+            self._named.add(known)
             return known
-        target = open_target(pid, for_probes=self.for_probes)
+        self._named.add(target := open_target(pid, for_probes=self.for_probes))
         self._family.add(target)
         if self._holds.on_change:
             self._traced().run(partial(self._seize, self._holds, [target]))
@@ -61,6 +70,7 @@ class Processes:
         child = Child(split_command(command) if isinstance(command, str) else command, streams)
         target = child.target
         self._launched.append(target)
+        self._named.add(target)
         self._family.add(target)
         try:
             self._traced().run(partial(self._start, child))
@@ -74,6 +84,91 @@ class Processes:
             child.close()
         return target
 
+    def catch(self, pid: int, tid: int, allow: Callable[[], None], execs: int) -> Target | None:
+        """Takes a process whose thread waits in exec for `allow`. It then waits for `release`.
+
+        None if the exec fails.
+        """
+        from dtl.process.catching import Outcome, catch
+
+        def job() -> None:
+            try:
+                if not (outcome := catch(tracer, pid, tid, allow, execs)):
+                    return
+                self._at_start.add(target)
+                problem = "" if outcome is Outcome.AT_START else "it got ahead of dtl"
+            except Refused as reason:
+                time.sleep(_SECONDS_TO_LOAD)
+                problem = str(reason)
+            if problem:
+                self._warn(
+                    f"cannot hold pid {pid} at its start: {problem}; first calls may be missed"
+                )
+            self._caught.append(target)
+            self._named.add(target)
+            self._family.add(target)
+
+        try:
+            target, tracer = Target(pid), self._traced()
+        except ProcessLookupError:
+            return None
+        try:
+            tracer.run(job)
+        finally:
+            if target not in self._caught:
+                target.close()
+        return target if target in self._caught else None
+
+    def add_cgroups(self, cgroups: Sequence[Cgroup]) -> None:
+        """Their present processes become targets. Later ones take `adopt` or `admit`."""
+        _allow_descriptors()
+        self.cgroups += tuple(cgroups)
+        self._holds.follow |= self.is_holding
+        for pid in sorted(self.cgroup_members(), key=procfs.started):
+            if (target := self._family.adopt(pid)) and self.is_holding:
+                self._traced().run(partial(self._seize, self._holds, [target]))
+
+    def cgroup_members(self) -> set[int]:
+        return {pid for cgroup in self.cgroups for pid in cgroup.members()}
+
+    def is_in_cgroups(self, pid: int) -> bool:
+        """If dtl is in one itself, so are the compilers that it runs, which do not count."""
+
+        def is_inside(pid: int) -> bool:
+            return any(cgroup.holds(pid) for cgroup in self.cgroups)
+
+        own = os.getpid()
+        return is_inside(pid) and not (
+            procfs.status(pid).get("PPid") == str(own) and is_inside(own)
+        )
+
+    def adopt(self, pid: int) -> bool:
+        """For a newcomer to a cgroup, while nothing is held. Gives whether it is new."""
+        return self._family.adopt(pid) is not None
+
+    def admit(self, pid: int, *, stopped: bool) -> list[int]:
+        """Likewise, on the tracer's thread, while targets are held. Gives the pids it announced.
+
+        One that dtl has `stopped` has new code, and is spared the SIGCONT that is about to come.
+        """
+        target = self._family.adopt(pid) or (self._family.get(pid) if stopped else None)
+        seized = [each.pid for each in self._seize(self._holds, [target] if target else [])]
+        if stopped and target and pid not in self._refused:
+            self._holds.continued.add(pid)
+        for each in seized:
+            self._announce(each, Change.FORK)
+        return seized
+
+    def dismiss(self, pid: int) -> None:
+        """Lets go of a process that has left the cgroups, if that was all that made it a target."""
+        target = self._family.get(pid)
+        if target and not (
+            self._follows or self.is_named(pid) or self.is_in_cgroups(pid) or target.exited
+        ):
+            self._family.remove(pid)
+            if self.is_holding:
+                self._traced().run(self._holds.reconsider)
+
     def hold(self, on_change: OnChange, *, follow: bool) -> Hook:
         """From now on, a thread that changes its process waits until `on_change` returns.
 
@@ -84,10 +179,10 @@ class Processes:
         tracer = self._traced()
         if not self._holds.on_change:
             self._on_change = on_change
-            if follow:  # each descendant takes a few descriptors
-                _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-            self._holds.follow, self._holds.on_change = follow, self._announce
+            if follow:
+                _allow_descriptors()
+            self._follows = follow
+            self._holds.follow, self._holds.on_change = follow or bool(self.cgroups), self._announce
             running = [target for target in self._family.living() if target not in self._at_start]
             tracer.run(partial(self._seize, self._holds, running))
         return hooks.hold_hook(tracer.tid)
@@ -138,6 +233,16 @@ class Processes:
     def is_launched(self, pid: int) -> bool:
         return any(target.pid == pid and not target.exited for target in tuple(self._launched))
 
+    def saw_start(self, pid: int) -> bool:
+        """Whether it was launched or caught."""
+        return self.is_launched(pid) or self._family.get(pid) in self._caught
+
+    def is_named(self, pid: int) -> bool:
+        return self._family.get(pid) in self._named
+
+    def has(self, pid: int) -> bool:
+        return self._family.get(pid) is not None
+
     def release(self) -> None:
         """Lets the launched programs run."""
         if self._at_start:
@@ -160,6 +265,7 @@ class Processes:
 
     def close(self) -> None:
         """Lets go of every process, and kills those that were launched. All can start anew."""
+        self.cgroups = ()
         for target in self._launched:
             target.send_signal(signal.SIGKILL)
         if self._tracer:
@@ -170,6 +276,9 @@ class Processes:
         guard, self._holds = self._holds.guard, Holds(self._family)
         self._holds.guard = guard
         self._at_start.clear()
+        self._named.clear()
+        self._caught.clear()
+        self._follows = False
         while self._launched:
             self._launched.pop().wait(_SECONDS_TO_DIE)
         self._family.close()
@@ -199,9 +308,7 @@ class Processes:
             time.sleep(_SECONDS_TO_LOAD)
             return
         child.proceed()
-        # The program that `#!/usr/bin/env NAME` means is NAME, not env.
-        through_env = os.path.basename(interpreter(child.path)) == "env"
-        startup.run_to_start(self._traced(), target.pid, execs=2 if through_env else 1)
+        startup.run_to_start(self._traced(), target.pid, execs_to_run(child.path))
         self._at_start.add(target)
 
     def _release(self) -> None:
@@ -214,10 +321,9 @@ class Processes:
                 else:
                     ptrace.detach(target.pid)
 
-    def _seize(self, holds: Holds, targets: list[Target]) -> None:
+    def _seize(self, holds: Holds, targets: list[Target]) -> list[Target]:
         """A parent is seized before its children are listed, so that none is born unseen."""
-        while targets:
-            target = targets.pop()
+        for target in targets:  # which grows meanwhile
             try:
                 self._attend(holds)
                 holds.seize(target)
@@ -232,6 +338,7 @@ class Processes:
                 self._watcher.add(target)
             if holds.follow:
                 targets += self._family.adopt_children(target)
+        return targets
 
     def _attend(self, holds: Holds) -> None:
         self._traced().attend(partial(self._on_report, holds))
@@ -254,3 +361,9 @@ class Processes:
         if target is None or target.status is None:
             ptrace.discard_report(report.tid)
         return None
+
+
+def _allow_descriptors() -> None:
+    """Each target takes a few."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

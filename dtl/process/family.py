@@ -23,7 +23,9 @@ OnChange = Callable[[int, Change], None]
 
 
 class Family:
-    def __init__(self) -> None:
+    def __init__(self, admits: Callable[[int], bool]) -> None:
+        """`admits` says of a process that nobody named whether it may be a member."""
+        self._admits = admits
         self._members: dict[int, Target] = {}
         self._departed: list[Target] = []
         self._exits = select.epoll()
@@ -40,7 +42,7 @@ class Family:
             self._exits.register(target, select.EPOLLIN)
 
     def adopt(self, pid: int) -> Target | None:
-        """Adds a descendant; None if it is a member already, or has exited."""
+        """Adds a descendant; None if it is a member already, has exited, or may not be one."""
         with self._lock:
             if pid == os.getpid() or ((known := self.get(pid)) and not known.exited):
                 return None
@@ -48,7 +50,7 @@ class Family:
                 target = Target(pid)
             except OSError:
                 return None
-            if target.exited:
+            if not self._admits(pid) or target.exited:
                 target.close()
                 return None
             self.add(target)
@@ -56,6 +58,12 @@ class Family:
 
     def adopt_children(self, parent: Target) -> list[Target]:
         return [child for pid in procfs.children(parent.pid) if (child := self.adopt(pid))]
+
+    def remove(self, pid: int) -> None:
+        """It is collected as if it had exited."""
+        with self._lock:
+            if pid in self._members:
+                self._retire(pid)
 
     def get(self, pid: int) -> Target | None:
         return self._members.get(pid)

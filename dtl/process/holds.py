@@ -92,9 +92,14 @@ class Holds:
     def let_go(self) -> None:
         """Each thread that no guard needs is detached at its next stop, which this brings about."""
         self.on_change = None
-        for tid in list(self._process_of):
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        """Interrupts the threads that are no longer wanted."""
+        for tid, pid in list(self._process_of.items()):
             with suppress(ProcessLookupError):
-                ptrace.interrupt(tid)
+                if not self.wants(pid):
+                    ptrace.interrupt(tid)
 
     def _seize_thread(self, tid: int, pid: int) -> None:
         try:

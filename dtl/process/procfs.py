@@ -23,6 +23,11 @@ def status(tid: int) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
+def is_pending(status: dict[str, str], number: int) -> bool:
+    """Whether the signal waits for the very thread that has this status."""
+    return bool(int(status.get("SigPnd", "0"), 16) >> number - 1 & 1)
+
+
 def stat(pid: int) -> list[bytes]:
     """The fields of `stat` that follow the name: state, parent, and so on."""
     return read(pid, "stat").rpartition(b")")[2].split()

@@ -7,6 +7,8 @@ import errno
 import os
 import signal
 import struct
+from collections.abc import Iterable
+from contextlib import suppress
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ X86_64, AARCH64 = 0xC000003E, 0xC00000B7  # as audit numbers them
 _RIP = 16 * 8  # in x86-64's struct user
 _SIGINFO_BYTES = 128
 _SIGINFO = struct.Struct("=i4xi4xi4xi")  # signal, code, pid, status
+_SYSCALL_INFO = struct.Struct("=B3xIQ8x7Q")  # stage, architecture, pc, number, arguments
+_AT_ENTRY = 1
 _SYSCALL_TRAP = signal.SIGTRAP | 0x80
 _OWN_TRACEES = 0x40000000 | 0x20000000  # __WALL | __WNOTHREAD
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -84,6 +88,15 @@ class Report(NamedTuple):
         return self.event == Event.STOP and self.number in _STOP_SIGNALS
 
 
+class Syscall(NamedTuple):
+    """Where a stopped thread is. It has a number only at the entry of a system call."""
+
+    architecture: int
+    pc: int
+    number: int | None
+    arguments: tuple[int, ...]
+
+
 def _call(request: _Request, tid: int, address: object = 0, data: object = 0) -> int:
     ctypes.set_errno(0)
     result: int = LIBC.ptrace(request, tid, address, data)
@@ -117,6 +130,17 @@ def next_report(tid: int | None = None) -> Report | None:
     that it announces, which would then be lost if dtl died.
     """
     return _wait(tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+
+
+def ready_report(tids: Iterable[int]) -> Report | None:
+    """Likewise, of those among these threads that are tracees, and without waiting."""
+    for tid in tids:
+        with suppress(ChildProcessError):
+            if (
+                report := _wait(tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | os.WNOHANG)
+            ) and report.tid:
+                return report
+    return None
 
 
 def discard_report(tid: int) -> None:
@@ -183,6 +207,13 @@ def position(tid: int) -> tuple[int, int]:
     """The thread's architecture, as audit numbers them, and its program counter."""
     architecture, pc = struct.unpack("=4xIQ", _fetch(_Request.GET_SYSCALL_INFO, tid, 16, 16))
     return architecture, pc
+
+
+def syscall_at(tid: int) -> Syscall:
+    size = _SYSCALL_INFO.size
+    info = _fetch(_Request.GET_SYSCALL_INFO, tid, size, size)
+    stage, architecture, pc, number, *arguments = _SYSCALL_INFO.unpack(info)
+    return Syscall(architecture, pc, number if stage == _AT_ENTRY else None, tuple(arguments))
 
 
 def set_rip(tid: int, address: int) -> None:

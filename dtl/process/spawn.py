@@ -98,6 +98,11 @@ def interpreter(path: str) -> str:
     return os.fsdecode(words[0]) if line.startswith(b"#!") else ""
 
 
+def execs_to_run(path: str) -> int:
+    """The program that `#!/usr/bin/env NAME` means is NAME, not env."""
+    return 2 if os.path.basename(interpreter(path)) == "env" else 1
+
+
 class Child:
     """A forked process that waits to be told to exec, and exits if dtl dies first."""
 

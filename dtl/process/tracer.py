@@ -48,10 +48,11 @@ class Tracer:
         self._thread.start()
         self.tid = self._thread.native_id or 0
 
-    def run(self, job: Callable[[], None]) -> None:
+    def run(self, job: Callable[[], object]) -> None:
         """Does the job on the tracer's thread, and raises what it raises."""
         if threading.current_thread() is self._thread:
-            return job()
+            job()
+            return
         done = threading.Event()
         failures: list[Exception] = []
 
@@ -68,7 +69,6 @@ class Tracer:
             done.wait(_KNOCK_SECONDS)
         if failures:
             raise failures[0]
-        return None
 
     def attend(self, on_report: Callable[[Report], None]) -> None:
         """For jobs: from now on every report goes to this function."""

@@ -52,8 +52,8 @@ class Probe(NamedTuple):
 
     @property
     def pid(self) -> int:
-        """Of a probe whose scope is one process."""
-        assert self.scope.extent is Extent.PROCESS and isinstance(self.scope.key, int)
+        """Of a probe whose scope is one process; or the negative number that stands for a file."""
+        assert self.scope.is_user_code and isinstance(self.scope.key, int)
         return self.scope.key
 
     def __str__(self) -> str:
@@ -146,6 +146,8 @@ class Context(NamedTuple):
     warn: Warn
     hint: Warn  # like warn, but silent under -q
     editable: bool  # clauses can be added later, so no shortcut may rely on today's script
+    # How the targets were chosen: as processes, by cgroup, or not at all, which leaves files.
+    reach: Callable[[], Extent] = lambda: Extent.PROCESS
     provisional: Callable[[], bool] = bool  # likewise, as some clause awaits a library's types
     expected: tuple[Module, ...] = ()  # every process is to seem to have loaded these
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from prompt_toolkit.application import get_app_session
@@ -18,7 +19,6 @@ from dtl.repl import cursor
 from dtl.repl.commands import COMMANDS, execute
 from dtl.repl.interrupts import Interrupted
 from dtl.repl.shell import Shell
-from dtl.repl.status import describe_target
 from dtl.session import Session
 
 BUFFER_BYTES = 4 * MIB
@@ -27,7 +27,9 @@ BUFFER_BYTES = 4 * MIB
 _INPUT = "<input>"
 
 
-def run(session: Session, command: str | None = None) -> int:
+def run(
+    session: Session, command: str | None, awaited: str | None, on_ready: Callable[[], None]
+) -> int:
     """Take over an editable session that has not been started. Gives the exit status."""
     shell = Shell(session, COMMANDS)
     session.context.modules.progress = shell.status.working
@@ -36,7 +38,8 @@ def run(session: Session, command: str | None = None) -> int:
         shell.start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: shell.quit())
-        _greet(shell, command)
+        _greet(shell, command, awaited)
+        on_ready()
         with suppress(EOFError):
             while not shell.quitting:
                 _step(shell)
@@ -44,13 +47,15 @@ def run(session: Session, command: str | None = None) -> int:
     return 0
 
 
-def _greet(shell: Shell, command: str | None) -> None:
-    say, targets = shell.console.say, shell.session.targets
+def _greet(shell: Shell, command: str | None, awaited: str | None) -> None:
+    say, targets = shell.console.say, shell.describe_targets()
     say(
         f"dtl {VERSION}. Type a D clause and it goes live; Tab completes; :help says more.", "faint"
     )
     if targets:
-        say(f"attached to {', '.join(map(describe_target, targets))}")
+        say(f"attached to {', '.join(targets)}")
+    elif awaited is not None:
+        shell.wait_for(awaited)
     elif command is None:
         say("There is no target yet: use :attach PID or :run COMMAND.", "faint")
     if command is not None:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.usdt import read_notes
 from dtl.ir.tree import If, Jump, Loop, Variable
 from dtl.lang.types import Array, Pointer, Struct, Type
-from dtl.providers.base import Probe
+from dtl.providers.base import Description, Probe
+from dtl.providers.by_file import stand_ins
 from dtl.providers.line.matching import source_files, source_names
 from dtl.providers.pid.names import function_names, is_glob, needs_quotes
 from dtl.providers.pid.process import Process, split_provider
@@ -95,13 +98,16 @@ class Catalog:
     def _modules(self, provider: str, pattern: str) -> list[Module]:
         context = self._session.context
         pids = split_provider(provider, context)[1][:1]
+        if provider == "pid*" and pattern and not is_glob(pattern):
+            pattern = pattern.strip('"')
+            pids = (stand_ins(Description(provider, pattern, "", ""), context) or pids)[:1]
         return [m for pid in pids for m in Process(pid, context).modules(pattern) if m.open_path]
 
     # Probe descriptions
 
     @staticmethod
     def is_pid(provider: str) -> bool:
-        return bool(re.fullmatch(r"pid(\$target|\d+)", provider))
+        return bool(re.fullmatch(r"pid(\$target|\d+|\*)", provider))
 
     @staticmethod
     def is_line(provider: str) -> bool:
@@ -151,6 +157,12 @@ class Catalog:
             values = (probe[len(earlier)] for probe in self._probes(pattern))
             return [Choice(str(value)) for value in dict.fromkeys(values) if value]
         if len(earlier) == 1:
+            if self._session.context.reach() is Extent.FILE and earlier[0] == "pid*":
+                census = self._session.context.modules.stand_ins.census()
+                paths = sorted(
+                    {each.file_path for code in census.values() for each in code if each.inode}
+                )
+                return [Choice(os.path.basename(path), path) for path in paths]
             modules = self._modules(earlier[0], "")
             program = [Choice("a.out", module.path) for module in modules[:1]]
             return [*program, *(Choice(module.name, module.path) for module in modules)]
@@ -158,6 +170,7 @@ class Catalog:
 
     def _providers(self) -> Iterator[Choice]:
         yield Choice("pid$target", "the target's functions and instructions")
+        yield Choice("pid*", "with no target, a file's functions in every process")
         yield Choice("line$target", "the lines of the target's source")
         for module in self._modules("pid$target", ""):
             providers = dict.fromkeys(note.provider for note in read_notes(module))

@@ -19,6 +19,7 @@ from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.output.select import choose
 from dtl.output.writer import Described
+from dtl.process.names import split_processes
 from dtl.process.spawn import split_command
 from dtl.repl import interrupts
 from dtl.repl.shell import Shell
@@ -45,10 +46,25 @@ class Command(NamedTuple):
     run: Callable[[Shell, str], None]
 
 
-def _attach(shell: Shell, pid: str) -> None:
-    if not (pid.isascii() and pid.isdigit() and len(pid) < 10):
-        raise DtlError(f"'{pid}' is not a process id")
-    shell.attach(int(pid))
+def _attach(shell: Shell, processes: str) -> None:
+    for process in split_processes(processes):
+        shell.attach(partial(shell.session.attach, process))
+
+
+def _cgroup(shell: Shell, path: str) -> None:
+    shell.attach(partial(shell.session.attach_cgroup, _path(path)))
+
+
+def _unit(shell: Shell, name: str) -> None:
+    shell.attach(partial(shell.session.attach_unit, name))
+
+
+def _container(shell: Shell, prefix: str) -> None:
+    shell.attach(partial(shell.session.attach_container, prefix))
+
+
+def _wait(shell: Shell, program: str) -> None:
+    shell.wait_for(_path(program))
 
 
 def _run(shell: Shell, line: str) -> None:
@@ -231,7 +247,11 @@ def _help(shell: Shell, topic: str) -> None:
 
 
 COMMANDS = {
-    ":attach": Command("PID", "trace a running process", _attach),
+    ":attach": Command("PID", "trace a running process, or all of a name", _attach),
+    ":wait": Command("PROGRAM", "trace the next run of a program", _wait),
+    ":cgroup": Command("CGROUP", "trace all that runs in a cgroup", _cgroup),
+    ":unit": Command("UNIT", "trace a systemd unit's cgroup", _unit),
+    ":container": Command("CONTAINER", "trace a container's cgroup, by its id", _container),
     ":run": Command("[--hold] COMMAND", "start a command, and trace it", _run),
     ":continue": Command("", "let a held command run", lambda shell, _: shell.resume()),
     ":detach": Command(
@@ -258,10 +278,13 @@ COMMANDS = {
 
 # These change the session, or read keys themselves.
 _NOT_INTERRUPTED = ":attach :run :continue :detach :edit :drop :clear :top :load :set :quit".split()  # noqa: SIM905
+_NOT_INTERRUPTED += [":wait", ":cgroup", ":unit", ":container"]
 
 
 def _full_name(word: str) -> str:
     fitting = [name for name in COMMANDS if name.startswith(word.replace("?", "help"))]
+    if set(fitting) == {":continue", ":container"}:  # :cont has always been the first
+        return ":continue"
     if len(fitting) == 1:
         return fitting[0]
     hint = f"it could be {' or '.join(fitting)}" if fitting else did_you_mean(word, COMMANDS)

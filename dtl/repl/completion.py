@@ -16,6 +16,7 @@ from dtl.model.values import printable
 from dtl.repl.catalog import Catalog, Choice
 from dtl.repl.cursor import KEYWORDS, Cursor, On, in_description, locate, names, split_description
 from dtl.repl.fuzzy import LIMIT, Names
+from dtl.repl.target_choices import TARGET_KINDS, target_choices
 
 
 class Usage(Protocol):
@@ -104,6 +105,10 @@ class Suggester(Completer):
                 return _narrow(word, (Choice(n, c.summary) for n, c in self._commands.items()))
             case On.ARGUMENT if self._operand(cursor) in ("FILE", "COMMAND"):
                 return _paths(word)
+            case On.ARGUMENT if self._operand(cursor) == "PROGRAM" and "/" in word:
+                return _paths(word)
+            case On.ARGUMENT if (kind := self._operand(cursor)) in TARGET_KINDS:
+                return _narrow(word, target_choices(kind))
             case On.ARGUMENT if self._operand(cursor) == "N":
                 return _narrow(word, catalog.clauses())
             case On.PROBE if len(cursor.path) == 2 and catalog.is_pid(cursor.path[0]):

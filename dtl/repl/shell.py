@@ -23,6 +23,7 @@ from dtl.lang.diagnostics import CompileError
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Drop, Event, Fault, Record
 from dtl.output import colour, progress
+from dtl.output.profile import one_line
 from dtl.output.text import aggregation_text
 from dtl.repl import cursor, interrupts, prompt
 from dtl.repl.catalog import Catalog
@@ -51,7 +52,7 @@ class Shell:
         self.editing: SheetClause | None = None  # what the next clause replaces
         self.quitting = False
         self._started = time.time_ns()
-        self._held = self._held_for_a_clause = False
+        self._held = self._held_for_a_clause = self._is_waiting = False
         self._editor = prompt.editor(Suggester(self.catalog, commands), self.toolbar)
         self._pump = threading.Thread(target=self._pass_events, daemon=True)
         self._idle = threading.Event()
@@ -88,6 +89,7 @@ class Shell:
                 if not halted and self.session.exit_status is not None:
                     self.console.post(_HALTED, "hint")
                 halted = self.session.exit_status is not None
+                self._notice_run()
                 self.status.update()
                 if self._idle.is_set() and not colour.is_terminal(sys.stdout):
                     self.console.flush(final=False)  # a dumb terminal's prompt has no relay
@@ -125,11 +127,33 @@ class Shell:
 
     # Targets
 
-    def attach(self, pid: int) -> None:
+    def attach(self, take: Callable[[], None]) -> None:
+        """Says what `take` has added to the session."""
+        before = self.describe_targets()
         with progress.working("attaching"):
-            self.session.attach(pid)
+            take()
         self.catalog.preload()
-        self.console.say(f"attached to {describe_target(pid)}")
+        added = [each for each in self.describe_targets() if each not in before]
+        self.console.say(f"attached to {', '.join(added)}" if added else "that is a target already")
+
+    def describe_targets(self) -> list[str]:
+        cgroups = [f"cgroup {one_line(path)}" for path in self.session.cgroups]
+        return cgroups or list(map(describe_target, self.session.targets))
+
+    def wait_for(self, program: str) -> None:
+        self.session.wait_for(program)
+        self._is_waiting = True
+        self.console.say(f"waiting for {self.session.waiting or program}; :detach gives up")
+
+    def _notice_run(self) -> None:
+        """With a clause in place the session lets the program go by itself."""
+        if self._is_waiting and not self.session.waiting:
+            self._is_waiting = False
+            self._held = self._held_for_a_clause = not self.session.clauses
+            self.catalog.preload()
+            until = "; it is held until the first clause is live, or :continue" * self._held
+            for target in self.describe_targets():
+                self.console.post(f"caught {target}{until}")
 
     def launch(self, command: str, *, hold: bool = False) -> None:
         reading, writing = os.pipe()
@@ -159,8 +183,9 @@ class Shell:
         self.session.resume()
 
     def detach(self) -> None:
-        if not (targets := ", ".join(map(describe_target, self.session.targets))):
+        if not (targets := self.session.waiting or ", ".join(self.describe_targets())):
             raise DtlError("there is no target")
+        self._is_waiting = False
         self.session.detach()
         self._held = self._held_for_a_clause = False
         self.console.say(f"detached from {targets}")

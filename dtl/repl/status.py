@@ -63,6 +63,10 @@ class Status:
             self._hits, self._measured_at = stats.hits, self._measured_at + elapsed
         target = describe_target(targets[0]) if targets else "no target"
         others = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
+        if cgroups := self._session.cgroups:
+            target, others = f"cgroup {one_line(cgroups[0])}", f", {len(targets):,} running"
+        elif awaited := self._session.waiting:
+            target = f"waiting for {one_line(awaited)}"
         drops = sum(stats.drops.values())
         self.fragments = [
             ("bold", f" {target}{others}"),

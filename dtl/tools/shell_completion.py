@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -25,6 +26,12 @@ def _words(words: Iterable[str]) -> _Values:
     return _Values(f"-W '{text}'", f"({text})")
 
 
+def _listed(kind: str) -> _Values:
+    """The values that `dtl completion KIND` finds when Tab is pressed."""
+    command = f"$(dtl completion {kind} 2>/dev/null)"
+    return _Values(f'-W "{command}"', f"{{compadd -- {command}}}")
+
+
 _NOTHING = _Values("-W ''", " ")
 _FILES = _Values("-f", "_files")
 _VALUES = {
@@ -33,7 +40,13 @@ _VALUES = {
     "FILE": _FILES,
     "FORMAT": _words(FORMATS),
     "OPTION": _words(Options._fields),
-    "PID": _Values('-W "$(cd /proc && printf "%s\\n" [0-9]*)"', "_pids"),
+    "PID": _Values(
+        '-W "$(cd /proc && printf "%s\\n" [0-9]*) $(dtl completion processes 2>/dev/null)"', "_pids"
+    ),
+    "PROGRAM": _Values("-c", "_command_names -e"),
+    "CGROUP": _listed("cgroups"),
+    "UNIT": _listed("units"),
+    "CONTAINER": _listed("containers"),
     "SCRIPT": _FILES,
 }
 _OPERANDS = {
@@ -126,6 +139,14 @@ def _zsh_case(command: Command) -> Iterator[str]:
 
 
 def script(shell: str) -> str:
+    if shell in ("processes", "cgroups", "units", "containers"):
+        from dtl.process import cgroups, names
+
+        found = names.running_names() if shell == "processes" else cgroups.choices(shell[:-1])
+        # Other users choose these names, and bash expands each word that it is offered.
+        return "".join(
+            f"{name}\n" for name in sorted(found) if re.fullmatch(r"[\w@./:+-]+", name, re.ASCII)
+        )
     if shell not in ("bash", "zsh"):
         raise UsageError(f"there is completion for bash and zsh, not for '{shell}'")
     template, case = (_BASH, _bash_case) if shell == "bash" else (_ZSH, _zsh_case)

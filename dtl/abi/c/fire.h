@@ -57,6 +57,9 @@ DTL_INLINE u32 dtl_first_slot(void)
 	return bpf_get_smp_processor_id() * 4 & (DTL_CONST(firing_slots) - 1);
 }
 
+/* Only a session that traces by cgroup or by file has this. In any other, a call gives 0. */
+DTL_IMPORT(dtl_is_outside, struct dtl_firing *f);
+
 DTL_INLINE u64 *dtl_claim_of(u64 slot)
 {
 	return &((struct dtl_claim *)DTL_DATA(claims))[slot & (DTL_SLOTS - 1)].count;
@@ -104,18 +107,22 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 		return NULL;
 	}
 	f->slot = slot;
+	f->hook = hook;
 	dtl_sign_claim(slot);
 	f->have_regs = f->bystander = f->kernel_depth = f->bad_args = f->error_number = 0;
-	f->timestamp = f->walked = f->task = f->captured = f->goroutine_state = 0;
+	f->timestamp = f->walked = f->task = f->cgroup = f->captured = f->goroutine_state = 0;
 	return f;
 }
 
 DTL_INLINE void dtl_fire(struct dtl_firing *f, u32 probe, u32 group)
 {
-	u64 started = DTL_CONST(counting) ? bpf_ktime_get_ns() : 0;
+	u64 started;
 
 	f->probe = probe;
 	f->group = group;
+	if (dtl_is_outside(f))
+		return;
+	started = DTL_CONST(counting) ? bpf_ktime_get_ns() : 0;
 	dtl_dispatch(f);
 	if (DTL_CONST(counting))
 		dtl_count_hit(probe, started);
@@ -133,6 +140,14 @@ DTL_INLINE void dtl_leave(struct dtl_firing *f)
 DTL_INLINE u64 dtl_task(struct dtl_firing *f)
 {
 	return f->task ?: bpf_get_current_task();
+}
+
+/* The address of its struct cgroup, in the hierarchy of version 2. */
+DTL_INLINE u64 dtl_cgroup_of(u64 task)
+{
+	u64 set = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, cgroups));
+
+	return DTL_KERNEL(u64, set + DTL_OFFSET(css_set, dfl_cgrp));
 }
 
 /* Ids are those of dtl's own pid namespace, and 0 for a task that cannot be seen from there. */

@@ -51,6 +51,7 @@ struct dtl_firing {
 	u64 slot; /* its index in the map of firings */
 	u32 probe;
 	u32 group;
+	u64 hook; /* its enum dtl_hook */
 
 	/* dtl_enter zeroes these. */
 	u16 have_regs;
@@ -61,6 +62,7 @@ struct dtl_firing {
 	u64 timestamp; /* 0 until a clause asks */
 	u64 walked; /* the unwinder's own; a provider that changes regs zeroes it */
 	u64 task; /* the thread that the probe is about, if that is not the running one */
+	u64 cgroup; /* the struct cgroup that the event belongs to, if not that thread's */
 	u64 captured; /* bit n: named[n] holds its value */
 	u64 goroutine_state; /* 0 until a clause asks; see self.h */
 

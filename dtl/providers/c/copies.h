@@ -4,30 +4,16 @@
  *
  * The tracepoint lies inside the calls that change mappings, so no other system call pays for it.
  */
-#include "harmless_signal.h"
-
-#define COPY_RANGES 8
-
-enum {
-	COPY_WATCH_ALL = 1, /* without it, only a change to the probed code itself counts */
-	COPY_MAY_STOP = 2, /* dtl is allowed to send the SIGCONT that ends a stop */
-	COPY_STOP_UNSEEN = 4, /* no shell would take a stop for the user's Ctrl-Z */
-};
-
-struct copy_watch {
-	u64 flags;
-	u64 expires; /* when a forked child has surely lost its breakpoints */
-	u64 starts[COPY_RANGES], ends[COPY_RANGES]; /* of the probed code */
-};
+#include "copy_watch.h"
+#include "stops.h"
 
 struct copy_report {
 	u32 pid, tid;
-	u32 stopped; /* by SIGSTOP */
+	u32 ticket; /* of its SIGSTOP, or 0 */
 	u32 in_a_file; /* at an address that the kernel chose, so start and end say nothing */
 	u64 start, end;
 };
 
-#define SIGSTOP 19
 #define MAP_SHARED 1
 #define MAP_FIXED 0x10
 #define MAP_DENYWRITE 0x800
@@ -60,11 +46,7 @@ DTL_INLINE struct copy_watch *watch_of(u64 task, u32 *pid)
 /* A memfd, a deleted file or one that is open for writing, as opposed to a library. */
 DTL_INLINE int is_scratch_file(u64 task, u32 descriptor)
 {
-	u64 files = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, files));
-	u64 table = DTL_KERNEL(u64, files + DTL_OFFSET(files_struct, fdt));
-	u64 slots = DTL_KERNEL(u64, table + DTL_OFFSET(fdtable, fd));
-	u64 file = DTL_KERNEL(u64, slots + 8ull * descriptor);
-	u64 inode = DTL_KERNEL(u64, file + DTL_OFFSET(file, f_inode));
+	u64 inode = DTL_KERNEL(u64, open_file(task, descriptor) + DTL_OFFSET(file, f_inode));
 
 	return !DTL_KERNEL(u32, inode + DTL_OFFSET(inode, i_nlink)) ||
 	       DTL_KERNEL(s32, inode + DTL_OFFSET(inode, i_writecount)) > 0;
@@ -114,13 +96,6 @@ DTL_INLINE int is_probed(struct copy_watch *watch, struct copy_report *report)
 	return 0;
 }
 
-DTL_INLINE int is_held_by_dtl(u64 task)
-{
-	return DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, ptrace)) &&
-	       dtl_task_pid(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, parent))) ==
-		       DTL_CONST(guard_pid);
-}
-
 DTL_PROGRAM(dtl_watch_copies, u64 *unused)
 {
 	u64 task = bpf_get_current_task();
@@ -145,8 +120,9 @@ DTL_PROGRAM(dtl_watch_copies, u64 *unused)
 	found.tid = dtl_task_tid(task);
 	if (is_held_by_dtl(task))
 		bpf_send_signal_thread(harmless_signal(task));
-	else if (watch->flags & COPY_MAY_STOP && (probed || watch->flags & COPY_STOP_UNSEEN))
-		found.stopped = !bpf_send_signal_thread(SIGSTOP);
+	else if (watch->flags & COPY_MAY_STOP &&
+		 (probed || (watch->flags & COPY_STOP_UNSEEN && !parent_mirrors_stops(task))))
+		found.ticket = stop_for_dtl(found.pid);
 	*report = found;
 	bpf_ringbuf_submit(report, 0);
 	return 0;

@@ -73,16 +73,27 @@ DTL_INLINE int is_exec(s64 number)
 	return number == NR_EXECVE || number == NR_EXECVEAT;
 }
 
-/* Whether the running thread is under ptrace, and in an mmap of code from a file. */
-DTL_INLINE int tracee_maps_code(void)
+/* Whether the running thread is in an mmap of code from a file. */
+DTL_INLINE int is_mapping_code(u64 regs)
 {
-	u64 regs;
-
-	if (!DTL_KERNEL(u32, bpf_get_current_task() + DTL_OFFSET(task_struct, ptrace)))
-		return 0;
-	regs = current_regs();
 	return syscall_number(regs) == NR_MMAP && syscall_argument(regs, 2) & PROT_EXEC &&
 	       !(syscall_argument(regs, 3) & MAP_ANONYMOUS) && !in_32_bit_syscall();
+}
+
+/* Likewise, and under ptrace. */
+DTL_INLINE int tracee_maps_code(void)
+{
+	return DTL_KERNEL(u32, bpf_get_current_task() + DTL_OFFSET(task_struct, ptrace)) &&
+	       is_mapping_code(current_regs());
+}
+
+/* The struct file of a descriptor that is known to be open. */
+DTL_INLINE u64 open_file(u64 task, u32 descriptor)
+{
+	u64 files = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, files));
+	u64 table = DTL_KERNEL(u64, files + DTL_OFFSET(files_struct, fdt));
+
+	return DTL_KERNEL(u64, DTL_KERNEL(u64, table + DTL_OFFSET(fdtable, fd)) + 8ull * descriptor);
 }
 
 /* Like dtl_task_tid, for a struct pid. */

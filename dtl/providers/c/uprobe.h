@@ -163,10 +163,16 @@ DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
 	return s->when.table >> index & 1;
 }
 
+/* Probes by file share their chains among processes, whose stacks can be at one address. */
+#define LINK_BITS 10 /* of a key's number; the pid is above them */
+#define LINK_MASK ((1u << LINK_BITS) - 1)
+
 /* The key of a chain's head. The steps that use one all begin with the same members as `mark`. */
 DTL_INLINE struct link_key head_key(struct dtl_firing *f, struct step *s)
 {
-	return (struct link_key){ s->mark.chain, 0, f->regs[DTL_REG_SP] + s->mark.depth };
+	u32 process = (u32)(bpf_get_current_pid_tgid() >> 32) << LINK_BITS;
+
+	return (struct link_key){ s->mark.chain, process, f->regs[DTL_REG_SP] + s->mark.depth };
 }
 
 /* Adds a return to its chain. Gives 0 if there is no room. */
@@ -188,10 +194,10 @@ DTL_FUNCTION(dtl_uprobe_wait, struct dtl_firing *f, u64 turn)
 		head->head.arriving = 1;
 		length += head->head.length;
 	}
-	key.number = length;
+	key.number |= length & LINK_MASK;
 	if (length > LONGEST_CHAIN || bpf_map_update_elem(DTL_MAP(uprobe_links), &key, &link, BPF_ANY))
 		return 0;
-	key.number = 0;
+	key.number &= ~LINK_MASK;
 	link.head.length = length;
 	link.head.arriving = 1;
 	return !bpf_map_update_elem(DTL_MAP(uprobe_links), &key, &link, BPF_ANY);
@@ -232,7 +238,7 @@ DTL_FUNCTION(dtl_uprobe_drain, struct dtl_firing *f, u64 turn)
 		bpf_map_delete_elem(DTL_MAP(uprobe_links), &key);
 		turn++;
 	}
-	key.number = length;
+	key.number |= length & LINK_MASK;
 	link = bpf_map_lookup_elem(DTL_MAP(uprobe_links), &key);
 	s = link ? bpf_map_lookup_elem(DTL_MAP(uprobe_steps), &link->waiting.result) : NULL;
 	if (s) {

@@ -13,7 +13,8 @@ def _make(context: Context) -> Provider:
 
 
 def _route(description: Description) -> Routing:
-    return Routing.SOLE if stem_before_process(description) in ("pid", "line") else Routing.NONE
+    is_own = stem_before_process(description) in ("pid", "line")
+    return Routing.SOLE if is_own or description.provider in ("pid*", "line*") else Routing.NONE
 
 
 DECLARATION = Declaration(

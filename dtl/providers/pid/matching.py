@@ -12,6 +12,7 @@ from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.binary.symtab import DERIVED, Symbol, is_part
 from dtl.providers.base import Description, Probe
+from dtl.providers.by_file import provider_of
 from dtl.providers.pid.names import find_symbols, is_glob, matcher, shown
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, some
@@ -74,7 +75,9 @@ class Matcher:
 
     def _probe(self, place: Place, function: str, name: str) -> Probe:
         pid = self._process.pid
-        return Probe(f"pid{pid}", place.module.name, function, name, place, Scope.of_process(pid))
+        return Probe(
+            provider_of("pid", pid), place.module.name, function, name, place, Scope.of_process(pid)
+        )
 
     # Functions
 

@@ -9,12 +9,14 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
+from dtl.abi.scope import Extent
 from dtl.binary.imports import PLT_SECTIONS
-from dtl.binary.mappings import live_thread, proc_directory, read_word
+from dtl.binary.mappings import live_thread, proc_directory, read_word, shortenings
 from dtl.binary.module import Module
 from dtl.binary.modules import Loaded
 from dtl.process import procfs
-from dtl.providers.base import Context
+from dtl.providers.base import Context, Description
+from dtl.providers.by_file import stand_ins
 
 _WORD = (1 << 64) - 1
 _COMM_LENGTH = 15  # the kernel keeps this much of a program's name
@@ -30,10 +32,19 @@ class Spot(NamedTuple):
 
 def split_provider(field: str, context: Context) -> tuple[str, list[int]]:
     """("python", [123]) for `python123`, and likewise for `python$target`."""
-    if field.endswith("$target"):
-        return field.removesuffix("$target"), list(context.targets())
+    if field.endswith("$target") or field in ("pid*", "line*"):
+        return field.removesuffix("$target").removesuffix("*"), list(context.targets())
     stem = field.rstrip("0123456789")
     return stem, [int(field[len(stem) :][:20])] if stem != field else []
+
+
+def described_processes(description: Description, context: Context) -> list[Process]:
+    """Those that a description of pid or line probes is about, or the files that stand for them."""
+    pids = stand_ins(description, context)
+    if pids is None:
+        stem, pids = split_provider(description.provider, context)
+        pids = description.narrow(pids) if stem in ("pid", "line") else []
+    return [Process(pid, context) for pid in pids]
 
 
 class Process:
@@ -48,9 +59,7 @@ class Process:
             self.loaded.setdefault(each.module, each)
         for module in context.expected:
             self.loaded.setdefault(module, Loaded(module, 0, ()))
-        # Where a description may match nothing, or matches elsewhere, no error would say so.
-        tolerated = context.options.zdefs or context.options.follow or len(context.targets()) > 1
-        if not self.loaded and tolerated and self._is_32_bit():
+        if not self.loaded and _is_tolerant(context) and self._is_32_bit():
             context.warn(self.why_empty())
 
     def why_empty(self) -> str:
@@ -71,6 +80,7 @@ class Process:
             each.module
             for each in self.loaded.values()
             if not pattern
+            or self.pid < 0  # the file was found by this pattern
             or any(name == pattern or fnmatchcase(name, pattern) for name in self._names(each))
             or (each.is_program and self._comm == pattern[:_COMM_LENGTH])
         ]
@@ -83,9 +93,7 @@ class Process:
             names.append(os.path.basename(command))
             yield "a.out"
         for name in names:
-            while name:
-                yield name
-                name = name.rpartition(".")[0]
+            yield from shortenings(name)
         if "/" in loaded.module.path:
             yield loaded.module.path
 
@@ -127,8 +135,8 @@ class Process:
         return None
 
     def exporter(self, name: str) -> Module | None:
-        """The module to whose function the loader binds a name."""
-        for module in self.loaded:
+        """The module to whose function the loader binds a name. For a file, any could be."""
+        for module in self.loaded if self.pid > 0 else ():
             defines = module.open_path and name in module.functions.names
             if defines and any(symbol.exported for symbol in module.functions.named(name)):
                 return module
@@ -207,3 +215,9 @@ class Bindings:
 def _names_at(spot: Spot) -> list[str]:
     function = spot.module.functions.at(spot.address)
     return [symbol.name for symbol in function.symbols if symbol.ifunc] if function else []
+
+
+def _is_tolerant(context: Context) -> bool:
+    """Whether a description may match nothing, or match elsewhere, so that no error would tell."""
+    is_open = context.options.zdefs or context.options.follow or context.reach() is Extent.CGROUP
+    return is_open or len(context.targets()) > 1

@@ -11,11 +11,12 @@ from dtl.arch.base import Probing
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
+from dtl.providers.by_file import explain_no_file, provider_of
 from dtl.providers.pid.folding import warn_of_folding
 from dtl.providers.pid.matching import Matcher
 from dtl.providers.pid.names import MANGLED, is_glob, needs_quotes
 from dtl.providers.pid.planner import Planner
-from dtl.providers.pid.process import Process, Spot, split_provider
+from dtl.providers.pid.process import Process, Spot, described_processes
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
 from dtl.providers.steps import StepTable
 
@@ -37,16 +38,14 @@ class PidProvider(Provider):
         self._hinted: set[str] = set()
 
     def _processes(self, description: Description) -> list[Process]:
-        stem, pids = split_provider(description.provider, self.context)
-        pids = description.narrow(pids) if stem in (self.name, _LINE) else []
-        return [Process(pid, self.context) for pid in pids]
+        return described_processes(description, self.context)
 
     def _match_lines(self, description: Description) -> Sequence[Probe]:
         from dtl.providers.line.matching import lines
 
         found: list[Probe] = []
         for process in self._processes(description):
-            provider, scope = f"{_LINE}{process.pid}", Scope.of_process(process.pid)
+            provider, scope = provider_of(_LINE, process.pid), Scope.of_process(process.pid)
             for module in process.modules(description.module):
                 with self.context.modules.progress(f"matching {description}"):
                     found += (
@@ -102,7 +101,11 @@ class PidProvider(Provider):
 
             if modules := processes[0].modules(description.module):
                 return matching.explain(self._knowledge, modules, description)
-        return explain(self._knowledge, processes[0], description) if processes else ""
+        return (
+            explain(self._knowledge, processes[0], description)
+            if processes
+            else explain_no_file(description, self.context)
+        )
 
     def arguments(self, probe: Probe) -> Sequence[Argument]:
         if probe.name not in (ENTRY, RETURN, INLINE):

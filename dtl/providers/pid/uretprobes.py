@@ -46,6 +46,8 @@ class Proof:
     @cached_property
     def _process_is_plain(self) -> bool:
         """Whether no signal handler could unwind or switch stacks, to judge by what is imported."""
+        if self._process.pid < 0:  # a file's probes are in processes that are yet to be seen
+            return False
         imported: set[str] = set()
         for module, loaded in self._process.loaded.items():
             if (loaded.is_program and not module.needed) or module.section(".gopclntab"):

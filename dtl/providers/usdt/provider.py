@@ -15,6 +15,7 @@ from dtl.binary.usdt import Note, NoteArgument, read_notes
 from dtl.lang.types import Floating, Integer, Type
 from dtl.providers import steps
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
+from dtl.providers.by_file import explain_no_file, provider_of, stand_ins
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.names import matcher, shown, spellings
 from dtl.providers.pid.process import Process, split_provider
@@ -48,9 +49,11 @@ class UsdtProvider(Provider):
         self._table = StepTable(space=1)
         self._sites: dict[Module, list[_Sites]] = {}
 
-    def _processes(self, field: str) -> tuple[str, list[int]]:
+    def _processes(self, description: Description) -> tuple[str, list[int]]:
         """A pattern for the provider's name with its pid, and the processes to search."""
-        targets = list(self.context.targets())
+        field, targets = description.provider, list(self.context.targets())
+        if (files := stand_ins(description, self.context)) is not None:
+            return field, files
         if field.endswith("$target"):
             return field.removesuffix("$target") + "{pid}", targets
         # A provider's own name can end in a digit, so a target's pid is tried first.
@@ -59,7 +62,7 @@ class UsdtProvider(Provider):
 
     def _candidates(self, description: Description) -> Iterator[tuple[Probe, bool]]:
         """Every probe of the modules described, and whether its provider is the one described."""
-        pattern, pids = self._processes(description.provider)
+        pattern, pids = self._processes(description)
         for pid in description.narrow(pids):
             fits = matcher(_dashed(pattern.replace("{pid}", str(pid))))
             for module in Process(pid, self.context).modules(description.module):
@@ -67,7 +70,7 @@ class UsdtProvider(Provider):
                     provider, name = map(_dashed, sites.notes[0][:2])
                     function = shown(sites.symbol, self.context.options.nodemangle)
                     probe = Probe(
-                        f"{provider}{pid}",
+                        provider_of(provider, pid),
                         module.name,
                         function,
                         name,
@@ -106,18 +109,22 @@ class UsdtProvider(Provider):
         ]
 
     def explain(self, description: Description) -> str:
-        if not (pids := self._processes(description.provider)[1]):
-            return ""
+        if not (pids := self._processes(description)[1]):
+            return explain_no_file(description, self.context)
         processes = [Process(pid, self.context) for pid in pids]
         if not any(process.loaded for process in processes):
             return processes[0].why_empty()
-        everything = list(self._candidates(description._replace(module="")))
+        everything = list(
+            self._candidates(description if pids[0] < 0 else description._replace(module=""))
+        )
         if names := sorted({probe.name for probe, wanted in everything if wanted}):
             if any(map(matcher(_dashed(description.name)), names)):
                 return "the provider has that probe, but not in that module and function"
             return (
                 did_you_mean(description.name, names) or f"its probes are {', '.join(names[:20])}"
             )
+        if pids[0] < 0:
+            return explain_no_file(description, self.context)
         providers = sorted({probe.provider.removesuffix(str(probe.pid)) for probe, _ in everything})
         stem = split_provider(description.provider, self.context)[0]
         return (
