@@ -1,8 +1,9 @@
 #!/usr/bin/env -S dtl -s
 /*
  * Who waits for locks? Time spent taking mutexes and read-write locks, by lock and stack. A call
- * that takes under 50 microseconds is taken to have found the lock free. A wait that began before the
- * trace, or outlasts it, counts for the part that lies within.
+ * that takes under 50 microseconds is taken to have found the lock free. A wait that began before
+ * the trace, or outlasts it, counts for the part that lies within. One for a robust or
+ * priority-inheriting mutex is missed if it began before the trace and ends within it.
  *
  *     dtl -s lockwait.d -p PID
  */
