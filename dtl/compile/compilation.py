@@ -169,6 +169,10 @@ class Compilation:
 
     def install(self, install: Installer) -> None:
         """Generate the clauses' code, and keep what it allocated if it goes live."""
+        enablings = (each for clause in self.clauses for each in clause.enablings)
+        wall = next((x for x in enablings if x.probes and x.probes[0].provider == "wall"), None)
+        if wall and self.world.target() is None and not self.wanted_files(self.clauses):
+            raise error("D_PDESC_ZERO", wall.span, "a wall probe needs a target", NO_TARGET)
         generated = self.generate()
         install(self.clauses, generated)
         self.allocation = generated.allocation

@@ -223,8 +223,8 @@ class Tracing:
     def start(self) -> None:
         """Let the installed probes fire."""
         self.control.start()
-        self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
         self._rounds.start(self.generation.attachments.rounds if self.generation else ())
+        self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
 
     def follow(self, pids: Sequence[int]) -> None:
         """Catch up with processes that are new, or have new code."""

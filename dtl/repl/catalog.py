@@ -44,6 +44,7 @@ _WHOLE_DESCRIPTIONS = (
     Choice("ERROR", "after a run-time fault"),
     Choice("tick-1s", "a timer, on one CPU"),
     Choice("profile-997", "a sample of every CPU, 997 times a second"),
+    Choice("wall-97", "every thread of the targets, running or asleep, 97 times a second"),
 )
 _PID_NAMES = (
     Choice("entry", "arg0... are the arguments"),

@@ -18,6 +18,7 @@ from dtl.model.values import Aggregation, Drop, encode
 from dtl.output import progress
 from dtl.output.profile import one_line
 from dtl.output.select import choose
+from dtl.output.threads import dump_text
 from dtl.output.writer import Described
 from dtl.process.names import split_processes
 from dtl.process.spawn import split_command
@@ -91,6 +92,14 @@ def _modules(shell: Shell, _: str) -> None:
         )
         rows = [(one_line(m.name), _symbols(m), unwind_table(m).status) for m in modules]
     shell.console.table(("MODULE", "SYMBOLS", "UNWIND"), rows)
+
+
+def _threads(shell: Shell, _: str) -> None:
+    if not shell.session.targets:
+        raise DtlError("there is no target; use :attach or :run")
+    with progress.working("reading the threads"):
+        dump = shell.session.threads()
+    shell.console.say(dump_text(dump, shell.session.options).rstrip("\n"))
 
 
 def _probes(shell: Shell, pattern: str) -> None:
@@ -258,6 +267,7 @@ COMMANDS = {
         "", "let go of the target; clauses and values stay", lambda s, _: s.detach()
     ),
     ":modules": Command("", "list the modules, with symbol and unwind status", _modules),
+    ":threads": Command("", "show what every thread is doing now, and any deadlock", _threads),
     ":probes": Command("PATTERN", "list the probes that a description matches", _probes),
     ":list": Command("", "list the clauses, by number", _list),
     ":edit": Command("N", "change a clause while it runs", _edit),

@@ -187,6 +187,11 @@ def test_reusing_an_aggregation_with_other_keys_offers_to_reset_it(repl, shop):
     repl.do(":print @orders", r"take_order +4$")
 
 
+def test_threads_are_shown_while_a_clause_runs(repl, shop):
+    repl.do(COUNT, "live")
+    assert re.search(rf"thread {shop.pid} \(shop\): sleeping in read", repl.do(":threads", "`main"))
+
+
 def test_a_very_wide_clause_asks_first(repl):
     asked = repl.enter("pid$target:libc:_IO_*: { @ = count(); }", r"matches ([\d,]+) probes\. ")
     assert int(asked[1].replace(",", "")) > 10_000

@@ -172,6 +172,10 @@ def test_what_cannot_be_right_is_a_compile_error(script, message):
     assert message in dtl("-ewn", script, "-c", "true", status=1).err
 
 
+def test_a_wall_probe_needs_a_target():
+    assert "-p" in dtl("-n", "wall-97 { }", status=1).err
+
+
 def test_a_description_of_all_profile_probes_has_no_wall_probe():
     assert "wall" not in dtl("-ln", "profile:::").out
     assert "wall-97" in dtl("-l", "-P", "wall").out
