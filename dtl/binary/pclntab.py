@@ -17,6 +17,7 @@ from dtl.binary.witness import require_agreement
 
 _ROW = struct.Struct("<II")  # the offsets of a function's code and of its record
 _FUNCTION = struct.Struct("<4xI8xIII4xI")  # name; tables of frame sizes, files and lines; unit
+_ARGUMENT_BYTES = struct.Struct("<8xi")
 _FRAME_SIZES, _LINES = 1, 3  # places in _FUNCTION
 _FLAGS_AT = {GO_1_18: 37, GO_1_20: 41}  # in a function's record
 _DAMAGED = "its table of Go functions is damaged"
@@ -58,6 +59,13 @@ class GoTable:
             name_at = self._names + _FUNCTION.unpack_from(self._data, record)[0]
             if self._data.startswith(wanted, name_at):
                 yield start
+
+    def argument_bytes(self, start: int) -> int | None:
+        """What a caller sets aside on its stack for a function's arguments and results."""
+        index = bisect_right(self._starts, start) - 1
+        if not 0 <= index < len(self._records) or self._starts[index] != start:
+            return None
+        return int(_ARGUMENT_BYTES.unpack_from(self._data, self._records[index])[0])
 
     def symbols(self) -> Iterator[Symbol]:
         for symbol, _, runs in self._functions(_LINES):

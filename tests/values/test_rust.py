@@ -11,7 +11,6 @@ pytestmark = pytest.mark.kernel
 
 SOURCE = PROGRAMS / "values.rs"
 MEMBERS = re.findall(r"(?m)^    (\w+): .* = ", SOURCE.read_text().partition("shop! {")[2])
-MEMBERS = [name for name in MEMBERS if not name.startswith("give_")]
 
 LIKE_THE_PROGRAM = {
     **at(

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dtl.arch.base import Operand, Shape
+from dtl.binary.dwarf import terms
+from dtl.binary.dwarf.terms import Piece, Pieces
 from dtl.lang import types
 from dtl.providers.base import Argument
+from dtl.providers.operations import AFTER_TAIL_CALL
 from dtl.providers.pid.analysis import Analysis
+from dtl.providers.pid.code import is_clone
 from dtl.providers.pid.compilers import is_go_assembly, may_lose_result
 from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.go_convention import GoRegisters
@@ -21,7 +25,7 @@ from dtl.providers.pid.prototypes import IN_VECTOR_REGISTER, Parameter, argument
 from dtl.providers.pid.signature import Signature, is_aggregate, shape
 
 _UNUSED = "may have been optimized away, as no caller is seen to use it"
-_IN_REGISTERS = "is returned by value in registers; read those as arg1, arg2 and on"
+_UNCERTAIN = "is in registers whose use the debug information does not settle; read arg1 and arg2"
 _IN_MEMORY = "is returned in memory, and no register is known to hold its address"
 
 
@@ -33,22 +37,45 @@ class Returned(NamedTuple):
 
 def typed_results(analysis: Analysis, entry: int) -> Sequence[Argument]:
     """The args[] of a return probe."""
-    found = result(analysis, entry)
-    if found is None:
-        return ()
-    offset = Argument(types.INT64)
-    return (offset,) if isinstance(found.type, types.Void) else (offset, argument([found]))
+    exits = analysis.outline(entry).exits
+    found = results(analysis, entry, next((each.address for each in exits if each.returns), None))
+    return () if found is None else (Argument(types.INT64), *(argument([each]) for each in found))
 
 
-def result(analysis: Analysis, entry: int) -> Parameter | None:
-    """The first result, which may be void. None without debug information."""
+def results(analysis: Analysis, entry: int, exit: int | None = None) -> list[Parameter] | None:
+    """As they are at an exit, or else after a tail call. None without debug information."""
 
-    def read(info: DebugInfo) -> Parameter | None:
+    def read(info: DebugInfo) -> list[Parameter] | None:
         signature = Signature.at(analysis, info, entry)
-        return _first_result(signature) if signature else None
+        if signature is None:
+            return None
+        if not signature.is_go:
+            return [_result(signature, exit)] if signature.results else []
+        from dtl.providers.pid.go_results import go_results
+
+        found = go_results(signature)
+        if found and types.is_scalar(found[0].type) and not terms.address_of(found[0].pieces):
+            found[0] = Parameter(found[0].name, found[0].type, Operand(analysis.code.arch.results[0]))
+        return found
 
     info = debug_info(analysis.module)
     return info.attempt(lambda: read(info), None) if info else None
+
+
+def by_copy(analysis: Analysis, entries: Sequence[int], number: int) -> dict[int, Parameter | None]:
+    """A return probe's args[number], by the numbers of its copies in c/operations.h.
+
+    The versions of a function that one probe covers can have exits at the same offset.
+    """
+    found: dict[int, Parameter | None] = {}
+    for entry in entries:
+        exits = [each.address for each in analysis.outline(entry).exits if each.returns]
+        for exit in (*exits, None):
+            copy = AFTER_TAIL_CALL if exit is None else exit - entry + 1
+            own = next(iter((results(analysis, entry, exit) or [])[number - 1 :]), None)
+            other = found.setdefault(copy, own)
+            found[copy] = own if own and other and own.location == other.location else None
+    return found
 
 
 def returned(analysis: Analysis, entry: int) -> Returned:
@@ -135,22 +162,89 @@ def _by_types(signature: Signature) -> Returned:
     return Returned(count, count) if last is Fate.READ or is_intact else Returned(0, 0, True)
 
 
-def _first_result(signature: Signature) -> Parameter:
-    arch = signature.analysis.code.arch
-    if not signature.results:
-        return Parameter("the result", types.VOID, None)
-    holder = signature.results[0]
-    kind = signature.info.types.of(holder)
-    if signature.is_go:
-        in_memory = is_go_assembly(signature.name) or GoRegisters(arch).take(kind) is None
-    else:
-        in_memory = arch.is_result_in_memory(shape(kind, holder))
+def _result(signature: Signature, exit: int | None) -> Parameter:
+    """Of C, C++ or Rust."""
+    arch, kind = signature.analysis.code.arch, signature.info.types.of(signature.function)
+    form, pieces = shape(kind, signature.function), None
     if isinstance(kind, types.Floating):
-        lack = IN_VECTOR_REGISTER
-    elif is_aggregate(kind) and not in_memory:
-        lack = _IN_REGISTERS
-    elif in_memory and (signature.is_go or not _by_types(signature).registers):
-        lack = _IN_MEMORY
+        pieces = terms.missing(kind.size, IN_VECTOR_REGISTER)
+    elif arch.is_result_in_memory(form):
+        pieces = None if _by_types(signature).registers else _in_memory(signature, kind.size, exit)
+    elif is_aggregate(kind):
+        pieces = _by_rust(signature, kind, exit) if signature.is_rust else _by_c(signature, form)
+    elif _by_types(signature).dropped:
+        pieces = terms.missing(kind.size, _UNUSED)
+    if pieces is None:
+        return Parameter("the result", kind, Operand(arch.results[0]))
+    lack = terms.lack_of(pieces)
+    return Parameter("the result", kind, None, lack, () if lack else pieces)
+
+
+def _in_memory(signature: Signature, size: int, exit: int | None) -> Pieces:
+    """By the address that the caller passed, where that may not be handed back."""
+    from dtl.providers.pid.compiled import compiled_at
+    from dtl.providers.pid.frames import entry_value
+
+    arch = signature.analysis.code.arch
+    function = compiled_at(signature.analysis, signature.info, signature.address)
+    if function and exit is not None and not (is_clone(signature.name) or signature.has_own_convention):
+        if address := entry_value(function, exit, arch.result_address):
+            return (Piece(0, 8 * size, address, memory=True),)
+    return terms.missing(size, _IN_MEMORY)
+
+
+def _by_c(signature: Signature, form: Shape) -> Pieces:
+    arch, words = signature.analysis.code.arch, range(0, form.size, 8)
+    general = list(arch.results[: arch.result_registers(form)])
+    if _by_types(signature).dropped:
+        return terms.missing(form.size, _UNUSED)
+    if not form.scalars or signature.has_own_convention:
+        return terms.missing(form.size, _UNCERTAIN)
+    integers = {at // 8 * 8 for at, _, floating in form.scalars if not floating}
+    integers = set(words) if len(general) == len(words) else integers
+    return terms.in_registers(
+        (at, min(8, form.size - at), general.pop(0) if general and at in integers else "")
+        for at in words
+    )
+
+
+def _by_rust(signature: Signature, kind: types.Type, exit: int | None) -> Pieces:
+    """Debug information shows neither `extern "C"` nor `repr(C)`. Where either would move the
+    result, a caller's use of the second register has to agree with Rust's own rule."""
+    from dtl.providers.pid.rust_convention import scalars
+
+    analysis, entry, (parts, certain) = signature.analysis, signature.address, scalars(kind)
+    first, second = analysis.code.arch.results
+    is_paired = _fate(analysis, entry, second) is Fate.READ
+    is_plain = isinstance(kind, types.Struct) and not kind.form and "(" not in kind.name[:8]
+    may_be_c = is_plain and (not signature.name.startswith("_") or entry in analysis.pointed_to)
+    general = [each for each in parts if not each.floating]
+    if not parts and kind.size > 8:
+        if is_paired and may_be_c:
+            return _by_c(signature, shape(kind, signature.function))
+        is_sure = certain and not is_paired
+        is_sure &= not may_be_c or _fate(analysis, entry, second) is Fate.UNUSED
+        return _in_memory(signature, kind.size, exit) if is_sure else terms.missing(kind.size, _UNCERTAIN)
+    if len(parts) == 2:
+        is_like_c = parts[1].offset == 8 or not may_be_c
+        is_sure = (certain and is_like_c) or (is_paired and len(general) == 2)
+    elif parts:
+        is_sure = True
     else:
-        lack = _UNUSED if _by_types(signature).dropped else ""
-    return Parameter("the result", kind, None if lack else Operand(arch.results[0]), lack)
+        has_floats = any(floating for *_, floating in shape(kind, signature.function).scalars)
+        is_sure = certain and not is_paired and not (may_be_c and has_floats) and kind.size > 0
+    if not is_sure:
+        return terms.missing(kind.size, _UNCERTAIN)
+    last = second if len(general) == 2 else first
+    is_intact = not signature.is_marked_changed and entry in analysis.pointed_to
+    if signature.may_lack_result and not is_intact and _fate(analysis, entry, last) is not Fate.READ:
+        return terms.missing(kind.size, _UNUSED)
+    if not parts:
+        return terms.in_registers([(0, kind.size, first)])
+    names = iter((first, second))
+    return tuple(
+        Piece(8 * at, bits, lack=IN_VECTOR_REGISTER)
+        if floating
+        else Piece(8 * at, bits, terms.register(next(names)))
+        for at, bits, _, floating in parts
+    )

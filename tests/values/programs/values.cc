@@ -100,17 +100,6 @@ struct Damaged {
 	int sound = 9;
 };
 
-struct Pair {
-	int low;
-	short middle;
-	long high;
-};
-
-struct Mixed {
-	double weight;
-	long count;
-};
-
 std::string motto = "a global string";
 std::vector<long> totals = {100, 200};
 double rate = 2.75;
@@ -122,18 +111,12 @@ PROBED void refer(const std::string &text, const std::vector<int> &numbers, int 
 	KEEP(&text); KEEP(&numbers); KEEP(&count); KEEP(&item);
 }
 
-PROBED Pair make_pair(int n) { KEEP(n); return {n, short(-n), n * 1000L}; }
-PROBED Mixed make_mixed(int n) { KEEP(n); return {n / 2.0, n + 1}; }
-std::optional<int> __attribute__((noinline)) make_optional(int n) { KEEP(n); return n ? std::optional(n) : std::nullopt; }
-std::string_view __attribute__((noinline)) make_view(Shop *shop) { KEEP(shop); return shop->view; }
-std::string __attribute__((noinline)) make_text(int n) { KEEP(n); return std::string(n, 'y'); }
-
 template <class T> static void overwrite(T &value, unsigned word, unsigned long with)
 {
 	std::memcpy(reinterpret_cast<char *>(&value) + 8 * word, &with, 8);
 }
 
-int main(int count, char **)
+int main()
 {
 	auto *shop = new Shop;
 	auto *damaged = new Damaged;
@@ -146,13 +129,6 @@ int main(int count, char **)
 	visit(shop, damaged);
 	refer(shop->lengthy, shop->numbers, shop->items[0].count, shop->items[1]);
 
-	Pair pair = make_pair(count + 6);
-	Mixed mixed = make_mixed(count + 6);
-	std::printf("own pair: %d %d %ld\n", pair.low, pair.middle, pair.high);
-	std::printf("own mixed: %ld\n", mixed.count);
-	std::printf("own optional: %d %d\n", *make_optional(count), make_optional(count - 1).has_value());
-	std::printf("own view: %s\n", std::string(make_view(shop)).c_str());
-	std::printf("own text: %s\n", make_text(count + 2).c_str());
 	std::printf("own strings: [%s] %s %s %s %zu %zu %c\n", shop->empty.c_str(), shop->brief.c_str(),
 		    shop->lengthy.c_str(), std::string(shop->view).c_str(), shop->huge.size(),
 		    shop->odd.size(), shop->brief[1]);

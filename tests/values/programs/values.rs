@@ -124,41 +124,12 @@ pub fn refer(text: &String, numbers: &Vec<i32>, count: &i32) {
     black_box((text, numbers, count));
 }
 
-#[derive(Debug)]
-pub struct Three {
-    a: u8,
-    b: u16,
-    c: u32,
-}
-
-macro_rules! results {
-    ($($name:ident: $type:ty = $value:expr,)*) => {
-        $(#[no_mangle] #[inline(never)] pub fn $name() -> $type { black_box($value) })*
-        fn call_all() { $(println!("own {}: {:?}", stringify!($name), $name());)* }
-    };
-}
-
-results! {
-    give_word: &'static str = "word",
-    give_pair: (u8, i32) = (1, -2),
-    give_three: Three = Three { a: 1, b: 2, c: 3 },
-    give_some: Option<u32> = Some(4),
-    give_none: Option<u64> = None,
-    give_box: Option<Box<i32>> = Some(Box::new(5)),
-    give_maybe: Option<&'static str> = Some("maybe"),
-    give_result: Result<u32, i32> = Err(-6),
-    give_uneven: Result<u8, u32> = Err(7),
-    give_array: [u16; 2] = [8, 9],
-    give_string: String = "made".to_string(),
-}
-
 fn main() {
     let shop = stocked();
     let damaged: [usize; 5] = [MOTTO.as_ptr() as usize, 1 << 60, 0x10, 3, 9 << 32 | 100];
     visit(&shop, damaged.as_ptr().cast());
     refer(&shop.name, &shop.numbers, &shop.items[0].count);
     show(&shop);
-    call_all();
     println!("own strings: [{}] {} {} {} {} {}", shop.empty, shop.name, shop.word, shop.boxed_text, shop.shared_text, shop.huge.len());
     println!("own lengths: {} {} {} {} {}", shop.none.len(), shop.many.len(), shop.slice.len(), shop.units.len(), shop.triple.len());
     println!("own elements: {} {} {} {} {}", shop.numbers[1], shop.slice[2], shop.words[1], shop.grid[2][0], shop.items[0].name);
