@@ -184,6 +184,7 @@ class Aarch64(Architecture):
     go_floating = 16
     scratch = registers[:19]
     results = ("x0", "x1")
+    result_address = "x8"
     stack_arguments = 0
     trap_samples = (bytes.fromhex("01000014 c0035fd6"), bytes.fromhex("e00300aa c0035fd6"))
     system_calls = ("svc",)

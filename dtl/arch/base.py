@@ -179,6 +179,7 @@ class Architecture(ABC):
     go_floating: int  # how many floating-point registers that convention has
     scratch: tuple[str, ...]  # registers that no unwinder needs at a function's entry
     results: tuple[str, str]  # of C and Rust
+    result_address: str  # has, at the entry, where a result in memory is to go
     stack_arguments: int  # offset from the stack pointer at entry of the first one in memory
     trap_samples: tuple[bytes, bytes]  # idle functions: one starts emulated, the other stepped
     system_calls: tuple[str, ...]  # mnemonics

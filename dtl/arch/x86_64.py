@@ -201,6 +201,7 @@ class X86_64(Architecture):
     go_floating = 15
     scratch = (*arguments, "rax", "r10", "r11")
     results = ("rax", "rdx")
+    result_address = "rdi"
     stack_arguments = 8
     trap_samples = (bytes.fromhex("53 5b c3"), bytes.fromhex("89c0 c3"))
     system_calls = ("syscall", "sysenter", "int")

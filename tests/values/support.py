@@ -1,6 +1,7 @@
 """Runs a table of clauses against a program that prints its own values as `own NAME: TEXT`."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from tests.support.running import dtl
 
 PROGRAMS = Path(__file__).with_name("programs")
+SEEDS = int(os.environ.get("DTL_VALUE_SEEDS", 1))  # more make the random tests longer
 
 
 class Outcome(NamedTuple):

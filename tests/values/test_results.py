@@ -21,7 +21,9 @@ def test_cpp(build, tmp_path, how):
     compiler, *flags = how.split()
     program = build(PROGRAMS / "results.cc", "-std=c++17", "-g", *flags, compiler=compiler)
     clauses = {
-        **at("make_pair:return", pair='printf("%d %d %d", args[1].low, args[1].middle, args[1].high)'),
+        **at(
+            "make_pair:return", pair='printf("%d %d %d", args[1].low, args[1].middle, args[1].high)'
+        ),
         **at("pass_pair:return", passed='printf("%d", args[1].high)'),
         **at("make_mixed:return", mixed='printf("%d", args[1].count)'),
         **at("make_optional:return", optional='printf("%d", *args[1])'),
@@ -45,7 +47,9 @@ def test_go(tmp_path, release):
         **at("main.mixed:return", mixed=mixed),
     }
     held_to_the_program(trace(program, clauses, tmp_path), clauses)
-    assert "result 2 is in a floating-point" in refusal(program, "main.mixed:return", "trace(args[2])")
+    assert "result 2 is in a floating-point" in refusal(
+        program, "main.mixed:return", "trace(args[2])"
+    )
 
 
 @pytest.mark.parametrize("level", ["0", "3"])

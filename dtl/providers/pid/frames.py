@@ -33,6 +33,16 @@ def locate(
     return tuple(frame.checked(each) for each in without_padding(found, kind))
 
 
+def entry_value(function: Compiled, address: int, register: str) -> Term | None:
+    """What a register held at the function's entry, as it can be had at a later address."""
+    try:
+        return _Frame(function, address, is_lone=False).entry_value(
+            function.arch.dwarf.index(register)
+        )
+    except Unavailable:
+        return None
+
+
 def without_padding(pieces: Pieces, kind: Type) -> Iterator[Piece]:
     for each in pieces:
         if each.term or len(pieces) == 1 or _holds_data(kind, each.start, each.end):

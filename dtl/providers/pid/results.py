@@ -55,7 +55,9 @@ def results(analysis: Analysis, entry: int, exit: int | None = None) -> list[Par
 
         found = go_results(signature)
         if found and types.is_scalar(found[0].type) and not terms.address_of(found[0].pieces):
-            found[0] = Parameter(found[0].name, found[0].type, Operand(analysis.code.arch.results[0]))
+            found[0] = Parameter(
+                found[0].name, found[0].type, Operand(analysis.code.arch.results[0])
+            )
         return found
 
     info = debug_info(analysis.module)
@@ -187,7 +189,11 @@ def _in_memory(signature: Signature, size: int, exit: int | None) -> Pieces:
 
     arch = signature.analysis.code.arch
     function = compiled_at(signature.analysis, signature.info, signature.address)
-    if function and exit is not None and not (is_clone(signature.name) or signature.has_own_convention):
+    if (
+        function
+        and exit is not None
+        and not (is_clone(signature.name) or signature.has_own_convention)
+    ):
         if address := entry_value(function, exit, arch.result_address):
             return (Piece(0, 8 * size, address, memory=True),)
     return terms.missing(size, _IN_MEMORY)
@@ -224,7 +230,11 @@ def _by_rust(signature: Signature, kind: types.Type, exit: int | None) -> Pieces
             return _by_c(signature, shape(kind, signature.function))
         is_sure = certain and not is_paired
         is_sure &= not may_be_c or _fate(analysis, entry, second) is Fate.UNUSED
-        return _in_memory(signature, kind.size, exit) if is_sure else terms.missing(kind.size, _UNCERTAIN)
+        return (
+            _in_memory(signature, kind.size, exit)
+            if is_sure
+            else terms.missing(kind.size, _UNCERTAIN)
+        )
     if len(parts) == 2:
         is_like_c = parts[1].offset == 8 or not may_be_c
         is_sure = (certain and is_like_c) or (is_paired and len(general) == 2)
@@ -237,7 +247,11 @@ def _by_rust(signature: Signature, kind: types.Type, exit: int | None) -> Pieces
         return terms.missing(kind.size, _UNCERTAIN)
     last = second if len(general) == 2 else first
     is_intact = not signature.is_marked_changed and entry in analysis.pointed_to
-    if signature.may_lack_result and not is_intact and _fate(analysis, entry, last) is not Fate.READ:
+    if (
+        signature.may_lack_result
+        and not is_intact
+        and _fate(analysis, entry, last) is not Fate.READ
+    ):
         return terms.missing(kind.size, _UNUSED)
     if not parts:
         return terms.in_registers([(0, kind.size, first)])
