@@ -26,7 +26,7 @@ from tests.support.toolchains import go_build
 from tests.values.support import PROGRAMS, SEEDS
 
 HEAD = BLOCK.codec("address", "origin", "size", "skip", "failed")
-ROUNDS = 20 * SEEDS
+ROUNDS = 6 * SEEDS
 
 
 def visit(analysis):

@@ -107,6 +107,6 @@ def _first(members: Iterator[Member]) -> Member:
 
 def _part(member: Member) -> Part:
     part = Part(member.bit_offset, member.bits or 8 * member.type.size)
-    if part.bit_offset % 8 + part.bits > 64:
+    if not 0 < part.bits <= 64 - part.bit_offset % 8:
         raise Mismatch
     return part

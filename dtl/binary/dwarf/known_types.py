@@ -37,8 +37,21 @@ def recognise(anatomy: Anatomy) -> Form | None:
     for known in KNOWN:
         if known.language is anatomy.struct.language and re.match(known.name, name):
             with suppress(Mismatch):
-                return known.read(anatomy)
+                return _checked(known.read(anatomy), anatomy.struct)
     return None
+
+
+def _checked(form: Form, whole: Struct) -> Form:
+    """Users of a form divide by an element's size, and read lengths as whole words."""
+    if isinstance(form, Sequence):
+        is_word = not isinstance(form.length, Part) or form.length == Part(8 * form.length.offset)
+        is_count = not isinstance(form.length, int) or 0 <= form.length <= forms.MOST_BYTES
+        may_be_empty = whole.language is not Language.CPP and not form.is_text
+        if not (is_word and is_count and (form.element.size or may_be_empty)):
+            raise Mismatch  # as where clang has only declared the elements' class
+    if isinstance(form, Choice) and not all(each.tests for each in form.variants[:-1]):
+        raise Mismatch
+    return form
 
 
 # C++: libstdc++
@@ -261,7 +274,7 @@ def _tests(a: Anatomy, tag: Die, variant: Die) -> tuple[Test, ...]:
     elif isinstance(type, Integer) and type.signed and form in _DATA_BITS:
         value -= value >> _DATA_BITS[form] - 1 << _DATA_BITS[form]
     bits = min(8 * type.size, 64)
-    if not bits or start + 8 * type.size > 8 * a.struct.size:
+    if type.size not in (1, 2, 4, 8, 16) or not 0 <= start <= 8 * (a.struct.size - type.size):
         raise Mismatch
     words = range(0, 8 * min(type.size, 16), 64)
     return tuple(Test(Part(start + at, bits), value >> at & (1 << bits) - 1) for at in words)

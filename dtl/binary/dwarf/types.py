@@ -67,7 +67,7 @@ class TypeReader:
             return types.VOID
         if depth > _DEEPEST:
             raise CorruptFile("a type is defined by itself")
-        tag, size = entry.tag, entry.number(_BYTE_SIZE) or 0
+        tag, size = entry.tag, max(entry.number(_BYTE_SIZE) or 0, 0)
         if tag in _KEYWORDS:
             if (entry.key, alias) not in self._seen:
                 self._seen[entry.key, alias] = self._struct(entry, language, alias)
@@ -101,7 +101,7 @@ class TypeReader:
         if language is Language.GO and own in _GO_INTERFACES:
             own = alias or own
         name = f"{keyword} {own}" if own else alias or f"{keyword} (anonymous)"
-        size = min(entry.number(_BYTE_SIZE) or 0, _LARGEST)
+        size = min(max(entry.number(_BYTE_SIZE) or 0, 0), _LARGEST)
         key: object = (entry.key, name)
         if language is Language.C and (own or alias):
             places = ((each.name, each.number(MEMBER_LOCATION)) for each in _data_members(entry))
@@ -157,7 +157,7 @@ class TypeReader:
         ):
             return False
         end = member.bit_offset + (member.bits or 8 * member.type.size)
-        return member.bit_offset >= 0 and end <= 8 * owner.size
+        return min(member.bit_offset, member.bits) >= 0 and end <= 8 * owner.size
 
     def _member(self, entry: Die, owner: Struct) -> Member | None:
         kind, bits = self.of(entry, owner.language), entry.number(_BIT_SIZE) or 0
