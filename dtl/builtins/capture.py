@@ -39,7 +39,7 @@ def capturing(checker: Checking, call: Call, value: Expression) -> Call | None:
     action = Action("print", (Field(FieldKind.TYPED, size),))
     return call._replace(
         builtin=call.builtin._replace(emit=partial(_emit, plan)),
-        detail=Detail(action, (value, go_types), type=value.type),
+        detail=Detail(action, (value, go_types), type=value.type, is_capture=True),
     )
 
 

@@ -31,6 +31,7 @@ class Detail(NamedTuple):
     values: tuple[Expression, ...] = ()  # one for each field, unless the action fills its own
     aggregations: tuple[int, ...] = ()  # the ids of the action's aggregations
     type: Type | None = None  # of a TYPED field
+    is_capture: bool = False  # that field starts with how much of it is in use
 
 
 class Place(NamedTuple):
@@ -79,7 +80,8 @@ def plan_record(clause: Clause, noted: Sequence[Call], id: int, stamped: bool) -
     actions = [call.detail.action._replace(conditional=call.span not in certain) for call in calls]
     leading = [STAMP] * stamped
     fields = [field for action in (*leading, *actions) for field in action.all_fields]
-    offsets, size, tail = _arrange(fields)
+    captures = [call.detail.action.fields[0] for call in calls if call.detail.is_capture]
+    offsets, size, tail = _arrange(fields, captures)
     if size > MAX_RECORD_BYTES:
         raise error(
             "D_DREC_SIZE",
@@ -105,10 +107,16 @@ def plan_record(clause: Clause, noted: Sequence[Call], id: int, stamped: bool) -
     return Plan(id, layout, places, notes)
 
 
-def _arrange(fields: Sequence[Field]) -> tuple[tuple[int, ...], int, int | None]:
-    """The offsets, the record's size, and the index of the string that is moved to the end."""
+def _arrange(
+    fields: Sequence[Field], captures: Sequence[Field]
+) -> tuple[tuple[int, ...], int, int | None]:
+    """The offsets, the record's size, and the index of what is moved to the end: the largest of
+    print()'s copies that vary in size, or else a string."""
     indices = range(len(fields))
     tail = max((n for n in indices if fields[n].kind is Kind.STRING), default=None)
+    if captures:
+        largest = max(captures, key=lambda field: field.size)
+        tail = next(n for n in indices if fields[n] is largest)
     offsets, size = [0] * len(fields), HEADER_BYTES
     for n in sorted(indices, key=lambda n: n == tail):
         offsets[n] = size

@@ -123,8 +123,10 @@ def end_turn(gen: Emitter, calls: Sequence[Call]) -> None:
 def _send(gen: Emitter, plan: Plan, speculated: str | None, *, is_last: bool = True) -> None:
     record, size, tail = f"DTL_AT({at(gen)})", str(plan.layout.size), plan.layout.tail
     if tail:
-        text = f"dtl_text_bytes(DTL_AT({at(gen, tail.offset)}), {tail.field.slot_size})"
-        size = gen.local(f"{tail.offset} + {text}", "size")
+        start, most = at(gen, tail.offset), tail.field.slot_size
+        used = f"dtl_text_bytes(DTL_AT({start}), {most})"
+        used = f"dtl_bound(DTL_WORD({start}), {most})" if tail.type else used
+        size = gen.local(f"{tail.offset} + {used}", "size")
     gen.line(f"dtl_record_stamp(f, {record}, {plan.id});")
     if STAMP in plan.layout.actions:
         emit_stamp(gen, plan.layout)

@@ -77,10 +77,11 @@ def record_decoder(layout: RecordLayout, places: Places) -> Callable[[bytes], Ra
     if layout.tail is None:
         return unpack if not steps else lambda data: _converted(list(unpack(data)), data, steps)
     index, start = VALUES + layout.slots.index(layout.tail), layout.tail.offset
+    is_text = layout.tail.field.kind is Kind.STRING
 
     def decode(data: bytes) -> RawRow:
         row = list(unpack(data))
-        row.insert(index, data[start:].partition(b"\0")[0])
+        row.insert(index, data[start:].partition(b"\0")[0] if is_text else data[start:])
         return _converted(row, data, steps) if steps else row
 
     return decode
