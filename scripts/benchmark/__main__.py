@@ -23,6 +23,7 @@ from benchmark import (
     soak,
     threads,
     tracepoints,
+    values,
     watchpoints,
 )
 from benchmark.tools import Workloads, WrongResult, sized
@@ -75,6 +76,8 @@ COMPARISONS = (
     Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(),)),
     Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(),)),
     Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(),)),
+    Comparison("string", "a `std::string` as a key", values.string_key, (_hit(),)),
+    Comparison("print", "`print()` of a string and a vector", values.printed, (_hit(),)),
     Comparison("watch", "`count()` at a watchpoint", watchpoints.writes, (_hit(),)),
     Comparison("faults", "`count()` at a minor page fault", faults.counted, (_hit(),)),
     Comparison("tracepoint", "`count()` at a tracepoint", tracepoints.counted, (_hit(),)),

@@ -13,6 +13,7 @@ from dtl.unwind.library import library as unwinder
 
 BUILTIN_UNITS = (
     header_unit("text_support.h"),
+    header_unit("capture_support.h"),
     header_unit("process_support.h"),
     header_unit("self_support.h"),
     header_unit("speculate_support.h"),

@@ -1,4 +1,4 @@
-"""Whatever the target's memory or its debug information holds, print() ends, and its text is safe."""
+"""Whatever is in the target's memory or its debug information, print() ends, with safe text."""
 
 import random
 import struct

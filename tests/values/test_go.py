@@ -29,6 +29,16 @@ LIKE_THE_PROGRAM = at(
     floats='printf("%.3f %g", this->shop.Ratio, this->shop.Items[1].Price)',
     globals="""printf("%s %d %s", a.out`motto, a.out`totals[1], typeof(a.out`lastError))""",
 )
+LOOKUP = 'printf("[%s] %d %s", args[1], args[2], typeof(args[3]))'
+LIKE_THE_PROGRAM |= {
+    **at("main.lookup:return /args[3] == NULL/", lookup1=LOOKUP),
+    **at("main.lookup:return /args[3]/", lookup2=LOOKUP),
+    **at(
+        "main.mixed:return",
+        mixed="""printf("%d %d %s %d %d %d %d", args[1].A, args[1].B, args[1].C, args[3][1],
+            args[4][0], args[4][1], args[5])""",
+    ),
+}
 AS_GO_PRINTS = ("Name", "Odd", "None", "Numbers", "Words", "Triple", "Names", "Grid", "Items")
 AS_GO_PRINTS += ("Base", "Best")
 FAULTS = {

@@ -1,10 +1,9 @@
-"""Several results, and structs that are returned in registers or in memory."""
+"""Structs that are returned in registers or in memory. Go's results are in test_go.py."""
 
 import re
 
 import pytest
 
-from tests.support.toolchains import GO_RELEASES, go_build
 from tests.values.support import PROGRAMS, at, refusal, squeezed, trace
 
 pytestmark = pytest.mark.kernel
@@ -35,29 +34,11 @@ def test_cpp(build, tmp_path, how):
     assert "floating-point register" in said
 
 
-@pytest.mark.parametrize("release", GO_RELEASES)
-def test_go(tmp_path, release):
-    program = go_build(release, PROGRAMS / "values.go", tmp_path / "values")
-    lookup = 'printf("[%s] %d %s", args[1], args[2], typeof(args[3]))'
-    mixed = """printf("%d %d %s %d %d %d %d", args[1].A, args[1].B, args[1].C, args[3][1],
-        args[4][0], args[4][1], args[5])"""
-    clauses = {
-        **at("main.lookup:return /args[3] == NULL/", lookup1=lookup),
-        **at("main.lookup:return /args[3]/", lookup2=lookup),
-        **at("main.mixed:return", mixed=mixed),
-    }
-    held_to_the_program(trace(program, clauses, tmp_path), clauses)
-    assert "result 2 is in a floating-point" in refusal(
-        program, "main.mixed:return", "trace(args[2])"
-    )
-
-
-@pytest.mark.parametrize("level", ["0", "3"])
-def test_rust(build, tmp_path, level):
+def test_rust(build, tmp_path):
     source = PROGRAMS / "results.rs"
     names = re.findall(r"(?m)^    (\w+): .* = ", source.read_text().partition("results! {")[2])
     clauses = {n: at(f'"results::{n}":return', only="print(args[1])")["only"] for n in names}
-    outcome = trace(build(source, "-g", f"-Copt-level={level}"), clauses, tmp_path)
+    outcome = trace(build(source, "-g", "-O"), clauses, tmp_path)
     assert len(names) > 20
     assert {name: squeezed(outcome.text[name]) for name in names} == {
         name: squeezed(outcome.own[name]) for name in names

@@ -7,7 +7,7 @@ import pytest
 
 import dtl
 from tests.support.toolchains import GO_RELEASES, go_build
-from tests.values.support import PROGRAMS
+from tests.values.support import PROGRAMS, SEEDS
 
 pytestmark = pytest.mark.kernel
 
@@ -23,7 +23,7 @@ SCRIPT = """
 PATHS = ["/", "/cart", "/cart", "/items/7", "/cart", "/items/7"]
 
 
-@pytest.mark.parametrize("release", GO_RELEASES)
+@pytest.mark.parametrize("release", GO_RELEASES[:SEEDS])  # net/http takes long to build
 def test_requests_are_counted_by_their_paths(spawn, tmp_path, release):
     server = spawn(go_build(release, PROGRAMS / "server.go", tmp_path / "server"))
     connection = http.client.HTTPConnection("127.0.0.1", int(server.stdout.readline()))

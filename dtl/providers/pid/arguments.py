@@ -109,9 +109,9 @@ def gather_results(knowledge: Knowledge, enabled: Enabled, spot: Spot) -> steps.
         count = min(analysis.returned(spot.address)[0], steps.ARGS - 1)
         found = found._replace(further=registers[1:count])
     if Needs.TYPED in enabled.needs:
-        from dtl.providers.pid.results import results
+        from dtl.providers.pid.results import result
 
-        first = next(iter(results(analysis, spot.address) or ()), None)
+        first = result(analysis, spot.address)
         found = found._replace(typed=True)
         if first and first.operand:
             _, _, size, signed = first.value(0)

@@ -14,7 +14,8 @@ from dtl.providers.base import Enabled
 from dtl.providers.located import Request, Wanted, identity
 from dtl.providers.pid.local_variables import Copy
 from dtl.providers.pid.prototypes import Parameter, parameters
-from dtl.providers.pid.target import Knowledge, place_of
+from dtl.providers.pid.results import by_copy
+from dtl.providers.pid.target import RETURN, Knowledge, place_of
 
 _ARGUMENT = re.compile(r"args\[(\d+)\]")
 
@@ -40,6 +41,13 @@ class Requests:
         if variables is None:
             return
         analysis = self._knowledge.of(place.module)
+        numbered = _ARGUMENT.fullmatch(request.parts[0].name) if request.parts else None
+        if numbered and enabled.probe.name == RETURN:
+            for number, result in by_copy(analysis, place.addresses, int(numbered[1])).items():
+                pieces = list(_answer(request.parts[0], result))
+                self._record(place.module, place.addresses, pieces)
+                yield number, pieces
+            return
 
         def find(copy: Copy, wanted: Wanted) -> Parameter | None:
             if numbered := _ARGUMENT.fullmatch(wanted.name):
@@ -50,11 +58,15 @@ class Requests:
 
         for number, copy in variables.copies.items():
             pieces = [p for each in request.parts for p in _answer(each, find(copy, each))]
-            if any(
-                term.kind == terms.ENTRY for term in terms.terms_of(tuple(p for p, _ in pieces))
-            ):
-                self._recorded.setdefault(place.module, set()).add(copy.function.entry)
+            self._record(place.module, [copy.function.entry], pieces)
             yield number, pieces
+
+    def _record(
+        self, module: Module, entries: Sequence[int], pieces: list[tuple[Piece, int]]
+    ) -> None:
+        if any(term.kind == terms.ENTRY for term in terms.terms_of(tuple(p for p, _ in pieces))):
+            stops = self._knowledge.of(module).prologue
+            self._recorded.setdefault(module, set()).update(e for e in entries if stops(e).stops)
 
     def added_to(
         self, hooks: Sequence[Hook], point: Callable[[Module, tuple[Site, ...]], Uprobes]

@@ -42,6 +42,11 @@ def typed_results(analysis: Analysis, entry: int) -> Sequence[Argument]:
     return () if found is None else (Argument(types.INT64), *(argument([each]) for each in found))
 
 
+def result(analysis: Analysis, entry: int) -> Parameter | None:
+    """The first, if there is any."""
+    return next(iter(results(analysis, entry) or ()), None)
+
+
 def results(analysis: Analysis, entry: int, exit: int | None = None) -> list[Parameter] | None:
     """As they are at an exit, or else after a tail call. None without debug information."""
 
@@ -189,14 +194,10 @@ def _in_memory(signature: Signature, size: int, exit: int | None) -> Pieces:
 
     arch = signature.analysis.code.arch
     function = compiled_at(signature.analysis, signature.info, signature.address)
-    if (
-        function
-        and exit is not None
-        and not (is_clone(signature.name) or signature.has_own_convention)
-    ):
-        if address := entry_value(function, exit, arch.result_address):
-            return (Piece(0, 8 * size, address, memory=True),)
-    return terms.missing(size, _IN_MEMORY)
+    if not function or exit is None or is_clone(signature.name) or signature.has_own_convention:
+        return terms.missing(size, _IN_MEMORY)
+    address = entry_value(function, exit, arch.result_address)
+    return (Piece(0, 8 * size, address, True),) if address else terms.missing(size, _IN_MEMORY)
 
 
 def _by_c(signature: Signature, form: Shape) -> Pieces:
