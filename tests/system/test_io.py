@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import shlex
 import subprocess
 from collections import Counter, namedtuple
 from types import SimpleNamespace
@@ -11,8 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import disks
+from tests.support.containers import inside, own_cgroup
 from tests.support.running import OWN_NAMESPACES, Tracer, dtl
-from tests.system.support import AS_BEFORE_6_16, through
+from tests.system.support import AS_BEFORE_6_16, figures, through
 
 pytestmark = pytest.mark.kernel
 
@@ -180,13 +182,35 @@ def test_a_completion_shows_no_outside_thread(run):
 def test_waits_before_6_16_and_an_outsiders_transfers(program):
     ready = 'BEGIN { printf("ready\\n"); }'
     prefix = [*OWN_NAMESPACES, *AS_BEFORE_6_16]
-    with partition() as inside, partition() as outside:
-        command = f"sh -c 'read go; {program('disk')} {inside}'"
+    with partition() as ours, partition() as outside:
+        command = f"sh -c 'read go; {program('disk')} {ours}'"
         options = {"ready": "ready", "prefix": prefix, "stdin": subprocess.PIPE}
         with Tracer("-qn", ready + SCRIPT, "-c", command, **options) as tracer:
             subprocess.run([program("disk"), outside], check=True)
             tracer.process.stdin.close()
             result = tracer.finish()
-    assert {each.device for each in firings(result)} == {inside.name}
+    assert {each.device for each in firings(result)} == {ours.name}
     assert_waits_follow_their_transfers([each for each in firings(result) if each.probe != "done"])
     assert through(result, "wait-done", "strided_writes", "main", "_start") > 0
+
+
+def test_a_cgroups_events_fire_in_whichever_thread_is_running(program):
+    script = r"""
+        io:::start, io:::done /args[1]->dev_name == "loop"/
+        { @io[probename, args[1]->dev_statname] = count(); }
+        sched:::enqueue, sched:::dequeue { @queued[probename, args[1]->pr_pid] = count(); }
+        END { printa("io %s %s %@d\n", @io); printa("queued %s %d %@d\n", @queued); }
+    """
+    with own_cgroup() as cgroup, partition() as ours, partition() as other:
+        member = shlex.join([*inside(cgroup), str(program("disk")), str(ours)])
+        work = f"read go; {program('disk')} {other}; {member} & wait; echo member $! >&2; kill $$"
+        # All three are in the pid namespace, and only one is in the cgroup.
+        beside = ["sh", "-c", f'exec 3<&0; ({work}) <&3 & exec "$@"', "sh"]
+        ready = 'BEGIN { printf("ready\\n"); }'
+        options = {"ready": "ready", "prefix": [*OWN_NAMESPACES, *beside], "stdin": subprocess.PIPE}
+        with Tracer("-qn", ready + script, "--cgroup", cgroup, **options) as tracer:
+            tracer.process.stdin.close()
+            result = tracer.finish()
+    assert figures(result.out, "io") == {("start", ours.name): 38, ("done", ours.name): 38}
+    pid = re.search(r"member (\d+)", result.err)[1]
+    assert set(figures(result.out, "queued")) == {("enqueue", pid), ("dequeue", pid)}

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from dtl.binary.btf import tracepoint_arguments
+from dtl.session import Session
 from tests.support import disks
-from tests.support.running import OWN_NAMESPACES, dtl
+from tests.support.running import OWN_NAMESPACES, dtl, wait_until
 from tests.system.support import figures, through
 
 pytestmark = pytest.mark.kernel
@@ -113,3 +114,24 @@ def test_migrations(run):
 
 def test_nothing_outside_the_namespace_is_counted(run):
     assert list(figures(run.result.out, "other")) == [("1",)]
+
+
+def test_faults_that_the_kernel_passed_over_are_drops():
+    """No test can make it do so. But a count that is set back looks the same to the program."""
+    with Session(f"vminfo:::as_fault /pid == {os.getpid()}/ {{ @ = count(); }}") as session:
+        session.start()
+        last_counts = memoryview(session._live.tracing.maps["perf_steps"].memory).cast("Q")
+
+        def fault():
+            with mmap.mmap(-1, 200 * mmap.PAGESIZE, mmap.MAP_PRIVATE) as area:
+                area[:: mmap.PAGESIZE] = bytes(200)
+
+        def dropped():
+            fault()
+            for row, count in enumerate(last_counts):
+                if count > 100:
+                    last_counts[row] = count - 100
+            fault()
+            return session.stats().drops.get("firing", 0) >= 100
+
+        wait_until(dropped, "a drop")

@@ -197,6 +197,7 @@ DTL_INLINE void finish_request(void *context, u64 bio)
 	if ((probe = PROBE(ROW_DONE)) && (f = begin_event(DTL_HOOK_TRACEPOINT))) {
 		recheck_name(request);
 		set_request(f, request);
+		f->cgroup = request->cgroup;
 		not_the_cause(f);
 		finish_in_thread(f, context, probe);
 	}

@@ -186,6 +186,7 @@ DTL_STATIC(dtl_describe_bio, struct dtl_io_request *request, u64 bio, u64 in_ful
 	request->vectors = DTL_KERNEL(u64, bio + DTL_OFFSET(bio, bi_io_vec));
 	request->outstanding = request->bytes = bio_bytes(bio);
 	request->submitter = bpf_get_current_task();
+	request->cgroup = dtl_cgroup_of(request->submitter);
 	request->submitted = bpf_ktime_get_ns();
 	if (!in_full)
 		return 0;

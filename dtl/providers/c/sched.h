@@ -23,11 +23,18 @@ DTL_INLINE u32 cpu_of(u64 task)
 	return DTL_KERNEL(u32, task + DTL_OFFSET(task_struct, thread_info) + DTL_OFFSET(thread_info, cpu));
 }
 
+/* What the running thread has to do with an event that is about another. */
+enum role {
+	BYSTANDER,
+	CAUSE, /* the stack is its, but the event belongs to the other's cgroup */
+	OWNER,
+};
+
 /*
  * A probe about one thread that fires in another. It does so wherever the first is visible, since
  * otherwise a wait that an outsider ends would have no end.
  */
-DTL_INLINE void fire_about(void *context, struct enabling *probe, u64 task, u64 cpu, int caused)
+DTL_INLINE void fire_about(void *context, struct enabling *probe, u64 task, u64 cpu, enum role role)
 {
 	struct dtl_firing *f = probe ? begin_event(DTL_HOOK_TRACEPOINT) : NULL;
 
@@ -36,7 +43,9 @@ DTL_INLINE void fire_about(void *context, struct enabling *probe, u64 task, u64 
 	set_argument(f, 0, task);
 	set_argument(f, 1, task);
 	set_argument(f, 2, cpu);
-	if (!caused || !current_is_visible())
+	if (role != OWNER)
+		f->cgroup = dtl_cgroup_of(task);
+	if (role == BYSTANDER || !current_is_visible())
 		not_the_cause(f);
 	finish_event(f, context, probe);
 }
@@ -48,7 +57,7 @@ DTL_INLINE void enqueue(void *context, u64 task)
 
 	if (!is_idle(task) && dtl_visible(task) &&
 	    bpf_map_update_elem(DTL_MAP(queued), &task, &queued, BPF_NOEXIST) != -EEXIST)
-		fire_about(context, PROBE(ROW_ENQUEUE), task, cpu_of(task), 1);
+		fire_about(context, PROBE(ROW_ENQUEUE), task, cpu_of(task), CAUSE);
 }
 
 DTL_INLINE void dequeue(void *context, u64 task)
@@ -56,7 +65,7 @@ DTL_INLINE void dequeue(void *context, u64 task)
 	if (is_idle(task) || !dtl_visible(task))
 		return;
 	bpf_map_delete_elem(DTL_MAP(queued), &task);
-	fire_about(context, PROBE(ROW_DEQUEUE), task, cpu_of(task), 0);
+	fire_about(context, PROBE(ROW_DEQUEUE), task, cpu_of(task), BYSTANDER);
 }
 
 /* A thread that leaves a CPU has been dequeued, whether or not the kernel reported that switch. */
@@ -116,7 +125,7 @@ DTL_PROGRAM(dtl_sched_exit, u64 *context)
 DTL_PROGRAM(dtl_sched_waking, u64 *context)
 {
 	if (dtl_visible(context[0]))
-		fire_about(context, PROBE(ROW_WAKEUP), context[0], 0, 1);
+		fire_about(context, PROBE(ROW_WAKEUP), context[0], 0, OWNER);
 	return 0;
 }
 
@@ -141,15 +150,15 @@ DTL_PROGRAM(dtl_sched_migrate, u64 *context)
 
 	if (!bpf_map_lookup_elem(DTL_MAP(queued), &task) || cpu_of(task) == (u32)context[1])
 		return 0;
-	fire_about(context, PROBE(ROW_DEQUEUE), task, cpu_of(task), 0);
-	fire_about(context, PROBE(ROW_ENQUEUE), task, (u32)context[1], 0);
+	fire_about(context, PROBE(ROW_DEQUEUE), task, cpu_of(task), BYSTANDER);
+	fire_about(context, PROBE(ROW_ENQUEUE), task, (u32)context[1], BYSTANDER);
 	return 0;
 }
 
 DTL_PROGRAM(dtl_sched_surrender, u64 *context)
 {
 	if (!is_idle(context[0]) && dtl_visible(context[0]))
-		fire_about(context, PROBE(ROW_SURRENDER), context[0], 0, 1);
+		fire_about(context, PROBE(ROW_SURRENDER), context[0], 0, CAUSE);
 	return 0;
 }
 
