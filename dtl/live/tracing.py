@@ -137,6 +137,7 @@ class Tracing:
                 "firing": lambda: self.control.busy_drops,
                 "packet": lambda: self.control.packet_drops,
                 "nested": self._nested_drops,
+                "unseen": lambda: self._tally("unseen_drops"),
                 "round": lambda: self._rounds.missed,
             },
         )
@@ -416,13 +417,12 @@ class Tracing:
     def _nested_drops(self) -> int:
         """The firings that the kernel skipped, and those that nesting.h refused."""
         missed = self.generation.attachments.missed() if self.generation else 0
-        refused = self.maps.get("nested_drops")
-        return (
-            self._missed
-            + missed
-            + self._around.watchpoints.missed
-            + (struct.unpack_from("Q", refused.memory)[0] if refused else 0)
-        )
+        return self._missed + missed + self._around.watchpoints.missed + self._tally("nested_drops")
+
+    def _tally(self, name: str) -> int:
+        """A map that is one counter, and exists only if a provider has used it."""
+        counter = self.maps.get(name)
+        return int(struct.unpack_from("Q", counter.memory)[0]) if counter else 0
 
     def _stack_drops(self) -> int:
         kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0
