@@ -29,7 +29,8 @@
 #define DTL_REG_SP 19
 #endif
 
-#define DTL_REGS_AFTER_ACCESS 2 /* as have_regs: the probe is about the instruction before the PC */
+/* As have_regs: the probe is about the instruction before the PC. uprobe.h has the value 2. */
+#define DTL_REGS_AFTER_ACCESS 3
 
 #define DTL_ARGS 10
 #define DTL_TYPED_ARGS 12
