@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _UPROBE = "pid$target:MODULE:FUNCTION:{}, with -p or -c"
-_PROBES = (
+_PROBES = (  # each pattern begins with a group of the words that may stand before the first colon
     ("(uprobe|u):", _UPROBE.format("entry")),
     ("(uretprobe|ur):", _UPROBE.format("return")),
     ("(usdt|U):", "PROVIDER$target:::NAME, with -p or -c"),
@@ -72,7 +72,11 @@ EATEN_TARGET = (
 
 
 def for_probe(description: str) -> str:
-    for pattern, spelling in _PROBES:
+    # Every description of every script comes here, and compiling all the patterns takes long.
+    word, colon, _ = description.partition(":")
+    for pattern, spelling in _PROBES if colon else ():
+        if word not in pattern.partition(")")[0].lstrip("(?:").split("|"):
+            continue
         if found := re.match(pattern, description):
             return f"{found[0]} is bpftrace's; in D, use {found.expand(spelling)}"
     return EATEN_TARGET if description.startswith("pid:") else ""

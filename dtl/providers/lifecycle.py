@@ -72,6 +72,8 @@ def period_of(name: str, prefix: str) -> int:
 
 def _route(description: Description) -> Routing:
     name = description.name
+    if description.provider == LifecycleProvider.name:
+        return Routing.SOLE
     if not description.provider and (name in _NAMES or name.startswith(_TICK)):
         return Routing.SOLE
     return Routing.SHARED if fits_any(DECLARATION.names, description) else Routing.NONE

@@ -102,7 +102,7 @@ class Providers:
         routed = route(description)
         hint = next(filter(None, (self[declared].explain(description) for declared in routed)), "")
         if hint or routed:
-            return hint
+            return hint or _short_of_fields(description)
         for each in declarations():
             if description.provider in each.names and each.usage:
                 return each.usage
@@ -113,3 +113,11 @@ class Providers:
             f"dtl has no provider '{description.provider}'; it has {', '.join(names)}{others}"
             f"{f'; {guess}' if guess else ''}"
         )
+
+
+def _short_of_fields(description: Description) -> str:
+    """Fields count from the right, so `fbt:vfs_read:entry` has no provider."""
+    first = next(filter(None, description[:3]), "")
+    if description.provider or first not in provider_names():
+        return ""
+    return f"a provider is the first of four fields, as in {first}:MODULE:FUNCTION:NAME"

@@ -20,7 +20,7 @@ from dtl.providers.base import (
     described,
     fits,
 )
-from dtl.providers.declaration import Declaration, by_name
+from dtl.providers.declaration import Declaration, Routing, by_name
 from dtl.providers.fixed import KERNEL, TRACING_CODE, enabling_rows, enabling_table
 
 UNKNOWN = "unknown"
@@ -132,6 +132,13 @@ def _kind(enabled: Iterable[Enabled]) -> ProgramKind:
     return ProgramKind.SYSCALL if reads else ProgramKind.TRACEPOINT
 
 
+def _route(description: Description) -> Routing:
+    """When it is named in full, the later providers need not even be imported."""
+    if description.provider == SyscallProvider.name:
+        return Routing.SOLE
+    return by_name(SyscallProvider.name)(description)
+
+
 DECLARATION = Declaration(
-    ("syscall",), SyscallProvider, by_name("syscall"), range(10, 1100), fired_by_code=True
+    ("syscall",), SyscallProvider, _route, range(10, 1100), fired_by_code=True
 )

@@ -1,5 +1,7 @@
 """A script for another system, or for bpftrace, is told what is missing before anything else."""
 
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -63,6 +65,22 @@ def test_a_habit_gets_a_spelling_that_matches(habit, spelling):
             session.prepare(f"{habit} {{ @ = count(); }}")
         assert f"in D, use {spelling}" in str(caught.value)
         assert session.probes(spelling)
+
+
+@pytest.mark.parametrize("text", ["fbt:vfs_read:entry", "rawtp:sched_switch"])
+def test_a_description_that_is_short_of_colons_is_told_so(text):
+    with closing(Session()) as session, pytest.raises(DtlError, match="first of four fields"):
+        session.prepare(text)
+
+
+def test_a_script_imports_no_kernel_provider_that_it_does_not_name():
+    code = (
+        "import sys, dtl; dtl.Session('dtrace:::BEGIN, syscall::read:entry {}').matches();"
+        "print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "dtl.providers.syscall" in modules
+    assert not {"dtl.providers.io", "dtl.providers.network", "dtl.providers.fbt"} & set(modules)
 
 
 def test_a_script_may_depend_on_any_provider():
