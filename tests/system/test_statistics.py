@@ -134,4 +134,5 @@ def test_faults_that_the_kernel_passed_over_are_drops():
             fault()
             return session.stats().drops.get("firing", 0) >= 100
 
-        wait_until(dropped, "a drop")
+        with last_counts:
+            wait_until(dropped, "a drop")
