@@ -153,7 +153,17 @@ class Catalog:
         """What can follow these fields of a description; for pid's functions, see `functions`."""
         if not earlier:
             return list(self._providers())
-        if not self.is_pid(earlier[0]) and not self.is_line(earlier[0]):
+        is_watch = re.fullmatch(r"watch(\$target|\d+)", earlier[0])
+        if is_watch and len(earlier) == 2:
+            listed = self._probes(f"{earlier[0]}:{earlier[1]}:*:write")
+            names = ((probe.function, probe.module) for probe in listed)
+            return [Choice(n if _PLAIN_NAME.fullmatch(n) else f'"{n}"', home) for n, home in names]
+        if is_watch and len(earlier) > 2:
+            return [
+                Choice("write", "args[1] became args[0]"),
+                Choice("access", "a read or a write"),
+            ]
+        if not (self.is_pid(earlier[0]) or self.is_line(earlier[0]) or is_watch):
             pattern = ":".join([*earlier, "", "", ""][:4])
             values = (probe[len(earlier)] for probe in self._probes(pattern))
             return [Choice(str(value)) for value in dict.fromkeys(values) if value]
@@ -173,11 +183,14 @@ class Catalog:
         yield Choice("pid$target", "the target's functions and instructions")
         yield Choice("pid*", "with no target, a file's functions in every process")
         yield Choice("line$target", "the lines of the target's source")
+        yield Choice("watch$target", "accesses to the target's variables")
         for module in self._modules("pid$target", ""):
             providers = dict.fromkeys(note.provider for note in read_notes(module))
             yield from (Choice(f"{name}$target", f"USDT, in {module.name}") for name in providers)
         yield from (
-            Choice(name, "provider") for name in provider_names() if name not in ("pid", "line")
+            Choice(name, "provider")
+            for name in provider_names()
+            if name not in ("pid", "line", "watch")
         )
         yield from _WHOLE_DESCRIPTIONS
 
