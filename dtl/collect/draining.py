@@ -20,6 +20,7 @@ from dtl.kernel.maps import Map
 from dtl.results.events import Change, Delta
 
 _HEAD = struct.Struct("<Q")
+_DELTA_ROWS = 2048
 _SIGN = 1 << 63
 # Python has no memory barrier, but a lock has one. Without it, aarch64 could let a program see a
 # slot as free before it sees the zeros that were written there.
@@ -58,7 +59,9 @@ def drain(
         groups[head].append((_HEAD.pack(head), value))
     for head, rows in sorted(groups.items()):
         epoch, id = divmod(head, 1 << AGGREGATION_BITS)
-        yield _delta(layouts[id], epoch, rows, places)
+        while rows:  # a part at a time, since decoded rows are far larger
+            part, rows[-_DELTA_ROWS:] = rows[-_DELTA_ROWS:], []
+            yield _delta(layouts[id], epoch, part, places)
 
 
 def _vacate(slots: Map, closed: int) -> Iterator[tuple[int, bytes]]:

@@ -116,7 +116,8 @@ class Reader:
         closed = self._words[_CUTS] + self._words[_SNAPSHOTS] - 1
         self._control.quiesce()
         yield from self._waiting()
-        yield from self._deltas(self._layouts().aggregations, closed)
+        for delta in self._deltas(self._layouts().aggregations, closed):
+            yield delta._replace(is_settled=not self._kept)
 
     def take_exit(self) -> Iterator[RawEvent]:
         """The rest of the records and then exit()'s, for a session that is to carry on."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import select
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 from dtl.abi.headers import header
 from dtl.base.errors import Warn
@@ -29,6 +30,10 @@ _ID = struct.Struct("Q")
 _CHUNK = _C.struct("chunk").codec("previous", "count", "end", "depth", "limit", "words")
 _TOTALS = _C.struct("walk_totals")
 _DROPS, _PASSED, _ENDS = map(_TOTALS.codec, ("drops", "runtimes_passed", "ends"))
+
+
+def _reason(end: End) -> str:
+    return "" if end is End.COMPLETE else end.text
 
 
 class StackStore:
@@ -86,14 +91,18 @@ class StackStore:
             return RawStack(())
         self._hint_of_jstack()
         frames, end = self._read(number)
-        known = self._locations
-        found: list[Location | RuntimeFrame] = []
+        try:  # most stacks have only native frames, which others have had
+            found = tuple(map(self._locations.__getitem__, cast("Sequence[int]", frames)))
+        except KeyError:
+            return RawStack(tuple(self._locate_each(frames)), _reason(end))
+        return RawStack(found, _reason(end))
+
+    def _locate_each(self, frames: Iterable[words.Stored]) -> Iterator[Location | RuntimeFrame]:
         for frame in frames:
             if isinstance(frame, int):
-                found.append(known.get(frame) or self._locate(frame))
+                yield self._locations.get(frame) or self._locate(frame)
             else:
-                found += self._runtimes.frames(frame)
-        return RawStack(tuple(found), "" if end is End.COMPLETE else end.text)
+                yield from self._runtimes.frames(frame)
 
     def location(self, word: int) -> Location | None:
         """What dtl_locate found."""

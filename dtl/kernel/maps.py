@@ -9,6 +9,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from threading import RLock, Thread
+from typing import Any
 
 from dtl.abi.linkage import MapKind, MapSpec
 from dtl.base.errors import DtlError
@@ -30,6 +31,8 @@ class Map:
     def __init__(self, spec: MapSpec) -> None:
         self.spec = spec
         self._memory: mmap.mmap | None = None
+        self._looking = RLock()
+        self._lookup: tuple[Any, ...] | None = None
         try:
             self.fd = _create(spec)
         except OSError as error:
@@ -48,12 +51,19 @@ class Map:
         return mmap.mmap(self.fd, size, mmap.MAP_SHARED, protection, offset=offset)
 
     def lookup(self, key: bytes) -> bytes | None:
-        value = bytearray(self.spec.value_size)
-        try:
-            bpf(Command.MAP_LOOKUP_ELEM, _ELEMENT.pack(self.fd, address(key), address(value), 0))
-        except FileNotFoundError:
-            return None
-        return bytes(value)
+        """The buffers are kept, since finding their addresses takes longer than the call."""
+        with self._looking:
+            if self._lookup is None:
+                buffers = bytearray(self.spec.key_size), bytearray(self.spec.value_size)
+                request = bytearray(_ELEMENT.pack(self.fd, *map(address, buffers), 0))
+                self._lookup = (memoryview(buffers[0]), memoryview(buffers[1]), request)
+            wanted, value, request = self._lookup
+            wanted[:] = key
+            try:
+                bpf(Command.MAP_LOOKUP_ELEM, request)
+            except FileNotFoundError:
+                return None
+            return bytes(value)
 
     def update(self, key: bytes, value: bytes, *, only_new: bool = False) -> bool:
         """False if the key is there already and `only_new` is set."""

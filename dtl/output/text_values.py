@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from dtl.abi.layout import Field, Kind
@@ -22,8 +22,17 @@ _DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
 _NAMED_ESCAPES = dict(zip(b'\a\b\f\n\r\t\v"\\', b'abfnrtv"\\', strict=True))
 _LOOKS_LIKE_TEXT = re.compile(rb"([ -~\a\b\t-\r]+)\0*")
 
-frame_line = lru_cache(maxsize=1 << 17)(Frame.__str__)
-"""Many stacks share most of their frames, so each line is made once."""
+_MOST_LINES = 1 << 17
+
+# Many stacks share most of their frames, so each line is made once. A frame is slow to hash, so it
+# is known by its id, and is kept so that no other gets that.
+_lines: dict[int, tuple[str, Frame]] = {}
+
+
+def frame_line(frame: Frame) -> str:
+    if len(_lines) > _MOST_LINES:
+        _lines.clear()
+    return (_lines.get(id(frame)) or _lines.setdefault(id(frame), (str(frame), frame)))[0]
 
 
 def safe(text: bytes) -> bytes:
@@ -40,7 +49,11 @@ def c_escaped(text: bytes) -> bytes:
 
 
 def stack_text(stack: Stack, indent: int, terminal: bool) -> bytes:
-    text = encode(("\n" + " " * indent).join(["", *map(frame_line, stack)]) + "\n")
+    try:
+        lines = ["", *map(itemgetter(0), map(_lines.__getitem__, map(id, stack)))]
+    except KeyError:
+        lines = ["", *map(frame_line, stack)]
+    text = encode(("\n" + " " * indent).join(lines) + "\n")
     return safe(text) if terminal else text
 
 

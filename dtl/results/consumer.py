@@ -31,7 +31,7 @@ from dtl.results.events import (
     Stopped,
 )
 from dtl.results.naming import Namer, Names
-from dtl.results.totals import Totals, snapshot
+from dtl.results.totals import Tidier, Totals, in_slices, snapshot
 
 _ORIGIN = itemgetter(CPU, PROBE)
 _CLAUSE_AND_PROBE = itemgetter(CLAUSE, PROBE)
@@ -62,6 +62,7 @@ class Consumer:
     ) -> None:
         self._options = options
         self._namer = Namer(names)
+        self._tidier = Tidier(self._namer)
         self._live = live
         self.write_to(writer)
         self.terminal = self._text.terminal if self._text else terminal
@@ -85,6 +86,7 @@ class Consumer:
             if isinstance(event, Batch):
                 yield from self._batch(event)
             elif isinstance(event, Delta):
+                self._tidier.tidy(self._totals.values())
                 self._totals_of(event.shape).receive(event)
             elif isinstance(event, IntervalEnd):
                 yield from self._end_interval()
@@ -121,10 +123,14 @@ class Consumer:
         """The aggregations that the script never printed."""
         waiting = [totals for totals in self._totals.values() if not totals.printed]
         for totals in reversed(waiting) if self._options.aggsortrev else waiting:
-            totals.advance(self._namer)
-            (aggregation,) = snapshot([totals], self._options)
-            if aggregation.rows:
-                yield aggregation
+            totals.advance()
+            # In text, one slice after another is the same as the whole.
+            parts = (
+                in_slices(totals, self._options)
+                if self._text
+                else snapshot([totals], self._options)
+            )
+            yield from (aggregation for aggregation in parts if aggregation.rows)
 
     def _end_interval(self) -> Iterator[Aggregation]:
         for totals in self._current():
@@ -135,12 +141,12 @@ class Consumer:
 
     def _current(self) -> Iterable[Totals]:
         for totals in self._totals.values():
-            totals.advance(self._namer)
+            totals.advance()
         return self._totals.values()
 
     def _totals_of(self, shape: Shape) -> Totals:
         if shape not in self._totals:
-            self._totals[shape] = Totals(shape)
+            self._totals[shape] = Totals(shape, self._namer)
         return self._totals[shape]
 
     def _batch(self, batch: Batch) -> Iterator[Event]:
@@ -281,7 +287,7 @@ class Consumer:
         """The aggregations at the epochs that the row holds, just before the action's fields."""
         group = [self._totals_of(shape) for shape in shapes]
         for totals, epoch in zip(group, row[first - len(group) : first], strict=True):
-            totals.advance(self._namer, epoch)
+            totals.advance(epoch)
         return group
 
     # The Stage

@@ -39,6 +39,7 @@ class Delta(NamedTuple):
     changes: Sequence[Change] = ()
     user_addresses: Sequence[RawSymbol] = ()  # of integer keys that print by %A
     kernel_addresses: Sequence[RawSymbol] = ()  # and by %a
+    is_settled: bool = False  # no action that is still to come is of an earlier epoch
 
 
 class Stopped(NamedTuple):

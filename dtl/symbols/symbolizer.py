@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from itertools import chain
 
 from dtl.base.errors import Warn
 from dtl.binary.module import Module
@@ -38,6 +39,8 @@ class Symbolizer:
         self._namers: dict[Module, Namer] = {}
         self._by_location: dict[Location, list[Frame]] = {}
         self._by_call: dict[tuple[Location, Location | None], list[Frame]] = {}
+        # The same, by the very objects, which the keys above keep alive. A place is slow to hash.
+        self._by_ids: dict[tuple[int, int], list[Frame]] = {}
 
     @property
     def options(self) -> Options:
@@ -50,6 +53,17 @@ class Symbolizer:
             self._forget()
 
     def stack(self, raw: RawStack) -> Stack:
+        ids = [*map(id, raw.locations)]
+        try:
+            calls = map(self._by_ids.__getitem__, zip(ids, [id(None), *ids], strict=False))
+            frames = [*chain.from_iterable(calls)]
+        except KeyError:
+            frames = self._frames(raw)
+        if raw.end:
+            frames.append(Frame(FrameKind.END, reason=raw.end))
+        return Stack(frames)
+
+    def _frames(self, raw: RawStack) -> list[Frame]:
         frames: list[Frame] = []
         callee = None
         for location in raw.locations:
@@ -60,9 +74,7 @@ class Symbolizer:
                 continue
             frames += self._by_call.get((location, callee)) or self._call(location, callee)
             callee = location
-        if raw.end:
-            frames.append(Frame(FrameKind.END, reason=raw.end))
-        return Stack(frames)
+        return frames
 
     def symbol(self, raw: RawSymbol) -> str:
         location = raw.location
@@ -87,6 +99,7 @@ class Symbolizer:
 
     def _forget(self) -> None:
         self._by_location.clear()
+        self._by_ids.clear()
         self._by_call.clear()
 
     def _call(self, location: Location, callee: Location | None) -> list[Frame]:
@@ -107,7 +120,7 @@ class Symbolizer:
             )
             if steps:
                 frames = [frame for step in reversed(steps) for frame in self._step(step)] + frames
-        self._by_call[location, callee] = frames
+        self._by_call[location, callee] = self._by_ids[id(location), id(callee)] = frames
         return frames
 
     def _step(self, step: Step) -> list[Frame]:
