@@ -1,6 +1,8 @@
 """Probes by file. Each file is a private copy, or lies in a pid namespace of the test's own."""
 
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,8 @@ from tests.support.running import Tracer, dtl
 from tests.support.tools import run
 
 pytestmark = pytest.mark.kernel
+
+GO = "package main\n//go:noinline\nfunc work() {}\nfunc main() { work() }\n"
 
 
 def rows(result):
@@ -107,3 +111,27 @@ def test_with_a_target_the_star_means_the_targets(caller, paused):
 def test_a_star_never_stands_for_every_file():
     assert "needs the name or the path of a file" in dtl("-en", "pid*:::entry", status=1).err
     assert {line.split()[1] for line in dtl("-ln", "sysc*::read:").lines[1:]} == {"syscall"}
+
+
+def test_a_process_that_copies_the_probed_code_is_guarded(build, private_copy, spawn, tmp_path):
+    source = Path(__file__).parents[1] / "safety/programs/copies.c"
+    program = private_copy(build(source, "-O2", "-fno-toplevel-reorder", "-pthread"))
+    right = run(program, input="run\n").split()[1]
+    present = spawn(program, cwd=tmp_path, start_new_session=True)
+    with Tracer("-n", f'pid*:"{program}":mix:entry {{ @ = count(); }}') as tracer:
+        answers = [present.communicate("mremap\nrun\n")[0]]
+        for way in ("mremap", "elsewhere", "elsewhere-writable"):
+            answers.append(run(program, input=f"{way}\nrun\n", start_new_session=True))
+        assert "has copied that code" in tracer.interrupt().err
+    assert [each.split()[-1] for each in answers] == [right] * 4
+
+
+def test_a_later_go_process_has_its_goroutines(private_copy, tmp_path):
+    (source := tmp_path / "main.go").write_text(GO)
+    run("go", "build", "-o", tmp_path / "built", source, env={**os.environ, "CGO_ENABLED": "0"})
+    program = private_copy(tmp_path / "built")
+    script = f'pid*:"{program}":main.work:entry {{ @[goid] = count(); }}'
+    with Tracer("-n", script) as tracer:
+        run(program)
+        run(program)
+        assert rows(tracer.interrupt()) == [["1", "2"]]
