@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dtl.base.errors import DtlError
 from dtl.ir.world import Symbol, Unattached
 from dtl.providers.base import Argument, Context, Description, Needs, Probe, Provider
+from dtl.providers.by_file import wanted_files
 from dtl.providers.declaration import stem_before_process
 from dtl.providers.registry import Providers, follows_code
 from dtl.providers.variable import ThreadPlace, Variable
@@ -31,6 +32,8 @@ class LiveWorld(Unattached):
         return self._providers.explain(description)
 
     def awaits(self, description: Description) -> bool:
+        if wanted_files(description, self._providers.context):
+            return True
         return stem_before_process(description) is not None and follows_code(description)
 
     def foresee(self, description: Description) -> Sequence[Probe]:

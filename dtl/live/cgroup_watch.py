@@ -75,7 +75,7 @@ class CgroupWatch(Listener):
         known, members = set(self._processes.pids()), self._processes.cgroup_members()
         if self._source and self._source[0].waiting():
             return  # some of the newcomers are stopped, and their reports say which
-        for pid in sorted(members - known):
+        for pid in sorted(members - known - {os.getpid()}):
             self._admit(pid, stopped=False)
         for pid in known - members:
             self._processes.dismiss(pid)

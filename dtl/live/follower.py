@@ -110,9 +110,8 @@ class Follower:
             self._compilation.warn_of_several_targets()
 
     def _hint_of_children(self) -> None:
-        """A server's first process often does none of the work."""
-        options = self._compilation.options
-        if options.follow or options.quiet or self._processes.cgroups:
+        """A server's first process often does none of the work, so it is said under -q too."""
+        if self._compilation.options.follow or self._processes.cgroups:
             return
         pids = set(self._processes.pids())
         for pid, points in self._tracing.uprobes.items():
@@ -122,7 +121,7 @@ class Follower:
                 sharing = {child: label for child in others for label in self._among(child, probed)}
                 if sharing:
                     who = f"{len(sharing)} children" if len(sharing) > 1 else "a child"
-                    self._context.hint(
+                    self._context.warn(
                         f"pid {pid} has {who} with {min(sharing.values())} too, where these probes"
                         " do not fire; -x follow traces children as well"
                     )

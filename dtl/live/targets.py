@@ -31,7 +31,7 @@ class Targets:
         self._by_name: set[Target] = set()  # one of these may go while others remain
         self._programs: dict[Target, bytes] = {}  # what exec gave each when it was attached
         self._removed: set[Cgroup] = set()
-        self._has_chosen = False
+        self._has_chosen = self._is_editable = False
         self._next_run: NextRun | None = None
         self._waiter: threading.Thread | None = None
         self._failure: Exception | None = None
@@ -123,6 +123,7 @@ class Targets:
         self._require_not_waiting()
         if self.processes.pids() or self.processes.cgroups:
             raise DtlError("dtl cannot wait for a program while it has other targets")
+        self._is_editable = compiles
         self._next_run, self._has_chosen = NextRun(program, self.processes, compiles), True
 
     def await_run(self, is_stopping: Callable[[], bool], then: Callable[[], None]) -> None:
@@ -143,13 +144,19 @@ class Targets:
     def await_run_elsewhere(
         self, is_stopping: Callable[[], bool], then: Callable[[], None]
     ) -> None:
-        """Likewise, on a thread of its own. `check` raises what goes wrong there."""
+        """Likewise, on a thread of its own. `check` raises what goes wrong there.
+
+        An editable session only warns, as it has other clauses and their values to lose.
+        """
 
         def serve() -> None:
             try:
                 self.await_run(is_stopping, then)
             except Exception as failure:
-                self._failure = failure
+                if self._is_editable and isinstance(failure, DtlError):
+                    self._warn(str(failure))
+                else:
+                    self._failure = failure
                 self.processes.release()
 
         self._waiter = threading.Thread(target=serve, name="dtl start", daemon=True)

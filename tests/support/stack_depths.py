@@ -22,6 +22,9 @@ BUILTIN_UNITS = (
     header_unit("loaded_copies.h"),
     header_unit("thread_locals.h"),
     header_unit("plockstat.h"),
+    header_unit("targeted.h"),
+    header_unit("outside.h"),
+    header_unit("cgroup_path.h"),
     header_unit("d_path.h", {"PATH_BYTES": 4096}),
 )
 

@@ -135,3 +135,10 @@ def test_a_later_go_process_has_its_goroutines(private_copy, tmp_path):
         run(program)
         run(program)
         assert rows(tracer.interrupt()) == [["1", "2"]]
+
+
+def test_a_later_file_gives_its_types(build_caller, private_copy):
+    built, name = build_caller("-g"), unique()
+    with Tracer("-Z", "-n", f"pid*:{name}:work:entry {{ @ = sum(args[0]); }}") as tracer:
+        run(private_copy(built, name), 4)
+        assert tracer.interrupt().lines == [str(-1 + 4 + 3 + 2 + 1)]

@@ -177,7 +177,8 @@ DTL_PROGRAM(dtl_file_mapped, u64 *arguments)
 {
 	u64 regs = current_regs();
 
-	if (is_mapping_code(regs) && (u8)arguments[DTL_CONST(lock_is_write_place)])
+	/* The tracepoint has had two forms, and older verifiers want a literal index. */
+	if (is_mapping_code(regs) && DTL_KERNEL(u8, arguments + DTL_CONST(lock_is_write_place)))
 		dtl_note_file(open_file(bpf_get_current_task(), syscall_argument(regs, 4)));
 	return 0;
 }

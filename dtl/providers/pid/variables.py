@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError, did_you_mean
 from dtl.binary.mappings import read_mappings
 from dtl.binary.module import Module
@@ -23,6 +24,11 @@ BY_SIZE = {1: types.CHAR, 2: types.SHORT, 4: types.INT, 8: types.LONG}
 
 def target_variable(context: Context, module: str, name: str) -> Variable | None:
     """None if there is no such module."""
+    if context.reach() is Extent.CGROUP:
+        raise DtlError(
+            f"{module}`{name} can be at another address in each process of a cgroup; trace one"
+            " with -p"
+        )
     processes = (Process(pid, context) for pid in context.targets())
     found = [each for process in processes if (each := _in_process(process, module, name))]
     if any((each.address, each.thread) != (found[0].address, found[0].thread) for each in found):
