@@ -9,12 +9,13 @@
 
 #pragma D option quiet
 
+/* By tid and not self->, which on-cpu cannot reach before Linux 6.16. */
 wall-start,
 sched:::off-cpu
-/targeted/
+/targeted && curlwpsinfo->pr_state != SZOMB/
 {
-	self->left = timestamp;
-	self->stack = jstack();
+	left[tid] = timestamp;
+	stack_of[tid] = jstack();
 }
 
 /*
@@ -24,13 +25,15 @@ sched:::off-cpu
 wall-start
 /curthread->on_cpu || (curthread->ptrace && curlwpsinfo->pr_state == SSTOP)/
 {
-	self->left = 0;
+	left[tid] = 0;
+	stack_of[tid] = 0;
 }
 
 sched:::on-cpu,
 wall-end
-/self->left/
+/left[tid]/
 {
-	@offcpu_ns[self->stack] = sum(timestamp - self->left);
-	self->left = 0;
+	@offcpu_ns[stack_of[tid]] = sum(timestamp - left[tid]);
+	left[tid] = 0;
+	stack_of[tid] = 0;
 }

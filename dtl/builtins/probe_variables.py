@@ -120,6 +120,7 @@ def _check_uregs(checker: Checking, call: Call) -> Expression:
 
 
 def _emit_uregs(gen: Emitter, call: Call) -> str:
+    gen.fault("dtl_is_stand_in(f)", FaultKind.ILLEGAL_OPERATION)
     gen.line("dtl_load_regs(f);")
     return gen.local(f"f->regs[{call.detail}]", "register")
 

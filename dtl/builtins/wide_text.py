@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtl.abi.layout import FaultKind
 from dtl.builtins.support import scratch_room
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import Call, Expression
@@ -40,6 +41,8 @@ def _read(gen: Emitter, call: Call) -> str:
         gen.read(result, taken, address, space)
         return str(result)
     helper = "DTL_READ_USER" if space is Space.USER else "bpf_probe_read_kernel"
+    if space is Space.USER:
+        gen.fault("dtl_is_stand_in(f)", FaultKind.BAD_ADDRESS, address)
     with gen.block(f"if ({helper}(DTL_AT({result}), {size}, {address}))"):
         # The next page cannot be read. The mark shows only if the string has not ended by then.
         rest = gen.local(f"dtl_bound({_PAGE} - ({address} & {_PAGE - 1}), {size})", "size")

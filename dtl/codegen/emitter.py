@@ -120,7 +120,8 @@ class ClauseEmitter(Writer):
             self.fault(f"{size} > {room}", FaultKind.BAD_ADDRESS, address)
         helper = "DTL_READ_USER" if space is Space.USER else "bpf_probe_read_kernel"
         failed = f"{helper}(DTL_AT({offset}), {size}, {bare(address)})"
-        self.fault(failed, FaultKind.BAD_ADDRESS, address)
+        barred = "dtl_is_stand_in(f) || " * (space is Space.USER)
+        self.fault(barred + failed, FaultKind.BAD_ADDRESS, address)
 
     @contextmanager
     def _bound(self, bind: Bind) -> Iterator[None]:

@@ -1,12 +1,16 @@
 """Run queues, switches and a thread's start, against the kernel's accounts of each thread."""
 
+import ctypes
+import os
 import re
+import subprocess
+import time
 from signal import SIGUSR1, SIGUSR2
 
 import pytest
 
 from dtl.binary.btf import tracepoint_arguments
-from tests.support.running import OWN_NAMESPACES, dtl
+from tests.support.running import OWN_NAMESPACES, Tracer, dtl
 from tests.system.support import AS_BEFORE_6_16, figures, through
 
 pytestmark = pytest.mark.kernel
@@ -122,6 +126,21 @@ def test_a_spinner_is_told_to_give_way(traced):
 def test_nothing_shows_of_threads_outside_the_namespace(traced):
     assert list(figures(traced.out, "subject")) == [("1",)]
     assert {name.partition("/")[0] for (name,) in figures(traced.out, "outsider")} == {"swapper"}
+
+
+def test_an_outside_waker_keeps_its_memory_and_registers():
+    """The waker is this process. Its text's address is known, so a read would find it."""
+    text = ctypes.create_string_buffer(b"private")
+    address = ctypes.addressof(text)
+    reads = (f"copyinstr({address})", f"*(char *)copyin({address}, 1)", "uregs[R_SP]")
+    woken = "sched:::wakeup /pid == 0 && args[1]->pr_pid == $target/"
+    script = "".join(f'{woken} {{ trace({read}); printf("read\\n"); }}' for read in reads)
+    with Tracer("-n", script, "-c", "cat", prefix=OWN_NAMESPACES, stdin=subprocess.PIPE) as tracer:
+        while tracer.err.count("error on") < len(reads) and "read" not in tracer.out:
+            os.write(tracer.process.stdin.fileno(), b".")
+            time.sleep(0.05)
+        tracer.process.stdin.close()
+        assert "read" not in tracer.finish().out
 
 
 def assert_starts(result):

@@ -108,6 +108,12 @@ DTL_INLINE struct dtl_firing *dtl_as_map_value(struct dtl_firing *f)
 	return bpf_map_lookup_elem(DTL_MAP(firings), &slot);
 }
 
+/* The running thread is not the probe's, so a script may not read its memory or registers. */
+DTL_INLINE int dtl_is_stand_in(struct dtl_firing *f)
+{
+	return f->bystander && f->task;
+}
+
 /* Fills f->regs with the thread's user registers, unless a provider already has. */
 DTL_INLINE void dtl_load_regs(struct dtl_firing *f)
 {

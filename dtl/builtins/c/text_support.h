@@ -58,6 +58,8 @@ DTL_FUNCTION(dtl_read_text, struct dtl_firing *f, u64 to, u64 address, u64 most,
 	text = cleared(f, to);
 	if (!from_user)
 		return bpf_probe_read_kernel_str(text, with_nul(most), address) < 0;
+	if (dtl_is_stand_in(f))
+		return 1;
 	/* The string helper cannot wait for a page, so bring in one more each time that it fails. */
 	while (bpf_probe_read_user_str(text, with_nul(most), address) < 0) {
 		if (DTL_READ_USER(&DTL_SCRIPT->word, 1, page))
