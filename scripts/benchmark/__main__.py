@@ -12,6 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmark import (
+    exchanges,
     faults,
     forks,
     hits,
@@ -163,6 +164,15 @@ COMPARISONS = (
     Comparison("dump", "`dtl stacks`, 1,000 threads", threads.dump, (_time("gdb"),)),
     Comparison(
         "wall", "`wall-97`, 200 threads, CPU time", threads.wall, (_time("one core"),), slow=True
+    ),
+    Comparison(
+        "datagrams",
+        "a datagram on loopback, counted at `udp:::send` and `receive`",
+        exchanges.datagrams,
+        (_hit("no tracer"),),
+    ),
+    Comparison(
+        "plockstat", "`count()` at `mutex-acquire`", exchanges.locks, (_hit("entry and return"),)
     ),
 )
 

@@ -231,5 +231,21 @@ def crafted():
     return {"out": result.out, "err": result.err}
 
 
+def cgroups():
+    """Datagrams go both ways between a socket of the traced cgroup's and one of another's."""
+    raise_loopback()
+    sockets = []
+    for folder in (folders := json.load(sys.stdin)):
+        Path(folder, "cgroup.procs").write_text("0")
+        sockets.append(datagram_socket("127.0.0.1"))
+    ours, other = sockets
+    with Tracer("-s", SCRIPT, "--cgroup", folders[0]) as tracer:
+        for sender, receiver, size in ((ours, other, 100), (other, ours, 200), (other, other, 300)):
+            sender.sendto(bytes(size), receiver.getsockname())
+            receiver.recv(size)
+        result = tracer.interrupt()
+    return {"out": result.out, "err": result.err}
+
+
 if __name__ == "__main__":
     json.dump(globals()[sys.argv[1]](), sys.stdout)

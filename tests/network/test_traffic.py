@@ -11,6 +11,7 @@ import pytest
 
 from tests.network import scenes
 from tests.network.scenes import CLOSED, DATAGRAMS, FAMILIES, LOSSY, OLD, REQUESTS, SERVER, SIZES
+from tests.support.containers import own_cgroup
 
 pytestmark = pytest.mark.kernel
 
@@ -216,6 +217,15 @@ def test_only_the_namespaces_own_traffic_fires_and_only_once():
         packets = [each for each in router.of(f"ip:{direction}") if each["name4"] in ("TCP", "UDP")]
         assert tally(packets, "from", "to", "length") == tally(carried, "from", "to", "length")
         assert list(tally(packets, "device", "local")) == [("bridge", 0)]
+
+
+def test_traffic_belongs_to_its_sockets_cgroup_whoever_is_running():
+    with own_cgroup() as top:
+        for name in ("ours", "other"):
+            (top / name).mkdir()
+        scene = Scene("cgroups", [str(top / "ours"), str(top / "other")])
+    expected = [("udp:send", 108), ("ip:send", 108), ("ip:receive", 208), ("udp:receive", 208)]
+    assert [(each["probe"], each["length"]) for each in scene.firings] == expected
 
 
 def random_frame(rng, number):

@@ -132,6 +132,19 @@ DTL_FUNCTION(dtl_parse_packet, struct dtl_firing *f, u64 at, u64 type)
 	return parse_transport(p, at, linear_end);
 }
 
+/* With no socket to go by, an event in a bystander belongs to the root, and so to no target. */
+DTL_INLINE void set_cgroup(struct dtl_firing *f, u64 full_sock)
+{
+	if (full_sock && DTL_OFFSET(sock_cgroup_data, cgroup) != DTL_MISSING) {
+		f->cgroup = DTL_KERNEL(u64, full_sock + DTL_OFFSET(sock, sk_cgrp_data) +
+						    DTL_OFFSET(sock_cgroup_data, cgroup));
+	} else if (f->bystander) {
+		u64 any = dtl_cgroup_of(bpf_get_current_task());
+
+		f->cgroup = DTL_KERNEL(u64, any + DTL_OFFSET(cgroup, root)) + DTL_OFFSET(cgroup_root, cgrp);
+	}
+}
+
 /*
  * Says whose the event is, once `wire` is known. `sock` may be 0. If `caused`, the running thread is
  * using that socket.
@@ -150,6 +163,7 @@ DTL_FUNCTION(dtl_set_socket, struct dtl_firing *f, u64 sock, u64 caused)
 	p->ends[REMOTE] = p->wire[REMOTE];
 	if (!sock || sock == SHARED_PORT) {
 		p->state = sock ? LISTEN : CLOSE;
+		set_cgroup(f, 0);
 		return 0;
 	}
 	state = state_of(sock);
@@ -160,6 +174,7 @@ DTL_FUNCTION(dtl_set_socket, struct dtl_firing *f, u64 sock, u64 caused)
 		read_ends(p->ends, sock); /* NAT may have changed the packet's */
 	if (state == NEW_SYN_RECV)
 		sock = DTL_KERNEL(u64, sock + DTL_OFFSET(sock_common, skc_listener));
+	set_cgroup(f, state == TIME_WAIT ? 0 : sock);
 	key = owner_key(sock, p->protocol);
 	if (caused) {
 		p->owner = dtl_task_pid(bpf_get_current_task()) ?: NO_OWNER;
