@@ -12,11 +12,10 @@ DTL_INLINE void count_skipped_firings(void *context, u64 probe)
 {
 	u64 key = probe << 32 | bpf_get_smp_processor_id(), due;
 	struct cpc_count *count = bpf_map_lookup_elem(DTL_MAP(cpc_counts), &key);
-	u64 value[3]; /* the count, and two times */
 
-	if (!count || bpf_perf_prog_read_value(context, value, sizeof(value)))
+	if (!count)
 		return;
-	due = value[0] / count->period;
+	due = steps_so_far(context) / count->period;
 	if (count->last && due > count->last + 1)
 		drop_firings(due - count->last - 1);
 	count->last = due;

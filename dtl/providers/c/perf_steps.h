@@ -12,22 +12,29 @@
 #define COUNTER_MINOR_FAULTS 5
 #define COUNTER_MAJOR_FAULTS 6
 
+/* It is read directly, since bpf_perf_prog_read_value also works out two times, at a far higher cost. */
+DTL_INLINE u64 steps_so_far(void *context)
+{
+	u64 address = (u64)context;
+
+	DTL_OPAQUE(address);
+	address = DTL_KERNEL(u64, address + DTL_OFFSET(bpf_perf_event_data_kern, event));
+	return DTL_KERNEL(u64, address + DTL_OFFSET(perf_event, count));
+}
+
 /*
  * The kernel passes over a counter's program, and keeps no tally of it, while a thread that was
- * preempted on this CPU is working on any BPF map. The counter itself shows the gap. It is read
- * directly, since bpf_perf_prog_read_value also works out two times, which costs far more.
+ * preempted on this CPU is working on any BPF map. The counter itself shows the gap.
  */
 DTL_INLINE void count_skipped_steps(void *context, u32 counter)
 {
 	u32 row = bpf_get_smp_processor_id() * STEP_COUNTERS + counter;
 	u64 *last = bpf_map_lookup_elem(DTL_MAP(perf_steps), &row);
-	u64 address = (u64)context, count;
+	u64 count;
 
 	if (!last)
 		return;
-	DTL_OPAQUE(address);
-	address = DTL_KERNEL(u64, address + DTL_OFFSET(bpf_perf_event_data_kern, event));
-	count = DTL_KERNEL(u64, address + DTL_OFFSET(perf_event, count));
+	count = steps_so_far(context);
 	if (*last && count > *last + 1)
 		drop_firings(count - *last - 1);
 	*last = count;
