@@ -21,6 +21,7 @@ from benchmark import (
     pages,
     python,
     runs,
+    short,
     soak,
     threads,
     tracepoints,
@@ -81,6 +82,13 @@ COMPARISONS = (
     Comparison("print", "`print()` of a string and a vector", values.printed, (_hit(),)),
     Comparison("watch", "`count()` at a watchpoint", watchpoints.writes, (_hit(),)),
     Comparison("faults", "`count()` at a minor page fault", faults.counted, (_hit(),)),
+    Comparison(
+        "short",
+        "the life of a short process",
+        short.lifetimes,
+        tuple(Ratio(f"dtl, by {way}", "no tracer", "ms") for way in ("file", "cgroup")),
+        slow=True,
+    ),
     Comparison("tracepoint", "`count()` at a tracepoint", tracepoints.counted, (_hit(),)),
     Comparison(
         "unused-providers",
