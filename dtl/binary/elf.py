@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.base import cache
 from dtl.binary.compression import ZLIB, inflate
-from dtl.binary.files import Blob, CorruptFile
+from dtl.binary.files import MALFORMED, Blob, CorruptFile
 from dtl.binary.parsing import PAGE, Stream
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 MAGIC = b"\x7fELF"
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
@@ -25,6 +29,7 @@ SYMBOL = struct.Struct("<IBBHQQ")
 _COMPRESSION = struct.Struct("<I4xQ8x")
 _FORMAT = 1  # of the cached headers
 _MAX_READS = 1 << 20  # of fields in the headers
+_SLOW = 4 << 20  # compressed bytes
 MAX_NAME = 1 << 16
 
 
@@ -141,6 +146,7 @@ class ElfFile:
         self.dynamic = tuple(headers.dynamic)  # (tag, value) pairs
         self._implied_sections = tuple(headers.implied_sections)
         self._inflated: dict[Section, bytes] = {}
+        self._inflating: dict[Section, Future[bytes]] = {}
 
     @cached_property
     def _by_name(self) -> dict[str, Section]:
@@ -164,13 +170,30 @@ class ElfFile:
         if not section.compressed:
             return self.blob.read(section.offset, section.size)
         if section not in self._inflated:
-            raw = self.blob.read(section.offset, section.size)
-            if section.flags & SHF_COMPRESSED:
-                (method, size), start = _COMPRESSION.unpack_from(raw), _COMPRESSION.size
-            else:
-                method, size, start = ZLIB, int.from_bytes(raw[4:12], "big"), 12
-            self._inflated[section] = inflate(method, raw[start:], size)
+            ahead = self._inflating.pop(section, None)
+            self._inflated[section] = ahead.result() if ahead else self._inflater(section)()
         return self._inflated[section]
+
+    def _inflater(self, section: Section) -> Callable[[], bytes]:
+        raw = self.blob.read(section.offset, section.size)
+        if section.flags & SHF_COMPRESSED:
+            (method, size), start = _COMPRESSION.unpack_from(raw), _COMPRESSION.size
+        else:
+            method, size, start = ZLIB, int.from_bytes(raw[4:12], "big"), 12
+        return partial(inflate, method, raw[start:], size)
+
+    def inflate_ahead(self, *names: str) -> None:
+        """Starts on those of these sections that take long, in another thread."""
+        sections = (each for each in map(self.section, names) if each and each.compressed)
+        started = self._inflated.keys() | self._inflating.keys()
+        if large := [each for each in sections if each.size > _SLOW and each not in started]:
+            from concurrent.futures import ThreadPoolExecutor
+
+            pool = ThreadPoolExecutor(1, "dtl inflate")
+            with suppress(*MALFORMED):  # which the first use of the section reports
+                for section in large:
+                    self._inflating[section] = pool.submit(self._inflater(section))
+            pool.shutdown(wait=False)
 
     def part(self, name: str, start: int, size: int) -> bytes:
         """Up to `size` bytes of a section, without reading the rest where that can be avoided."""

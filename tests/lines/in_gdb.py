@@ -19,6 +19,7 @@ def start():
     for name, value in PLAN["environment"].items():
         gdb.execute(f"set environment {name}={value}")
     gdb.execute("handle all nostop noprint pass", to_string=True)
+    gdb.execute("set language c")
     gdb.Breakpoint(f"*'{PLAN['start']}'", internal=True, temporary=True)
     gdb.execute("run", to_string=True)
     with open(f"/proc/{gdb.selected_inferior().pid}/maps") as maps:

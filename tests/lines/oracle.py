@@ -40,7 +40,7 @@ class Subject(NamedTuple):
 class Outcome(NamedTuple):
     by_gdb: int  # values that gdb read
     by_both: int
-    unsteady: int  # values that are not the same in two runs of gdb's
+    unsteady: int  # values that are not the same in two runs, even of gdb's
     wrong: list
     corrected: int  # gdb's entry values that differ from what gdb itself saw at the entry
     missed: Counter  # {(line, address, name): times that only gdb read it}
@@ -189,16 +189,18 @@ def compare(subject, places, folder):
     answer, theirs = _ask_gdb(subject, plan, folder)
     ours = _ask_dtl(subject, list(survey.addresses), survey.readers, answer["bias"], folder)
     both = [key for key in theirs if key in ours]
-    differing = [key for key in both if not _is_same(ours[key], theirs[key])]
+    unequal = [key for key in both if ours[key] != theirs[key]]
+    differing = [key for key in unequal if not _is_moved(ours[key], theirs[key])]
     unsteady, corrected = _excuses(subject, plan, folder, survey, differing, ours, theirs)
     wrong = [
         f"{key[3]} at {key[0]} ({key[1]:#x}, hit {key[2]}) is {ours[key]:#x}, not {theirs[key]:#x}"
         for key in differing
         if key not in unsteady | corrected
     ]
+    moved = len(unequal) - len(differing)
     missed = Counter((key[0], hex(key[1]), key[3]) for key in theirs if key not in ours)
     located = {line: (own, answer["places"].get(line)) for line, own in survey.addresses.items()}
-    return Outcome(len(theirs), len(both), len(unsteady), wrong, len(corrected), missed, located)
+    return Outcome(len(theirs), len(both), len(unsteady) + moved, wrong, len(corrected), missed, located)
 
 
 def _excuses(subject, plan, folder, survey, differing, ours, theirs):
@@ -224,6 +226,6 @@ def _excuses(subject, plan, folder, survey, differing, ours, theirs):
     }
 
 
-def _is_same(ours, theirs):
-    """The kernel maps a page into a process for its uprobes, which moves later mappings down."""
-    return ours == theirs or (theirs in _MAPPINGS and ours == theirs - _PAGE)
+def _is_moved(ours, theirs):
+    """The kernel maps a page into a process for its uprobes, which displaces later mappings."""
+    return ours in _MAPPINGS and theirs in _MAPPINGS and not (ours - theirs) % _PAGE

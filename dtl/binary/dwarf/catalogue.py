@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from dtl.base import cache
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
-from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf import codes, forms, searching
 from dtl.binary.dwarf.entries import SIGNATURE, Die
 from dtl.binary.dwarf.index import DwarfIndex
 from dtl.binary.dwarf.locations import static_address
@@ -77,8 +78,20 @@ class Catalogue:
 
     def definition(self, declaration: Die) -> Die | None:
         """The struct that one unit only declares, from a unit that defines it."""
+        if searching.can_find_definition(declaration):
+            name = cache.digest(declaration.name.encode(errors="surrogateescape"))[:16]
+            key = f"{self._module.debug_key}-{name}"
+            packed = self._module.cached("definition", key, lambda: self._search(declaration))
+            return next((self.entry(Row(0, "", 0, at)) for at in columns.numbers(packed)), None)
         row = self._definitions.get(declaration.name)
         return self.entry(row) if row else None
+
+    def _search(self, declaration: Die) -> bytes:
+        for offset in searching.units_defining(declaration):
+            for row in self._read(offset):
+                if row.tag in _AGGREGATES and row.name == declaration.name:
+                    return columns.pack_numbers([row.offset])
+        return b""
 
     @cached_property
     def _definitions(self) -> dict[str, Row]:

@@ -5,21 +5,27 @@ from __future__ import annotations
 import posixpath
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from dtl.base import cache
 from dtl.binary import columns
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.index import DwarfIndex
 from dtl.binary.dwarf.lines import COLUMN_SHIFT, ENDS_PROLOGUE, IS_STATEMENT, LineProgram
+from dtl.binary.dwarf.searching import TableOwners, mention_of
 from dtl.binary.dwarf.units import Unit, initial_length, is_live
+from dtl.binary.elf import text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.module import Module
 
+T = TypeVar("T")
+
+_FORMAT = 1
 _WORD = (1 << 64) - 1
 _PATH = 1  # DW_LNCT_path
 _SET_FILE = re.compile(rb"\x04(?=([\x80-\xff]{0,2}[\x00-\x7f]))")
@@ -94,6 +100,7 @@ class Sources:
 
     def __init__(self, module: Module, index: DwarfIndex) -> None:
         self._module, self._index = module, index
+        self._key, self._finder = f"{module.debug_key}-{_FORMAT}", TableOwners(index.sections)
         self._tables: dict[int, Statements] = {}
         self._files: dict[tuple[int, int], list[str]] = {}
         self._lines: dict[str, dict[str, dict[int, list[int]]]] = {}
@@ -121,65 +128,79 @@ class Sources:
         return self._files[key]
 
     @cached_property
-    def names(self) -> dict[str, list[int]]:
-        """For the base name of each file that may have code, the units in which it may."""
-        packed = self._module.cached("source-names", self._module.debug_key, self._pack_names)
-        found: dict[str, list[int]] = {}
-        for name, offset in columns.unpack_rows(packed, "sn"):
-            found.setdefault(name, []).append(offset)
-        return found
+    def names(self) -> list[str]:
+        """The base name of each file that may have code."""
+
+        def build() -> bytes:
+            return columns.pack_strings(sorted({name for name, _ in self._files_in_use("")}))
+
+        return columns.strings(self._module.cached("source-names", self._key, build))
 
     def lines(self, name: str) -> dict[str, dict[int, list[int]]]:
         """For the files with a base name, the addresses of each line's statements."""
         if name not in self._lines:
+            key = f"{self._key}-{cache.digest(name.encode(errors='surrogateescape'))[:16]}"
+            units = self._module.cached("source-units", key, partial(self._find_units, name))
             found = self._lines[name] = {}
-            for offset in self.names.get(name, ()):
+            for offset in columns.numbers(units):
                 for path, line, address in self.of_unit(offset).in_files(name):
                     found.setdefault(path, {}).setdefault(line, []).append(address)
         return self._lines[name]
 
-    def _pack_names(self) -> bytes:
+    def _find_units(self, name: str) -> bytes:
+        self._index.sections.elf.inflate_ahead(".debug_info", ".debug_loclists", ".debug_loc")
+        tables = sorted({table for other, table in self._files_in_use(name) if other == name})
+        if tables:
+            len(self._module.functions)  # which are needed next, and take as long as inflating
+        units = (self._attempt(partial(self._finder.unit_with, table)) for table in tables)
+        return columns.pack_numbers(offset for offset in units if offset is not None)
+
+    def _attempt(self, read: Callable[[], T]) -> T | None:
+        return self._module.attempt("DWARF", read, None, self._index.path)
+
+    def _files_in_use(self, wanted: str) -> list[tuple[str, int]]:
+        """Base names, each with the offset of a line table. With `wanted`, many are left out."""
         sections = self._index.sections
-        rows: list[tuple[str, int]] = []
-        known: dict[forms.Value, str] = {}
+        found: list[tuple[str, int]] = []
 
-        def gather(offset: int) -> None:
-            unit = sections.stored_unit(offset)
-            if codes.STMT_LIST in unit.top and {codes.LOW_PC, codes.RANGES} & unit.top.keys():
-                names = dict.fromkeys(map(posixpath.basename, _files_in_use(unit, known)))
-                rows.extend((name, offset) for name in names if name)
+        def read() -> None:
+            data, offset = sections.data(".debug_line"), 0
+            mention = mention_of(sections, wanted) if wanted else None
+            while offset + 12 < len(data):
+                table = data[offset : offset + initial_length(data[offset : offset + 12])[0]]
+                for form, number in _paths_in_use(table, mention) if len(table) > 12 else ():
+                    if form == forms.STRING:
+                        path = text_at(table, number)
+                    else:
+                        is_own = form == forms.LINE_STRP
+                        path = sections.string(".debug_line_str" if is_own else ".debug_str", number)
+                    found.append((posixpath.basename(path), offset))
+                offset += len(table)
 
-        attempt, path = self._module.attempt, self._index.path
-        for offset in attempt("DWARF", lambda: sections.unit_offsets, list[int](), path):
-            attempt("DWARF", partial(gather, offset), None, path)
-        return columns.pack_rows(rows, "sn")
+        self._attempt(read)
+        return found
 
 
-def _files_in_use(unit: Unit, known: dict[forms.Value, str]) -> Iterator[str]:
-    """Those that the line program may switch to, which is not run to find that out.
+def _paths_in_use(data: bytes, mention: re.Pattern[bytes] | None) -> Iterator[forms.Value]:
+    """Those that a line program may switch to, which is not run to find that out.
 
     pyelftools would take a minute over the headers of a large C++ program.
     """
-    sections, offset = unit.sections, unit.number(codes.STMT_LIST)
-    size, offset_size = initial_length(sections.part(".debug_line", offset, 12))
-    data = sections.part(".debug_line", offset, size)
+    offset_size = initial_length(data)[1]
     position = 4 if offset_size == 4 else 12
     version = data[position]
     position += 4 if version >= 5 else 2
     length = int.from_bytes(data[position : position + offset_size], "little")
     position += offset_size
-    used = {1, *(uleb(each, 0)[0] for each in set(_SET_FILE.findall(data, position + length)))}
+    program = position + length
+    if program >= len(data) or (mention and not mention.search(data, position, program)):
+        return
+    used = {1, *(uleb(each, 0)[0] for each in set(_SET_FILE.findall(data, program)))}
     position += 5 if version >= 4 else 4
     position += data[position]  # over the lengths of the standard opcodes
     sizes = forms.fixed_sizes(offset_size, 5)
     paths = _new_paths(data, position, sizes) if version >= 5 else _old_paths(data, position)
-    for number, value in enumerate(paths, int(version < 5)):
-        if number in used and value[0] == forms.STRING:
-            yield data[value[1] : data.index(0, value[1])].decode("utf-8", "surrogateescape")
-        elif number in used and value[0] in forms.STRING_INDEXES:
-            yield unit.string(value)
-        elif number in used:
-            yield known.get(value) or known.setdefault(value, unit.string(value))
+    yield from (each for number, each in enumerate(paths, int(version < 5)) if number in used)
 
 
 def _old_paths(data: bytes, position: int) -> list[forms.Value]:

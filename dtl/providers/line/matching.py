@@ -39,7 +39,7 @@ class SourceFile(NamedTuple):
 
 def source_names(module: Module) -> list[str]:
     info = debug_info(module) if module.open_path else None
-    return sorted(info.sources.names) if info else []
+    return info.sources.names if info else []
 
 
 def source_files(module: Module, pattern: str) -> list[SourceFile]:
@@ -48,8 +48,7 @@ def source_files(module: Module, pattern: str) -> list[SourceFile]:
     if info is None:
         return []
     folder, slash, base = pattern.rpartition("/")
-    fits = matcher(base)
-    names = [base] if base in info.sources.names else sorted(filter(fits, info.sources.names))
+    names = list(filter(matcher(base), info.sources.names)) if is_glob(base) else [base]
     if len(names) > _MOST_FILES:
         raise DtlError(
             f"{len(names)} source files of {module.name} match, and the limit is {_MOST_FILES}; "
