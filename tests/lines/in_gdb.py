@@ -112,7 +112,12 @@ def main():
                 answer["passed"].append([place, pc - bias, hits[pc], passed.get(entry + bias, {})])
             if hits[pc] == PLAN["hits"]:
                 points.pop(pc).delete()
-        gdb.execute("continue", to_string=True)
+        try:
+            gdb.execute("continue", to_string=True)
+        except gdb.error as error:
+            if "No such process" not in str(error):  # as when threads outlive main
+                raise
+            break
     with open(PLAN["answer"], "w") as file:
         json.dump(answer, file)
 

@@ -21,7 +21,6 @@ from dtl.providers.located import identity
 from dtl.providers.pid.target import Knowledge
 from tests.pid.support import context_of
 from tests.support.running import dtl
-from tests.support.tools import run
 
 _HITS = 3  # compared at each instruction
 _NO_RANDOM_ADDRESSES = ("setarch", "-R")
@@ -148,7 +147,9 @@ def _ask_gdb(subject, plan, folder):
         "stdin": subprocess.DEVNULL,
     }
     (folder / "gdb.json").unlink(missing_ok=True)
-    run("gdb", *flags, "--args", *subject.command, **settings, timeout=1200)
+    command = ["gdb", *flags, "--args", *subject.command]
+    done = subprocess.run(command, capture_output=True, timeout=1200, check=False, **settings)
+    assert (folder / "gdb.json").exists(), done.stderr[-2000:]
     answer = json.loads((folder / "gdb.json").read_text())
     return answer, _flat(answer["hits"])
 

@@ -72,6 +72,7 @@ def compare_variables(options):
     """Prints the table of docs/debugging.md, and gives the exit status."""
     real = [name for name in ("libc", "python3") if not options.names or name in options.names]
     chosen = [build for build in selected(options) if build.has("dwarf")]
+    chosen = [build for build in chosen if not build.has("hugify")]  # whose moved code cannot fire
 
     def examine(subject):
         if subject in real:

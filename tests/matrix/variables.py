@@ -84,8 +84,8 @@ def of_build(build, store, seed=0, functions=8):
     return Verdict(oracle.compare(subject, list(hits), folder), len(pairs), miscounted)
 
 
-def of_real(name, folder, seed=0, count=_MOST_LINES):
-    files, work = _REAL[name]
+def of_real(name, folder, seed=0, count=_MOST_LINES, files=()):
+    files, work = files or _REAL[name][0], _REAL[name][1]
     folder.mkdir(parents=True, exist_ok=True)
     if name == "libc":
         run("gcc", "-O1", "-fno-builtin", work, "-o", folder / "tour")

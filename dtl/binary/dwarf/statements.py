@@ -36,7 +36,7 @@ class Statement(NamedTuple):
     path: str
     line: int
     column: int
-    is_statement: bool  # else it ends the prologue, or is some other instruction of C++'s
+    is_statement: bool  # else it ends the prologue, or stands in for a missing mark
     ends_prologue: bool
 
 
@@ -69,8 +69,12 @@ class Statements:
                 yield self.files[file], line, address
 
 
+def is_rewritten(module: Module) -> bool:
+    return module.section(".note.bolt_info") is not None
+
+
 def pack_statements(unit: Unit | None) -> bytes:
-    """g++ marks no statement in a template, so there every row is kept."""
+    """g++ marks no statement in a template, and BOLT loses marks, so there every row is kept."""
     files: list[str] = []
     rows: list[tuple[int, int, int, int]] = []
     if unit and codes.STMT_LIST in unit.top:
@@ -88,7 +92,8 @@ def pack_statements(unit: Unit | None) -> bytes:
         row[0] == later[0] and row[3] & ~later[3] & IS_STATEMENT and later[2]
         for row, later in pairwise(rows)
     )
-    if not (marked and unit and unit.number(codes.LANGUAGE) not in codes.WITHOUT_NAMESPACES):
+    has_templates = marked and unit and unit.number(codes.LANGUAGE) not in codes.WITHOUT_NAMESPACES
+    if not (has_templates or (unit and is_rewritten(unit.sections.module))):
         rows = [row for row in rows if row[3] & (IS_STATEMENT | ENDS_PROLOGUE)]
     return columns.pack(
         [columns.pack_strings(files), columns.pack_rows(rows, "nnnn"), b"\1" * marked]

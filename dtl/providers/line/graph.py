@@ -72,6 +72,14 @@ class Graph:
                     pending.append(earlier)
         return False
 
+    def in_order(self, rows: Iterable[int]) -> list[int]:
+        """A statement comes before those that can be reached only through it."""
+        return sorted(rows, key=lambda row: self._ranks.get(row, len(self._ranks)))
+
+    @cached_property
+    def _ranks(self) -> dict[int, int]:
+        return {node: rank for rank, node in enumerate(self._forward)}
+
     def apart(self, rows: Iterable[int]) -> list[int]:
         """The first of the statements, and each later one that is on a path of its own."""
         chosen: list[int] = []

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from dtl.base import cache
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.binary.dwarf.statements import is_rewritten
 from dtl.binary.module import Module
 from dtl.providers.base import Description
 from dtl.providers.pid.analysis import Analysis
@@ -108,6 +109,11 @@ def lines(knowledge: Knowledge, module: Module, description: Description) -> Ite
         if placed := sorted((address, frame) for address, frame, _ in stands if address):
             addresses, frames = zip(*placed, strict=True)
             yield Line(Place(module, addresses, frames=frames), file.title, number)
+    if wanted and is_rewritten(module):
+        knowledge.context.warn(
+            f"BOLT has rewritten {module.name}, and lost where some statements start, so a line's "
+            "probe may not fire once for each run"
+        )
     if late:
         knowledge.context.warn(
             f"the kernel cannot probe the first instruction of {some(late)}, so the probe fires "

@@ -52,7 +52,7 @@ class Placement:
     def _by_line(self) -> dict[tuple[str, int], list[int]]:
         found: dict[tuple[str, int], list[int]] = {}
         for index, row in enumerate(self._rows):
-            if row.is_statement or self._function.marks_statements:
+            if row.is_statement or not row.ends_prologue:
                 found.setdefault((row.path, row.line), []).append(index)
         return found
 
@@ -77,7 +77,10 @@ class Placement:
         ]
 
     def _is_unmarked(self, index: int) -> bool:
-        """Whether an instruction is of a template, in which g++ marks nothing but the start."""
+        """Whether an instruction may have lost its mark to BOLT, or is of a template, in which g++
+        marks nothing but the start."""
+        if self._function.is_rewritten or not self._function.marks_statements:
+            return self._function.is_rewritten
         source = self._sources[self._owner(index)]
         if source.path != self._rows[index].path:
             return False
@@ -96,7 +99,9 @@ class Placement:
     def _choose(self, indexes: list[int], frame: int) -> list[int]:
         if len(indexes) == 1:
             return indexes
-        if not (self._function.marks_statements and self._rows[indexes[0]].is_statement):
+        if self._function.is_rewritten or not self._rows[indexes[0]].is_statement:
+            return self._graph.apart(self._graph.in_order(indexes))
+        if not self._function.marks_statements:
             return self._graph.apart(indexes)
         # The leftmost statement stands for the line. All those of a macro have the same column.
         column = min(self._rows[index].column for index in indexes)

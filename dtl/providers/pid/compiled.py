@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.scopes import Scope, read_scopes
-from dtl.binary.dwarf.statements import Statement, Statements
+from dtl.binary.dwarf.statements import Statement, Statements, is_rewritten
 from dtl.binary.symtab import is_part
 from dtl.providers.pid.analysis import Analysis
 from dtl.providers.pid.debug_info import DebugInfo
@@ -34,7 +34,7 @@ class Compiled:
 
     def __init__(self, analysis: Analysis, info: DebugInfo, die: Die, entry: int) -> None:
         self.analysis, self.info, self.die, self.entry = analysis, info, die, entry
-        self.arch = analysis.code.arch
+        self.arch, self.is_rewritten = analysis.code.arch, is_rewritten(analysis.module)
         self.signature = Signature(analysis, info, die, entry)
 
     @cached_property
@@ -75,7 +75,9 @@ class Compiled:
     @cached_property
     def marks_statements(self) -> bool:
         """When gcc optimizes, it marks the start of every copy of a statement, and no more."""
-        return self.signature.producer.startswith("GNU") and self.table.has_markers
+        producer = self.signature.producer
+        has_lost_them = self.is_rewritten and " -O" in producer and " -O0" not in producer
+        return producer.startswith("GNU") and (self.table.has_markers or has_lost_them)
 
     @cached_property
     def prologue_end(self) -> int:

@@ -42,6 +42,11 @@ def _spots(enabled: Enabled) -> list[Spot]:
     return [Spot(place.module, address) for address in place.addresses]
 
 
+def _line_of(enabled: Enabled) -> int:
+    """Lines that share an instruction fire in the order of the source."""
+    return int(enabled.probe.name) if place_of(enabled.probe).frames else 0
+
+
 def _siblings(probes: Sequence[Enabled]) -> Iterator[tuple[Enabled, Spot, frozenset[int]]]:
     """Each function, with the other versions of it at which the same clauses run."""
     families: dict[object, list[int]] = {}
@@ -66,7 +71,7 @@ class Planner:
         """Entries come last, since they may only move where no other probe is in the way."""
         entries = [each for each in enabled if each.probe.name == ENTRY]
         returns = [each for each in enabled if each.probe.name == RETURN]
-        for each in enabled:
+        for each in sorted(enabled, key=_line_of):
             spots = _spots(each) if each.probe.name not in (ENTRY, RETURN) else ()
             for copy, spot in enumerate(spots):
                 gathering = gather(self._knowledge, each, spot)
