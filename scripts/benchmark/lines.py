@@ -38,7 +38,9 @@ def _breakpoint(pid: int, place: str) -> Iterator[None]:
     flags = [word for each in settings for word in ("-iex", each)]
     flags += [word for each in commands for word in ("-ex", each)]
     command = ["gdb", "-nx", "-batch", *flags, "-p", str(pid)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as gdb:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as gdb:
         assert gdb.stdout
         try:
             expect("gdb's breakpoint", any(_LIVE in line for line in gdb.stdout), True)
@@ -75,7 +77,13 @@ def _jvm() -> tuple[list[str], str]:
     found = re.search(r'Line (\d+) of ".*/(\w+\.cpp)"', subprocess.check_output(ask, text=True))
     expect("libjvm has debug information", bool(found), True)
     assert found
-    return [str(java), "-XX:+UseSerialGC", "-cp", str(SCRATCH), "Collects"], f"{found[2]}:{found[1]}"
+    return [
+        str(java),
+        "-XX:+UseSerialGC",
+        "-cp",
+        str(SCRATCH),
+        "Collects",
+    ], f"{found[2]}:{found[1]}"
 
 
 def _debian_architecture() -> str:

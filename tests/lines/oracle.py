@@ -103,6 +103,7 @@ class _Survey(NamedTuple):
     stands: dict  # the lines at each address, each with its function's name and the real entry
     readers: dict  # the lines at which each variable can be read
     entry_values: dict  # {(line, address, variable): (entry, its function, the register)}
+    beyond: set  # each line, address and member that lies past its struct's last piece
     lowest: int  # the module's first address
 
 
@@ -110,7 +111,7 @@ def _survey(subject, places):
     with context_of() as (context, _):
         module, knowledge = context.modules.of_path(str(subject.path)), Knowledge(context)
         lowest = module.segments[0].address & -_PAGE
-        survey = _Survey({}, defaultdict(list), defaultdict(list), {}, lowest)
+        survey = _Survey({}, defaultdict(list), defaultdict(list), {}, set(), lowest)
         for place in places:
             file, _, number = place.rpartition(":")
             for line in lines(knowledge, module, Description("", "", file, number)):
@@ -132,6 +133,10 @@ def _note_copy(survey, place, copy):
     name = function.entry_of(copy.frame).name.partition("<")[0]
     survey.stands[copy.address].append([place, name, function.entry])
     for variable in map(copy.variable, copy.variables):
+        described = max((each.end for each in variable.location if each.term), default=0)
+        for member in getattr(variable.type, "members", ()) if described else ():
+            if member.bit_offset >= described:
+                survey.beyond.add((place, copy.address, f"{variable.name}.{member.name}"))
         for term in (each for each in terms_of(variable.location) if each.kind == ENTRY):
             source = function.entry, function.die.name, term.name
             survey.entry_values[place, copy.address, variable.name] = source
@@ -188,6 +193,8 @@ def compare(subject, places, folder):
     plan |= {"path": os.path.realpath(subject.path), "environment": _environment(subject)}
     plan |= {"start": subject.start, "members": subject.members, "lowest": survey.lowest}
     answer, theirs = _ask_gdb(subject, plan, folder)
+    # gdb 13 makes up zeros for whatever follows the last piece of a value.
+    theirs = {k: v for k, v in theirs.items() if v or (*k[:2], k[3]) not in survey.beyond}
     ours = _ask_dtl(subject, list(survey.addresses), survey.readers, answer["bias"], folder)
     both = [key for key in theirs if key in ours]
     unequal = [key for key in both if ours[key] != theirs[key]]
@@ -201,7 +208,9 @@ def compare(subject, places, folder):
     moved = len(unequal) - len(differing)
     missed = Counter((key[0], hex(key[1]), key[3]) for key in theirs if key not in ours)
     located = {line: (own, answer["places"].get(line)) for line, own in survey.addresses.items()}
-    return Outcome(len(theirs), len(both), len(unsteady) + moved, wrong, len(corrected), missed, located)
+    return Outcome(
+        len(theirs), len(both), len(unsteady) + moved, wrong, len(corrected), missed, located
+    )
 
 
 def _excuses(subject, plan, folder, survey, differing, ours, theirs):

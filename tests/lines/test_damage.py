@@ -25,7 +25,9 @@ def test_lines_and_variables(build, tmp_path, monkeypatch):
                 offered = knowledge.locals(Probe("", "", line.file, str(line.number), line.place))
                 total += sum(not each.unavailable for each in offered.values())
                 if line.number % 16 == 0:
-                    total += sum(len(each.located.advice()) for each in offered.values() if each.located)
+                    total += sum(
+                        len(each.located.advice()) for each in offered.values() if each.located
+                    )
         explain(knowledge, [analysis.module], Description("", "", "typed.c", "2"))
         totals.add(total)
     assert len(totals) > 10  # the damage was felt

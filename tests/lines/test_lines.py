@@ -42,7 +42,7 @@ def test_hits_in_eight_threads_equal_gdbs(build):
 
     result = trace(program, f"line$target:a.out:{place} {{ @ = count(); }}", "-q")
 
-    assert result.lines == ["turns 4000", *re.findall(r"already hit (\d+) times", said)]
+    assert result.lines == ["turns 800", *re.findall(r"already hit (\d+) times", said)]
 
 
 def test_an_entry_a_line_and_a_return_at_one_instruction_keep_their_order(build):

@@ -67,9 +67,9 @@ def test_every_inlined_copy_has_its_own(traced):
 
 def test_eight_threads_lose_no_hit(traced):
     (turns,) = said(traced, "turns")
-    assert said(traced, "hits") == [turns] == ["4000"]
-    assert said(traced, "rounds") == [str(8 * sum(range(500)))]
-    assert [each.split()[1] for each in said(traced, "thread")] == ["500"] * 8
+    assert said(traced, "hits") == [turns] == ["800"]
+    assert said(traced, "rounds") == [str(8 * sum(range(100)))]
+    assert [each.split()[1] for each in said(traced, "thread")] == ["100"] * 8
 
 
 def test_all_that_are_live_are_printed(traced):

@@ -53,11 +53,12 @@ def test_source_marks_just_the_lines_that_have_probes(session):
     probes = {int(probe.name) for _, probe in session.probes("line$target:a.out:ledger.cc:")}
 
     assert marked == probes & set(range(POSTING - 10, POSTING + 11))
-    assert [row for row in rows if row.startswith("=>")][0].endswith("use(subtotal); // posting")
+    assert next(row for row in rows if row.startswith("=>")).endswith("// posting")
 
 
 @pytest.mark.parametrize(
-    ("place", "words"), [("leger.cc:3", "did you mean"), ("ledger.cc:999", "no line"), (":", "main.c")]
+    ("place", "words"),
+    [("leger.cc:3", "did you mean"), ("ledger.cc:999", "no line"), (":", "main.c")],
 )
 def test_source_of_no_such_place(session, place, words):
     with pytest.raises(DtlError, match=words):

@@ -151,7 +151,9 @@ def _arithmetic(code: int, left: _Value, right: _Value) -> _Value:
     elif code == _DIV:
         kind = "divide_signed" if is_signed else "divide"
     elif code == _MOD:
-        kind = "remainder_signed" if left.signed else "remainder"
+        if left.signed:  # DWARF does not say which way it rounds, and debuggers differ from C
+            raise Unavailable(_UNUSUAL)
+        kind = "remainder"
     else:
         kind = _PLAIN[code]
     if kind in ("add", "subtract") and second.kind == terms.CONSTANT:

@@ -34,7 +34,11 @@ def can_find_definition(declaration: Die) -> bool:
         return False
     is_gcc = _PRODUCER in unit.top and unit.string(unit.top[_PRODUCER]).startswith("GNU")
     is_large = unit.sections.size(".debug_info") > _LARGE
-    return is_gcc and is_large and declaration.attributes.get(codes.NAME, (0, 0))[0] in (_STRP, forms.STRING)
+    return (
+        is_gcc
+        and is_large
+        and declaration.attributes.get(codes.NAME, (0, 0))[0] in (_STRP, forms.STRING)
+    )
 
 
 def units_defining(declaration: Die) -> Iterator[int]:

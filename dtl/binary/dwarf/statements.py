@@ -178,7 +178,9 @@ class Sources:
                         path = text_at(table, number)
                     else:
                         is_own = form == forms.LINE_STRP
-                        path = sections.string(".debug_line_str" if is_own else ".debug_str", number)
+                        path = sections.string(
+                            ".debug_line_str" if is_own else ".debug_str", number
+                        )
                     found.append((posixpath.basename(path), offset))
                 offset += len(table)
 

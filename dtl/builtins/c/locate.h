@@ -82,10 +82,8 @@ DTL_FUNCTION(dtl_operate, u64 code, u64 left, u64 right)
 		return left / right;
 	case OP_DIVIDE_SIGNED:
 		return dtl_quotient(left, right);
-	case OP_REMAINDER:
-		return left % right;
 	}
-	return dtl_remainder(left, right);
+	return left % right;
 }
 
 DTL_INLINE void compute(struct dtl_firing *f, struct operation *op, u64 right)

@@ -37,7 +37,7 @@ enum operation_code {
 	OP_ENTRY, /* the register at the place `start`, as recorded; see struct entry_key */
 	OP_ADD, OP_SUBTRACT, OP_MULTIPLY, OP_AND, OP_OR, OP_XOR, OP_LEFT, OP_RIGHT, OP_RIGHT_SIGNED,
 	OP_EQUAL, OP_LESS, OP_LESS_SIGNED,
-	OP_DIVIDE, OP_DIVIDE_SIGNED, OP_REMAINDER, OP_REMAINDER_SIGNED,
+	OP_DIVIDE, OP_DIVIDE_SIGNED, OP_REMAINDER,
 };
 
 struct operation {

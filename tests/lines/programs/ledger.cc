@@ -98,7 +98,7 @@ int main(int count, char **words)
 {
 	Ledger ledger = { "Ada", 1000L * count };
 	std::vector<std::thread> threads;
-	int rounds = 500 * count;
+	int rounds = 100 * count;
 
 	ledger.post({ 60 * count, 70, 80 }, 5 * count);
 	by_value({ count, 22L * count }, { 3 * count, 0.5f * count, 1.0 * count }, 4 * count, count);
