@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from dtl.base.errors import DtlError
+from dtl.lang.spelling import spelling
 from dtl.model.values import encode, printable
 from dtl.providers.base import Probe
 from dtl.session import Session
@@ -37,7 +38,7 @@ def _argument_types(session: Session, probe: Probe) -> Iterator[str]:
         yield f"\t\tNone ({error})"
         return
     for number, (native, translated, unavailable, *_) in enumerate(arguments):
-        yield f"\t\targs[{number}]: {translated or native.name}" + (
+        yield f"\t\targs[{number}]: {translated or spelling(native)}" + (
             unavailable and f" ({unavailable})"
         )
     if not arguments:
@@ -53,4 +54,4 @@ def _named_values(session: Session, probe: Probe) -> Iterator[str]:
                 some = located and not located.is_everywhere
                 part = located and any(located.holes)
                 note = " (in some copies)" if some else " (in part)" if part else ""
-                yield f"\t\tlocals->{name}: {each.translated or each.native.name}{note}"
+                yield f"\t\tlocals->{name}: {each.translated or spelling(each.native)}{note}"

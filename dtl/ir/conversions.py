@@ -20,6 +20,7 @@ from dtl.ir.tree import (
     Translation,
 )
 from dtl.lang import types as t
+from dtl.lang.spelling import spelling
 from dtl.lang.types import Array, Integer, Opaque, Pointer, Space, String, Struct, Type, Void
 
 
@@ -104,7 +105,7 @@ def is_dynamic(expression: Expression) -> bool:
 
 def describe(expression: Expression) -> str:
     translated = "translated " if isinstance(expression, Translation) else ""
-    return f'"{translated}{expression.type.name}"'
+    return f'"{translated}{spelling(expression.type)}"'
 
 
 def promoted(expression: Expression) -> Integer:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from dtl.lang import forms
 from dtl.lang.types import BOOL, Array, Language, Pointer, Struct, Type
 
-_INLINE_NAMESPACE = re.compile(r"\b__(cxx11|\d|Cr|ndk1)::")
-_DEFAULT_ARGUMENT = re.compile(r", std::(allocator|char_traits|default_delete)<")
+_INLINE_NAMESPACE = r"\b__(cxx11|\d|Cr|ndk1)::"
+_DEFAULT_ARGUMENT = r", std::(allocator|char_traits|default_delete)<"
 _STRINGS = {"char": "", "wchar_t": "w", "char8_t": "u8", "char16_t": "u16", "char32_t": "u32"}
 
 
@@ -42,6 +41,8 @@ def _struct(type: Struct) -> str:
         return _rust(bare.removeprefix("union "))
     if type.language is Language.C:
         return type.name
+    from dtl.lang import forms  # which a script with only C's types never needs
+
     is_plain = isinstance(type.form, forms.Heir | forms.Wide | None)
     return _cpp(type.name if is_plain else f"std::{bare}")
 
@@ -56,8 +57,8 @@ def _rust(name: str) -> str:
 
 
 def _cpp(name: str) -> str:
-    name = _INLINE_NAMESPACE.sub("", name)
-    while found := _DEFAULT_ARGUMENT.search(name):
+    name = re.sub(_INLINE_NAMESPACE, "", name)
+    while found := re.search(_DEFAULT_ARGUMENT, name):
         end, depth = found.end(), 1
         while depth and end < len(name):
             depth += (name[end] == "<") - (name[end] == ">")

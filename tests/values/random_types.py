@@ -1,4 +1,4 @@
-"""A Rust program of random types. It returns a value of each, passes it on, and prints it."""
+"""A Rust program of random types. It passes a value of each, returns it, and prints it."""
 
 import random
 
@@ -70,6 +70,10 @@ class Program:
         for n, (type, value) in enumerate(self.cases):
             lines.append(f"#[inline(never)] fn give{n}() -> {type} {{ black_box({value}) }}")
             lines.append(f"#[no_mangle] pub static mut LAST{n}: Option<&({type},)> = None;")
+            before, other = self.cases[n - 1]
+            lines.append(f"#[inline(never)] fn take{n}(a: {before}, b: {type}) -> {before} {{")
+            lines.append("    black_box(b); black_box(a) }")
+            calls.append(f"black_box(take{n}(black_box({other}), black_box({value})));")
             calls.append(f"let held = Box::leak(Box::new((give{n}(),)));")
             calls.append(
                 f'println!("own case{n}: {{:?}}", held.0); unsafe {{ LAST{n} = Some(held) }};'

@@ -31,6 +31,11 @@ LIKE_THE_PROGRAM = at(
 )
 LOOKUP = 'printf("[%s] %d %s", args[1], args[2], typeof(args[3]))'
 LIKE_THE_PROGRAM |= {
+    **at(
+        "main.ignore:entry",
+        ignored="""printf("%s %d %s %s %s %d", args[0], locals->numbers[2], typeof(locals->err),
+            args[3].Name, locals->rest[1], args[5])""",
+    ),
     **at("main.lookup:return /args[3] == NULL/", lookup1=LOOKUP),
     **at("main.lookup:return /args[3]/", lookup2=LOOKUP),
     **at(

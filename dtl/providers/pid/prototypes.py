@@ -184,7 +184,7 @@ class _Reader:
         is_optimized = signature.is_optimized_by_llvm
         if signature.is_rust and not self._is_conventional and not is_optimized:
             kinds = [each.type for each in self._declared]
-            return spreading.by_rust(self._arch, kinds, self._info.types.of(signature.function), n)
+            return spreading.by_rust(signature, kinds, n)
         if not is_aggregate(kind):
             return ()
         is_spilled = is_in_frame(self._compiled[n]) and not signature.is_open_to_llvm
@@ -355,10 +355,18 @@ class _Reader:
             elif operand not in [Operand(name) for name in taken]:
                 operand = None  # the slot to which a register is spilled is not filled yet
             is_confirmed = bool(listed) and taken == tuple(listed)
-            spread = partial(spreading.by_go, declared.type, listed) if is_confirmed else tuple
+            spread = partial(spreading.by_go, declared.type, listed)
+            if not is_confirmed:
+                spread = partial(self._by_go_convention, n if len(found) == n else None)
             each = self._placed(n, operand, OPTIMIZED_AWAY, spread)
             found.append(each if is_numbered else declared._replace(lack=_UNNUMBERED))
         return found
+
+    def _by_go_convention(self, n: int | None) -> Pieces:
+        """None is for a parameter that follows a gap."""
+        from dtl.providers.pid.go_frame import GoFrame
+
+        return () if n is None else GoFrame(self._signature).parameter(n)
 
     # DWARF
 

@@ -54,16 +54,9 @@ def results(analysis: Analysis, entry: int, exit: int | None = None) -> list[Par
         signature = Signature.at(analysis, info, entry)
         if signature is None:
             return None
-        if not signature.is_go:
-            return [_result(signature, exit)] if signature.results else []
-        from dtl.providers.pid.go_results import go_results
-
-        found = go_results(signature)
-        if found and types.is_scalar(found[0].type) and not terms.address_of(found[0].pieces):
-            found[0] = Parameter(
-                found[0].name, found[0].type, Operand(analysis.code.arch.results[0])
-            )
-        return found
+        if signature.is_go:
+            return _of_go(signature)
+        return [_result(signature, exit)] if signature.results else []
 
     info = debug_info(analysis.module)
     return info.attempt(lambda: read(info), None) if info else None
@@ -169,6 +162,20 @@ def _by_types(signature: Signature) -> Returned:
     return Returned(count, count) if last is Fate.READ or is_intact else Returned(0, 0, True)
 
 
+def _of_go(signature: Signature) -> list[Parameter]:
+    from dtl.providers.pid.go_frame import GoFrame
+
+    placed, found = GoFrame(signature).results(), list[Parameter]()
+    for kind, pieces in placed:
+        name = "the result" if len(placed) == 1 else f"result {len(found) + 1}"
+        lack = terms.lack_of(pieces)
+        if found or lack or is_aggregate(kind) or terms.address_of(pieces):
+            found.append(Parameter(name, kind, None, lack, pieces))
+        else:
+            found.append(Parameter(name, kind, Operand(signature.analysis.code.arch.results[0])))
+    return found
+
+
 def _result(signature: Signature, exit: int | None) -> Parameter:
     """Of C, C++ or Rust."""
     arch, kind = signature.analysis.code.arch, signature.info.types.of(signature.function)
@@ -218,13 +225,12 @@ def _by_c(signature: Signature, form: Shape) -> Pieces:
 def _by_rust(signature: Signature, kind: types.Type, exit: int | None) -> Pieces:
     """Debug information shows neither `extern "C"` nor `repr(C)`. Where either would move the
     result, a caller's use of the second register has to agree with Rust's own rule."""
-    from dtl.providers.pid.rust_convention import scalars
+    from dtl.providers.pid.rust_convention import may_go_as_in_c, scalars
 
     analysis, entry, (parts, certain) = signature.analysis, signature.address, scalars(kind)
     first, second = analysis.code.arch.results
     is_paired = _fate(analysis, entry, second) is Fate.READ
-    is_plain = isinstance(kind, types.Struct) and not kind.form and "(" not in kind.name[:8]
-    may_be_c = is_plain and (not signature.name.startswith("_") or entry in analysis.pointed_to)
+    may_be_c = may_go_as_in_c(signature, kind)
     general = [each for each in parts if not each.floating]
     if not parts and kind.size > 8:
         if is_paired and may_be_c:

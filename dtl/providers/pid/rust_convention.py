@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from dtl.lang import forms, types
 from dtl.lang.types import Array, Floating, Integer, Struct, Type
+from dtl.providers.pid.signature import Signature
 
 _MOST_LEVELS = 16
 _OWN_WRAPPERS = ("struct (", "struct NonNull<", "struct Unique<", "struct NonZero")
@@ -29,6 +30,21 @@ class Scalars(NamedTuple):
 
     def moved(self, offset: int) -> Scalars:
         return self._replace(parts=tuple(p._replace(offset=p.offset + offset) for p in self.parts))
+
+
+def may_go_as_in_c(signature: Signature, kind: Type) -> bool:
+    """Whether it could be a `repr(C)` struct of an `extern "C"` function."""
+    is_plain = isinstance(kind, Struct) and not kind.form and not kind.name.startswith("struct (")
+    is_mangled = signature.name.startswith(("_R", "_ZN"))
+    return is_plain and (not is_mangled or signature.address in signature.analysis.pointed_to)
+
+
+def holds_wide_integer(kind: Type, levels: int = _MOST_LEVELS) -> bool:
+    """Such a scalar takes two registers, and so a pair of 32 bytes can take four."""
+    if not isinstance(kind, Struct) or not 16 <= kind.size <= 32 or not levels:
+        return False
+    inner = (holds_wide_integer(each.type, levels - 1) for each in kind.members)
+    return isinstance(kind.form, forms.Wide) or any(inner)
 
 
 def scalars(kind: Type, levels: int = _MOST_LEVELS) -> Scalars:

@@ -8,7 +8,7 @@ from dtl.arch.base import Architecture, Shape
 from dtl.binary.dwarf import terms
 from dtl.binary.dwarf.terms import Piece, Pieces
 from dtl.lang.types import Struct, Type
-from dtl.providers.pid.signature import is_aggregate, scalars_of
+from dtl.providers.pid.signature import Signature, is_aggregate, scalars_of
 
 _WORD = Shape(8, 8, scalars=((0, 8, False),))
 
@@ -50,24 +50,39 @@ def is_rust_pair(kind: Type) -> bool:
     return len(kind.members) == 2 and not any(is_aggregate(each.type) for each in kind.members)
 
 
-def by_rust(arch: Architecture, kinds: Sequence[Type], result: Type, n: int) -> Pieces:
-    """For parameter n in code that is not optimized. Every release has passed a scalar, a pair and
-    a large struct alike; what follows any other type has no certain place."""
+def by_rust(signature: Signature, kinds: Sequence[Type], n: int) -> Pieces:
+    """For parameter n in code that is not optimized. What follows a type whose way of being passed
+    is not certain has no certain place either."""
+    from dtl.providers.pid import rust_convention as rust
+
+    def parts_of(kind: Type) -> list[tuple[int, int, bool]] | None:
+        """None if that is not certain. What is too large for a register goes by its address."""
+        parts, certain = rust.scalars(kind)
+        is_like_c = len(parts) == 1 or [each.offset for each in parts] == [0, 8]
+        if rust.holds_wide_integer(kind) or not (
+            certain or (len(parts) == 1 and not parts[0].floating)
+        ):
+            return None
+        if rust.may_go_as_in_c(signature, kind) and not is_like_c:
+            return None
+        return [(at, size, floating) for at, _, size, floating in parts] or [
+            (0, min(kind.size, 8), False)
+        ]
 
     def is_large(kind: Type) -> bool:
-        """Two integers of 128 bits, which D has as bytes, could be a pair."""
-        return kind.size > 16 and (kind.size != 32 or any(s > 1 for _, s, _ in scalars_of(kind)))
+        return kind.size > 8 and not rust.scalars(kind).parts
 
-    if result.size > 8 and not (is_rust_pair(result) or is_large(result)):
+    arch, result = signature.analysis.code.arch, signature.info.types.of(signature.function)
+    if 8 < result.size <= 32 and parts_of(result) is None:
         return ()
     shapes: list[Shape] = []
     parts: list[tuple[int, int, bool]] = []
     for kind in kinds[: n + 1]:
-        parts = [(0, 8, False)] if is_large(kind) else sorted(scalars_of(kind))
-        if kind.size and not (is_large(kind) or is_rust_pair(kind) or not is_aggregate(kind)):
+        if (own := parts_of(kind) if kind.size else []) is None:
             return ()
-        shapes += [Shape(size, size, scalars=((0, size, floating),)) for _, size, floating in parts]
-    places = arch.place_arguments(shapes, Shape(result.size if is_large(result) else 0, 1))
+        parts = own
+        shapes += [Shape(8, 8, scalars=((0, 8, floating),)) for *_, floating in parts]
+    places = arch.place_arguments(shapes, Shape(0, 1, by_reference=is_large(result)))
     found: list[Piece] = []
     for (at, size, _), place in zip(parts, places[len(places) - len(parts) :], strict=True):
         if place and is_large(kinds[n]):

@@ -77,6 +77,11 @@ func mixed(n int, spare [2]int) (Small, float64, []int64, [2]int, bool) {
 	return Small{int8(-n), uint16(n + 1), motto[:1]}, float64(n), totals, [2]int{n, spare[1]}, true
 }
 
+// Go's debug information gives no place to a parameter that goes unused.
+//
+//go:noinline
+func ignore(name string, numbers []int, err error, item Item, rest [2]string, count int) {}
+
 func main() {
 	numbers := []int{10, -20, 30}
 	shop := &Shop{
@@ -96,6 +101,8 @@ func main() {
 	visit(shop, damaged)
 	*damaged = Damaged{}
 
+	ignore(shop.Name, numbers, shop.Failed, shop.Items[1], shop.Names, 6)
+	fmt.Printf("own ignored: %s %d %T %s %s %d\n", shop.Name, numbers[2], shop.Failed, shop.Items[1].Name, shop.Names[1], 6)
 	for n := 1; n <= 2; n++ {
 		text, number, err := lookup(n)
 		fmt.Printf("own lookup%d: [%s] %d %T\n", n, text, number, err)
