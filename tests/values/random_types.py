@@ -68,11 +68,12 @@ class Program:
         lines = ["#![allow(warnings)]", "use std::{hint::black_box, rc::Rc, sync::Arc};"]
         calls = []
         for n, (type, value) in enumerate(self.cases):
-            lines.append(f"#[inline(never)] fn give{n}() -> {type} {{ black_box({value}) }}")
+            lines.append(f"#[inline(never)] fn give{n}() -> {type} {{")
+            lines.append(f"    black_box({n}); black_box({value}) }}")  # so that no two are merged
             lines.append(f"#[no_mangle] pub static mut LAST{n}: Option<&({type},)> = None;")
             before, other = self.cases[n - 1]
             lines.append(f"#[inline(never)] fn take{n}(a: {before}, b: {type}) -> {before} {{")
-            lines.append("    black_box(b); black_box(a) }")
+            lines.append(f"    black_box({n}); black_box(b); black_box(a) }}")
             calls.append(f"black_box(take{n}(black_box({other}), black_box({value})));")
             calls.append(f"let held = Box::leak(Box::new((give{n}(),)));")
             calls.append(
