@@ -74,7 +74,7 @@ class GoFrame:
         return (Piece(0, 8 * kind.size, terms.register(self._arch.sp, _WORD + offset), True),)
 
     def _result_offsets(self) -> list[int]:
-        hidden = [types.UINTPTR] if takes_go_dictionary(self._signature.name) else []
+        hidden: list[Type] = [types.UINTPTR] if takes_go_dictionary(self._signature.name) else []
         for assigned in map(self._assign, (self._listed, hidden + self._listed)):
             if self._is_whole(assigned):
                 return _laid_out(_on_stack(self._results), _laid_out(_on_stack(assigned))[1])[0]
