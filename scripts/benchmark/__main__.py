@@ -16,6 +16,7 @@ from benchmark import (
     faults,
     forks,
     hits,
+    lines,
     machine,
     offline,
     pages,
@@ -168,6 +169,16 @@ COMPARISONS = (
         "attaching to Python, caches warm",
         python.attach,
         (_time("a C program"), Ratio("dtl, CPU time", "a C program, CPU time", "s")),
+    ),
+    Comparison(
+        "line", "a line probe with a condition on a local", lines.conditional, (_hit("gdb"),)
+    ),
+    Comparison(
+        "line-jvm",
+        "until a line probe in libjvm is live, caches cold",
+        lines.in_libjvm,
+        (_time("gdb"),),
+        slow=True,
     ),
     Comparison("dump", "`dtl stacks`, 1,000 threads", threads.dump, (_time("gdb"),)),
     Comparison(
