@@ -27,6 +27,7 @@ from benchmark import (
     threads,
     tracepoints,
     values,
+    volume,
     watchpoints,
 )
 from benchmark.tools import Workloads, WrongResult, sized
@@ -131,10 +132,30 @@ COMPARISONS = (
     ),
     Comparison(
         "stacks",
-        "printing 100,000 distinct stacks",
+        "printing 300,000 distinct stacks",
         runs.distinct_stacks,
-        (_time("10,000"), _memory("10,000")),
-        slow=True,
+        (_time("30,000"), _memory("30,000")),
+        warm=False,
+    ),
+    Comparison(
+        "json",
+        "a million records as JSON",
+        volume.json_flood,
+        (_time("text"), Ratio("dtl, user time", "text, user time", "s")),
+    ),
+    Comparison(
+        "clauses",
+        "start to exit, 1,900 new clauses",
+        volume.many_clauses,
+        (_time("200"),),
+        warm=False,
+    ),
+    Comparison(
+        "page",
+        "the slowest step on a page of 100,000 stacks",
+        volume.page,
+        (Ratio("dtl", "1,000", "ms"),),
+        warm=False,
     ),
     Comparison("forks", "the slowest `fork`, 10,000 probes", partial(forks.waits, 10_000), _WAITS),
     Comparison(

@@ -28,7 +28,7 @@ LEVEL(d12, d13(n), 4) LEVEL(d11, d12(n), 30) LEVEL(d10, d11(n), 2) LEVEL(d9, d10
 LEVEL(d8, d9(n), 1) LEVEL(d7, d8(n), 16) LEVEL(d6, d7(n), 3) LEVEL(d5, d6(n), 5)
 LEVEL(d4, d5(n), 40) LEVEL(d3, d4(n), 2) LEVEL(d2, d3(n), 7)
 
-/* Each n below 2^17 gives another stack. */
+/* Each n below 2^19 gives another stack. */
 APART long branch(long n, int depth)
 {
 	if (!depth)
@@ -76,7 +76,7 @@ int main(int argc, char **argv)
 		TIMED("pushes", pushes(n, 3))
 		TIMED("tests", tests(n + 1))
 		TIMED("deep", d2(n)) /* with main and the C library's three, 20 frames */
-		TIMED("distinct", branch(n, 17))
+		TIMED("distinct", branch(n, 19))
 		printf("%ld\n", now() - started);
 	}
 	return 0;

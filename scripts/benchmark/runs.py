@@ -55,8 +55,9 @@ def all_of_libc() -> dict[str, float]:
 def distinct_stacks() -> dict[str, float]:
     def run(count: int) -> Run:
         script = "pid$target:a.out:pushes:entry { @[ustack()] = count(); }"
-        done = whole_run([DTL, "-n", script, "-c", build("calls")], f"distinct {count}\n")
+        room = ("-x", "maxstacks=512k", "-x", "aggsize=64m")
+        done = whole_run([DTL, "-n", script, *room, "-c", build("calls")], f"distinct {count}\n")
         expect("the stacks printed", done.output.count("`pushes\n"), count)
         return done
 
-    return _figures(run(sized(100_000)), run(sized(10_000)), "10,000")
+    return _figures(run(sized(300_000)), run(sized(30_000)), "30,000")

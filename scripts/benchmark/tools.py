@@ -150,12 +150,13 @@ class Run(NamedTuple):
     seconds: float
     mebibytes: float
     output: str
+    user_seconds: float  # of CPU time outside the kernel
 
 
 def whole_run(command: Sequence[str], text: str = "") -> Run:
     """From start to exit. The memory is the peak of the largest process."""
     peak, output = SCRATCH / "peak", SCRATCH / "output"
-    timed = ["/usr/bin/time", "-f", "%M", "-o", str(peak), *command]
+    timed = ["/usr/bin/time", "-f", "%M %U", "-o", str(peak), *command]
     with output.open("w") as out:
         started = time.perf_counter()
         status = subprocess.run(
@@ -164,4 +165,5 @@ def whole_run(command: Sequence[str], text: str = "") -> Run:
         seconds = time.perf_counter() - started
     said = output.read_text()
     expect(f"the exit status of {command}, which ended with {said[-500:]!r}", status, 0)
-    return Run(seconds, int(peak.read_text()) / 1024, said)
+    kibibytes, user_seconds = map(float, peak.read_text().split())
+    return Run(seconds, kibibytes / 1024, said, user_seconds)
