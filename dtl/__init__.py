@@ -1,4 +1,4 @@
-"""DTrace for Linux user space. docs/api.md describes these names; all else is private.
+"""DTrace for Linux. docs/api.md describes these names; all else is private.
 
 with dtl.Session("pid$target:libc:malloc:entry { @[ustack()] = count(); }", pid=pid) as trace:
     trace.wait(timeout=5)

@@ -12,17 +12,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parents[1]
 DESCRIPTION = """\
-dtl runs scripts in DTrace's language, D, as eBPF. Its probes stand on the functions, instructions \
-and USDT markers of running programs, on system calls, on the scheduler and on timers. Stacks are \
-unwound in the kernel by call-frame information, so programs need no frame pointers.
+dtl runs scripts in DTrace's language, D, as eBPF. Its probes stand on the functions, lines, \
+variables and USDT markers of running programs, on timers, and in the kernel. Stacks are unwound \
+in the kernel by call-frame information, so programs need no frame pointers.
 With no script, on a terminal, dtl starts a REPL. It needs root, or CAP_BPF, CAP_PERFMON and \
 CAP_SYS_PTRACE."""
 EXAMPLES = {
     "Who calls malloc, and how often": (
         "dtl -n 'pid$target:libc:malloc:entry\n    { @[ustack()] = count(); }' -p PID"
     ),
-    "A flame graph of a process": (
-        "dtl -n 'profile-997 /pid == $target/\n    { @[ustack()] = count(); }' -o cpu.svg -p PID"
+    "A flame graph, by one of the scripts that dtl bundles": (
+        "dtl oncpu -p PID --duration 10 -o cpu.html"
     ),
     "The probes of a function, with the types of its arguments": (
         "dtl -lv -n 'pid$target:libc:fopen:' -p PID"
@@ -63,7 +63,7 @@ def lines():
     flags = runpy.run_path(ROOT / "dtl/config/flags.py")
     version = runpy.run_path(ROOT / "dtl/base/version.py")["VERSION"]
     yield from (f'.TH DTL 1 "" "dtl {version}" "User Commands"', ".nh", ".ad l")
-    yield from (".SH NAME", r"dtl \- DTrace for Linux user space", ".SH SYNOPSIS")
+    yield from (".SH NAME", r"dtl \- DTrace for Linux", ".SH SYNOPSIS")
     for command in (flags["TRACE"], *flags["COMMANDS"]):
         yield from (f"{bold(f'dtl {command.name}'.strip())} {escaped(command.usage)}", ".br")
     yield from (".SH DESCRIPTION", escaped(DESCRIPTION).replace("\n", "\n.PP\n"))
