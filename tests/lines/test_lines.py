@@ -108,3 +108,27 @@ def test_a_description_that_matches_nothing_says_why(build, description, hint):
     blank = line_of(LEDGER, "blank")
     err = dtl("-l", "-n", placed(description), "-c", ledger(build, level="-O0"), status=1).err
     assert hint.format(blank - 2, blank + 1) in err
+
+
+UNROLLED = r"""#include <sys/sdt.h>
+volatile int sink, turns = 64;
+int main(void)
+{
+    int count = turns;
+    for (int n = 0; n < count; n++)
+        sink = n;
+    DTRACE_PROBE(line, done);
+}
+"""
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(
+    ("compiler", "level"), [("clang", "-O0"), ("clang", "-O2"), ("gcc", "-O3")]
+)
+def test_an_unrolled_line_is_counted_exactly_or_with_a_warning(build, compiler, level):
+    program = build(UNROLLED, "-g", level, "-funroll-loops", compiler=compiler)
+    script = "line$target:a.out:prog.c:7 { @ = count(); } line$target:::done { trace(-1); }"
+    result = dtl("-qn", script, "-c", program)
+    assert result.lines[0] == "-1"  # the target's own provider of that name
+    assert (result.lines[1] == "64") != ("unrolled loop" in result.err)

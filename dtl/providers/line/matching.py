@@ -20,7 +20,7 @@ from dtl.providers.pid.debug_info import DebugInfo, debug_info
 from dtl.providers.pid.names import is_glob, matcher
 from dtl.providers.pid.target import Knowledge, Place, some
 
-_NOWHERE: Sequence[Sequence[int]] = [(0, 0, False)]  # as a placement.Stand
+_NOWHERE: Sequence[Sequence[int]] = [(0, 0, False, False)]  # as a placement.Stand
 _MOST_TRIED = 20  # lines on either side, for the nearest
 _MOST_FILES = 500
 _MOST_LINES = 20_000  # each of whose functions has to be decoded
@@ -101,18 +101,24 @@ def lines(knowledge: Knowledge, module: Module, description: Description) -> Ite
             f"'{description}' asks for {len(wanted)} lines of {module.name}, and the limit is "
             f"{_MOST_LINES}; narrow the file or the line"
         )
-    late, lost = [], []
+    late, lost, unsure = [], [], []
     for file, number in wanted:
         stands = _stands(knowledge.of(module), file, number)
-        late += [f"{file.title}:{number}" for _, _, is_late in stands if is_late]
-        lost += [f"{file.title}:{number}" for address, _, _ in stands if not address]
-        if placed := sorted((address, frame) for address, frame, _ in stands if address):
+        late += [f"{file.title}:{number}" for _, _, is_late, _ in stands if is_late]
+        unsure += [f"{file.title}:{number}"] * any(is_unsure for *_, is_unsure in stands)
+        lost += [f"{file.title}:{number}" for address, *_ in stands if not address]
+        if placed := sorted((address, frame) for address, frame, *_ in stands if address):
             addresses, frames = zip(*placed, strict=True)
             yield Line(Place(module, addresses, frames=frames), file.title, number)
     if wanted and is_rewritten(module):
         knowledge.context.warn(
             f"BOLT has rewritten {module.name}, and lost where some statements start, so a line's "
             "probe may not fire once for each run"
+        )
+    if unsure:
+        knowledge.context.warn(
+            f"the optimizer has split or copied {some(unsure)}; in an unrolled loop the probe "
+            "fires only for the first copy, as a debugger's breakpoint does"
         )
     if late:
         knowledge.context.warn(
@@ -143,7 +149,7 @@ def _stands(analysis: Analysis, file: SourceFile, number: int) -> list[Sequence[
         return [stand for read in reads for stand in info.attempt(read, _NOWHERE)]
 
     key = int(cache.digest(f"{file.path}:{number}".encode(errors="surrogateescape"))[:16], 16)
-    return list(analysis.recall("line-probes", key, work_out))
+    return list(analysis.recall("line-stands", key, work_out))
 
 
 def has_probe(analysis: Analysis, file: SourceFile, number: int) -> bool:

@@ -18,6 +18,7 @@ from dtl.providers.line.graph import Graph
 from dtl.providers.pid.compiled import Compiled
 
 _DECL_FILE, _DECL_LINE = 0x3A, 0x3B
+_ALL_CALLS = {0x7A, 0x2117}  # attributes of a function, which clang and rustc give if they optimize
 _FARTHEST_SLIDE = 8  # instructions
 _CLOSURES = ("operator()", "{closure", "{async_block")
 
@@ -26,6 +27,7 @@ class Stand(NamedTuple):
     address: int  # 0 where the kernel can probe no instruction that would do
     frame: int  # the scope of the function, or of the inlined call, whose line it is
     is_late: bool = False  # something of the line has run by then
+    is_unsure: bool = False  # the line may also run without coming here
 
 
 class _Source(NamedTuple):
@@ -70,11 +72,22 @@ class Placement:
         starting = [index for index in rows if self._rows[index].is_statement]
         for index in starting or (each for each in rows if self._is_unmarked(each)):
             by_frame.setdefault(self._owner(index), []).append(index)
-        return [
-            self._probeable(self._past_prologue(self._rows[index].address), frame)
-            for frame, indexes in by_frame.items()
-            for index in self._choose(indexes, frame)
-        ]
+        found = []
+        for frame, indexes in by_frame.items():
+            chosen = self._choose(indexes, frame)
+            addresses = (self._past_prologue(self._rows[index].address) for index in chosen)
+            is_unsure = self._may_be_unrolled(indexes, chosen)
+            found += [self._probeable(at, frame)._replace(is_unsure=is_unsure) for at in addresses]
+        return found
+
+    def _may_be_unrolled(self, indexes: list[int], chosen: list[int]) -> bool:
+        """Without gcc's marks, a second copy of a statement looks like the rest of the first."""
+        function = self._function
+        if function.marks_statements and self._rows[chosen[0]].is_statement:
+            return False
+        is_optimized = not _ALL_CALLS.isdisjoint(function.entry_of(0).attributes)
+        columns = {self._rows[index].column for index in chosen}
+        return is_optimized and sum(self._rows[n].column in columns for n in indexes) > len(chosen)
 
     def _is_unmarked(self, index: int) -> bool:
         """Whether an instruction may have lost its mark to BOLT, or is of a template, in which g++

@@ -13,8 +13,11 @@ def _make(context: Context) -> Provider:
 
 
 def _route(description: Description) -> Routing:
-    is_own = stem_before_process(description) in ("pid", "line")
-    return Routing.SOLE if is_own or description.provider in ("pid*", "line*") else Routing.NONE
+    """A target may have a USDT provider called `line`, whose probes have words for names."""
+    stem = stem_before_process(description)
+    stem = description.provider[:-1] if description.provider in ("pid*", "line*") else stem
+    is_usdt = not description.function and any(map(str.isalpha, description.name))
+    return Routing.SOLE if stem == "pid" or (stem == "line" and not is_usdt) else Routing.NONE
 
 
 DECLARATION = Declaration(
