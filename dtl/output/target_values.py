@@ -171,8 +171,10 @@ class _Foreign(Reading):
     # Sequences
 
     def _array(self, type: Array, offset: int, levels: int) -> Typed:
-        if type.language is Language.C and self._language not in _OWN_SYNTAX:
-            return super()._array(type, offset, levels)
+        if type.language is Language.C:
+            value, text = super()._array(type, offset, levels)
+            is_complex = self._language is Language.GO  # D has one as an array of its two parts
+            return Typed(value, f"complex({text[1:-1]})" if is_complex else text)
         return self._elements(type, type.element, (type.length, offset, type.length), levels)
 
     def _sequence(self, type: Struct, form: forms.Sequence, offset: int, levels: int) -> Typed:

@@ -33,8 +33,8 @@ LOOKUP = 'printf("[%s] %d %s", args[1], args[2], typeof(args[3]))'
 LIKE_THE_PROGRAM |= {
     **at(
         "main.ignore:entry",
-        ignored="""printf("%s %d %s %s %s %d", args[0], locals->numbers[2], typeof(locals->err),
-            args[3].Name, locals->rest[1], args[5])""",
+        ignored="""printf("%s %d %s %s %s %d", args[1], locals->numbers[2], typeof(locals->err),
+            args[4].Name, locals->rest[1], args[6])""",
     ),
     **at("main.lookup:return /args[3] == NULL/", lookup1=LOOKUP),
     **at("main.lookup:return /args[3]/", lookup2=LOOKUP),
@@ -96,6 +96,8 @@ def test_print_shows_interfaces_maps_and_pointers(outcome):
         "Worst: (*main.Item)(nil),",
         'Bytes: []byte("bytes"),',
         "Next: (*main.Link)(ADDRESS)",
+        "Notify: (func(int) bool)(nil),",
+        "Phase: complex(1.5, -2),",
         "Open: true,",
         "Ratio: 0.1,",
     ):

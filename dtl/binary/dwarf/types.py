@@ -74,6 +74,8 @@ class TypeReader:
             return self._seen[entry.key, alias]
         if tag == _BASE:
             return _base_type(entry, size, language, alias)
+        if tag == _SUBROUTINE and language is Language.GO:  # a word that points to a closure
+            return Pointer(types.FUNCTION, Space.USER, alias=alias or entry.name)
         if tag == _SUBROUTINE:
             return types.FUNCTION
         if tag in _QUALIFIERS or tag == _TYPEDEF:

@@ -41,6 +41,8 @@ type Shop struct {
 	Fine, Failed           error
 	Anything, Number, Nil  interface{}
 	Stock                  map[string]int
+	Notify                 func(int) bool
+	Phase                  complex128
 	Open                   bool
 	Ratio                  float32
 }
@@ -80,7 +82,8 @@ func mixed(n int, spare [2]int) (Small, float64, []int64, [2]int, bool) {
 // Go's debug information gives no place to a parameter that goes unused.
 //
 //go:noinline
-func ignore(name string, numbers []int, err error, item Item, rest [2]string, count int) {}
+func ignore(done func(), name string, numbers []int, err error, item Item, rest [2]string, count int) {
+}
 
 func main() {
 	numbers := []int{10, -20, 30}
@@ -91,7 +94,7 @@ func main() {
 		Items:  []Item{{"fig", 3, 1.5}, {"plum", 4, 0.25}},
 		Triple: [3]int32{7, 8, 9}, Single: [1]int{6}, Names: [2]string{"x", "y"},
 		Best: &Item{"kiwi", 5, 2.5}, Ring: &Link{Number: 1}, Failed: &os.PathError{Op: "open"},
-		Anything: Item{}, Number: 5, Stock: map[string]int{"fig": 1}, Open: true, Ratio: 0.1,
+		Anything: Item{}, Number: 5, Stock: map[string]int{"fig": 1}, Phase: 1.5 - 2i, Open: true, Ratio: 0.1,
 	}
 	shop.Ring.Next = shop.Ring
 	lastError = errors.New("global")
@@ -101,7 +104,7 @@ func main() {
 	visit(shop, damaged)
 	*damaged = Damaged{}
 
-	ignore(shop.Name, numbers, shop.Failed, shop.Items[1], shop.Names, 6)
+	ignore(nil, shop.Name, numbers, shop.Failed, shop.Items[1], shop.Names, 6)
 	fmt.Printf("own ignored: %s %d %T %s %s %d\n", shop.Name, numbers[2], shop.Failed, shop.Items[1].Name, shop.Names[1], 6)
 	for n := 1; n <= 2; n++ {
 		text, number, err := lookup(n)
