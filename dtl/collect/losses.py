@@ -40,6 +40,10 @@ _WORDING: dict[Loss | str, _Wording] = {
         "firing", "firing drop", " (the kernel did not report it, or dtl had no room to follow it)"
     ),
     "round": _Wording("firing", "firing drop", " (a wall probe fell behind; lower its rate)"),
+    "gap": _Wording("millisecond", "millisecond", " without probes, to keep to -x budget"),
+    "orphan": _Wording(
+        "firing", "firing drop", " (a return whose call began before the end of a budget's gap)"
+    ),
     "stack": _Wording("stack", "stack drop", "; raise -x maxstacks"),
     "firing": _Wording("firing", "firing drop", " (too many threads were in probes at once)"),
 }

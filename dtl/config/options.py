@@ -45,6 +45,7 @@ class Options(NamedTuple):
     aggsortpos: int = 0
     aggsortrev: bool = False
     argref: bool = False
+    budget: float = 0  # percent of a CPU; 0: no limit
     bufpolicy: str = "switch"
     bufsize: int = 0  # 0: chosen to suit the script
     cpp: bool = False
@@ -140,6 +141,13 @@ def _size(text: str) -> int:
     return number << 10 * " kmgt".index(found[2] or " ")
 
 
+def _percentage(text: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,5}(\.[0-9]{1,4})?)%?", text)
+    if not found or not 0.01 <= float(found[1]) <= 10_000:
+        raise ValueError(f"takes a share of one CPU, from 0.01% to 10000%, not '{text}'")
+    return float(found[1])
+
+
 def _flag(text: str | None) -> bool:
     if text is None or text.lower() in ("1", "yes", "true", "on", "set", "enable", "enabled"):
         return True
@@ -160,6 +168,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 _PARSERS: Mapping[str, Callable[[str], object]] = {
+    "budget": _percentage,
     "bufpolicy": _one_of("switch", "fill", "ring"),
     "jstackframes": _size,
     "printsize": _size,

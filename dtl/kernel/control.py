@@ -130,6 +130,10 @@ class Control:
     def switch_to(self, generation: int) -> None:
         self._words[_GENERATION] = generation
 
+    def claims(self) -> list[int]:
+        """By slot. Each firing adds one as it begins, and one as it ends."""
+        return self._claims[::_CLAIM_WORDS].tolist()
+
     def quiesce(self) -> bool:
         """Wait until every firing that is in flight now has ended. False if one would not."""
         claims = self._claims[::_CLAIM_WORDS]

@@ -21,7 +21,10 @@ _PROBE_READ_USER = 112  # the helper that reads without sleeping
 _RESULT_IS_ZERO = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 0)
 _WIDE_LOAD = struct.Struct("BBxxI4xI")
 # Each of these is omitted unless some unit defines it.
-_OPTIONAL = {"dtl_sign_claim", "dtl_refuse_nested", "dtl_is_outside"}
+_OPTIONAL = {
+    *("dtl_sign_claim", "dtl_refuse_nested", "dtl_is_outside"),
+    *("dtl_withholds_trap", "dtl_withholds", "dtl_charge_clauses"),
+}
 _MISSING = -1  # DTL_MISSING
 _STOP = INSTRUCTION.pack(MOVE_CONSTANT, 0, 0, 1) + INSTRUCTION.pack(EXIT, 0, 0, 0)
 _IDLE_CALLBACK = Function("dtl_idle_callback", _STOP, False, 0, False, ())

@@ -73,6 +73,8 @@ class Attachments:
         self._links: dict[Scope, list[int]] = {}
         self._tracepoints: set[tuple[Program, Tracepoint]] = set()  # later plans may ask again
         self._closing: list[threading.Thread] = []
+        self._placing = threading.RLock()  # a budget's thread lifts and restores the uprobes
+        self._lifted = self._ended = False
         self._placed: dict[Scope, list[tuple[Program, Uprobes]]] = {}
         self._rows: dict[Scope, list[tuple[str, list[bytes]]]] = {}  # a table and its keys
 
@@ -153,10 +155,36 @@ class Attachments:
         """Start to take down one scope's links, or all."""
         if self._watchpoints:
             self._watchpoints.release(self._library.constants["generation"], scope)
-        doomed = self._care.late.release(scope) if self._care else []
-        for owner in list(self._links) if scope is None else [scope]:
-            doomed += self._links.pop(owner, [])
-            self._placed.pop(owner, None)
+        with self._placing:
+            self._ended |= scope is None
+            doomed = self._care.late.release(scope) if self._care else []
+            for owner in list(self._links) if scope is None else [scope]:
+                doomed += self._links.pop(owner, [])
+                self._placed.pop(owner, None)
+            self._start_closing(doomed)
+
+    def lift(self) -> None:
+        """Start to take out the breakpoints. They, and any that are added, wait for `restore`."""
+        with self._placing:
+            if self._care and not self._lifted:
+                self._lifted = self._care.late.withheld = True
+                doomed = [link for scope in self._placed for link in self._links.pop(scope, [])]
+                self._start_closing([*doomed, *self._care.late.release(None)])
+
+    def restore(self, has_exited: Callable[[int], bool]) -> None:
+        """The earlier links go first, or each hit would fire twice."""
+        with self._placing:
+            if self._care and self._lifted and not self._ended:
+                self.await_detached()
+                self._lifted = self._care.late.withheld = False
+                for scope, placed in self._placed.items():
+                    for program, point in placed:
+                        if not has_exited(point.pid):
+                            made = links.attach(program, point, lambda _: None)
+                            self._links.setdefault(scope, []).extend(made)
+                self._care.late.review_all()
+
+    def _start_closing(self, doomed: Sequence[int]) -> None:
         if doomed:
             thread = threading.Thread(target=links.detach, args=(doomed,), name="dtl detach")
             thread.start()
@@ -225,10 +253,14 @@ class Attachments:
             if isinstance(point, Tracepoint):
                 self._tracepoints.add((program, point))
             scope = scope_of(point)
-            made = links.attach(program, point, self._warn)
-            self._links.setdefault(scope, []).extend(made)
-            if isinstance(point, Uprobes):
-                self._placed.setdefault(scope, []).append((program, point))
+            with self._placing:
+                made = links.attach(program, point, self._warn)
+                if isinstance(point, Uprobes):
+                    self._placed.setdefault(scope, []).append((program, point))
+                if self._lifted and isinstance(point, Uprobes):
+                    self._start_closing(made)  # what the kernel refuses has now been said
+                else:
+                    self._links.setdefault(scope, []).extend(made)
 
 
 def _by_pid(points: Iterable[Point]) -> dict[int, list[Uprobes]]:

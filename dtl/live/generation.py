@@ -45,6 +45,7 @@ class Surroundings(NamedTuple):
     multi: bool  # uprobe_multi may be used
     announce: Callable[[int, Sequence[Uprobes]], None]  # before they are placed in that pid
     watchpoints: Watchpoints
+    planned: Callable[[Mapping[Probe, int]], None]  # with their ids, before they are attached
 
 
 class _Group(NamedTuple):
@@ -156,6 +157,7 @@ class Generation:
             if any(hook.kind is ProgramKind.DIRECT for hook in planned):
                 self.walks_own_stack |= any(each.needs & Needs.WHOLE_WALK for each in share)
             omit |= dict.fromkeys((hook.entry for hook in planned), self._unreachable(owner))
+        self._around.planned(fresh)
         self.attachments.add(hooks, omit)
 
     def _group(self, bitmap: int) -> _Group:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import mmap
 import struct
+import threading
 import time
 from collections.abc import Iterator
 
@@ -42,8 +43,10 @@ class LateSemaphores:
         maps.declare([RELOCATING])
         self._context = context
         self._maps = maps
+        self._reviewing = threading.RLock()  # a budget's thread reviews too
         self._late: dict[int, list[_Late]] = {}  # by pid
         self._due = 0.0
+        self.withheld = False  # `review` is to attach nothing
 
     @property
     def awaits_relocation(self) -> bool:
@@ -72,8 +75,11 @@ class LateSemaphores:
 
     def review(self, pid: int) -> None:
         """Attaches what is ready. Detaches the rest, as its module may be about to load again."""
-        if not (entries := self._late.get(pid)):
-            return
+        with self._reviewing:
+            if entries := self._late.get(pid):
+                self._review(pid, entries)
+
+    def _review(self, pid: int, entries: list[_Late]) -> None:
         layout = Layout(pid, self._context.modules)
         for late in entries:
             is_mapped, addresses = _semaphore_addresses(layout, late)
@@ -81,6 +87,8 @@ class LateSemaphores:
             if not addresses:
                 stale, late.links = late.links, []
                 links.detach(stale)
+                continue
+            if self.withheld:
                 continue
             late.links = late.links or links.attach(late.program, late.point, self._context.warn)
             values = [read_memory(proc_directory(pid), each, len(_DOWN)) for each in addresses]
@@ -97,16 +105,20 @@ class LateSemaphores:
         """For processes that are not held, and so do not tell when to `review` them."""
         if time.monotonic() > self._due:
             self._due = time.monotonic() + _INTERVAL
-            for pid in self._late:
-                self.review(pid)
+            self.review_all()
+
+    def review_all(self) -> None:
+        for pid in list(self._late):
+            self.review(pid)
 
     def release(self, scope: Scope | None) -> list[int]:
         """The links of one scope, or of all, for the caller to close. `review` makes new ones."""
         released = []
-        for pid, entries in list(self._late.items()):
-            for late in entries if scope in (None, Scope.of_process(pid)) else ():
-                released += late.links
-                late.links = []
+        with self._reviewing:
+            for pid, entries in list(self._late.items()):
+                for late in entries if scope in (None, Scope.of_process(pid)) else ():
+                    released += late.links
+                    late.links = []
         return released
 
     def forget(self, pid: int) -> None:

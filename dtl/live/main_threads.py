@@ -42,6 +42,11 @@ class MainThreads:
         if process := self._processes.pop(pid, None):
             process.close()
 
+    def has_exited(self, pid: int) -> bool:
+        """Its number may then be another process's. A file's negative number never is."""
+        process = self._processes.get(pid)
+        return bool(process and process.exited)
+
     def poll(self) -> list[Target]:
         """Warns of main threads that have exited. Gives the processes that have a new one."""
         if time.monotonic() < self._due:

@@ -33,12 +33,14 @@ class Readout:
     def read(self) -> list[Event]:
         """While the trace goes on. An editable one goes on after exit() too."""
         events = self.results.feed(self._reader.read())
+        events += self._budget_notices(summing_up=False)
         exited, taken = self.tracing.control.exited, self._exit_taken
         if self.tracing.editable and exited and not taken:
             events += self.results.feed(self._reader.take_exit())
         elif self.results.outlet and self.results.outlet.interval_is_over():
             events += self.results.feed(self._reader.sync())
             events += self.results.feed(self._reader.losses.news())
+            events += self._budget_notices(summing_up=True)
             events += self.results.next_interval()
         elif self.results.checkpoint_is_due():
             events += self.results.feed(self._reader.sync())
@@ -55,6 +57,7 @@ class Readout:
             events += self.results.feed(self._reader.stop())
             self.tracing.run_end()
             events += self.results.feed(self._reader.finish())
+            events += self._budget_notices(summing_up=True)
             events += self.results.finish()
         return events
 
@@ -66,3 +69,7 @@ class Readout:
         """The consumer, with every aggregation up to date, and the events met on the way."""
         events = [] if self.finished else self.results.feed(self._reader.sync())
         return self.results.consumer, events
+
+    def _budget_notices(self, *, summing_up: bool) -> list[Event]:
+        budget = self.tracing.budget
+        return self.results.feed(budget.notices(summing_up=summing_up)) if budget else []

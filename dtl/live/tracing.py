@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +36,7 @@ from dtl.live.main_threads import MainThreads
 from dtl.live.probe_names import ProbeNames
 from dtl.live.roster import Roster
 from dtl.live.rounds import Rounds
+from dtl.live.slowdown import Slowdown
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
 from dtl.live.watchpoints import Watchpoints
@@ -43,6 +45,7 @@ from dtl.providers.base import Needs, Probe, Trap
 if TYPE_CHECKING:
     from dtl.collect.kernel_stacks import KernelStacks
     from dtl.collect.stacks import StackStore
+    from dtl.live.budget import Budget
     from dtl.live.copy_guard import CopyGuard
     from dtl.live.file_watch import FileWatch
     from dtl.live.stops import Stops
@@ -72,7 +75,7 @@ class Tracing:
     """Only `halt` may be called while another method runs."""
 
     FIXED_OPTIONS = (
-        *("aggsize", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "noguard"),
+        *("aggsize", "budget", "bufpolicy", "bufsize", "dynvarsize", "maxstacks", "noguard"),
         *("nomulti", "nspec", "specsize", "strsize"),
     )
     """These shape maps and other things that last as long as this does."""
@@ -93,10 +96,11 @@ class Tracing:
             compilation.providers,
             compilation.ids,
             ProbeNames(self.maps),
-            counting=context.editable or options.stats or options.hits,
+            counting=context.editable or options.stats or options.hits or bool(options.budget),
             multi=not options.nomulti,
             announce=self._guard_uprobes,
             watchpoints=Watchpoints(self.maps, context.warn),
+            planned=lambda probes: self.budget.admit(probes) if self.budget else None,
         )
         self._goroutines = Goroutines(self.maps, context)
         self._sweeper = Sweeper(self._goroutines)
@@ -112,6 +116,10 @@ class Tracing:
         self._forks = ForkRelief(self.maps, self._watches, self._around.multi)
         self.roster = Roster(self.maps, self._watches, processes)
         self._main_threads = MainThreads(self.maps, context.warn)
+        self.budget = self._make_budget() if options.budget else None
+        self._slowdown = Slowdown(
+            self.maps, self.control, compilation.providers, compilation.ids.probe
+        )
         if in_nested_pid_namespace():
             self.watch([_FIND_NAMESPACE])
             self._watches.run_once(at_end=False)
@@ -138,6 +146,8 @@ class Tracing:
                 "packet": lambda: self.control.packet_drops,
                 "nested": self._nested_drops,
                 "unseen": lambda: self._tally("unseen_drops"),
+                "gap": lambda: self.budget.coverage().missed // 1_000_000 if self.budget else 0,
+                "orphan": lambda: self.budget.orphans if self.budget else 0,
                 "round": lambda: self._rounds.missed,
             },
         )
@@ -173,6 +183,10 @@ class Tracing:
 
     def install(self, clauses: Sequence[Clause], generated: Generated) -> None:
         """Attach these clauses, run their BEGIN, and let them take over from the live ones."""
+        with self.budget.steady if self.budget else nullcontext():
+            self._install(clauses, generated)
+
+    def _install(self, clauses: Sequence[Clause], generated: Generated) -> None:
         self._generations += 1
         needs = needs_of(clauses)
         if needs & Needs.THREAD:
@@ -224,6 +238,8 @@ class Tracing:
     def start(self) -> None:
         """Let the installed probes fire."""
         self.control.start()
+        if self.budget:
+            self.budget.start()
         self._rounds.start(self.generation.attachments.rounds if self.generation else ())
         self._ticker.schedule(self.generation.attachments.ticks if self.generation else ())
 
@@ -264,6 +280,8 @@ class Tracing:
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
         if self.generation:
+            if self.budget:
+                self.budget.forget(pid, self.generation.live)
             self.generation.forget(pid)
             if wait:
                 self.generation.attachments.await_detached()
@@ -280,6 +298,8 @@ class Tracing:
             if not holding:
                 self.generation.late.poll()
             self._forks.poll(self.uprobes)
+            if not self.budget:
+                self._slowdown.poll(lambda: self.uprobes)
             for process in self._main_threads.poll():
                 self.generation.attachments.reattach(process.pid)
                 if process.exited:  # its pid may have been another's by then
@@ -344,6 +364,8 @@ class Tracing:
 
     def close(self) -> None:
         self.halt()
+        if self.budget:
+            self.budget.close()
         self._ticker.schedule(())
         self._rounds.stop()
         self.end_guard()
@@ -383,13 +405,26 @@ class Tracing:
         matched = sum(len(each.probes) for clause in clauses for each in clause.enablings)
         awaits_more = self._awaits_more(clauses)
         can_grow = editable or awaits_more
+        most_probes = MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES)
+        budgeted = (
+            [self.budget.library(clauses, generated.library, most_probes)] if self.budget else []
+        )
         return firing_library(
             generated.library.constants["memory_bytes"],
             self._generations,
             editable,
             self._around.counting,
-            MOST_PROBES if can_grow else min(matched + 3, MOST_PROBES),
-        ).join(self._goroutines.library(awaits_more))
+            most_probes,
+        ).join(self._goroutines.library(awaits_more), *budgeted)
+
+    def _make_budget(self) -> Budget:
+        from dtl.live.budget import Budget
+
+        def attachments() -> Attachments | None:
+            return self.generation.attachments if self.generation else None
+
+        providers, has_exited = self._around.providers, self._main_threads.has_exited
+        return Budget(self.maps, self.control, providers, attachments, has_exited)
 
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
         (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)

@@ -60,6 +60,11 @@ DTL_INLINE u32 dtl_first_slot(void)
 /* Only a session that traces by cgroup or by file has this. In any other, a call gives 0. */
 DTL_IMPORT(dtl_is_outside, struct dtl_firing *f);
 
+/* Likewise only a session with -x budget has these; see budget.h. */
+DTL_IMPORT(dtl_withholds_trap, u64 unused);
+DTL_IMPORT(dtl_withholds, struct dtl_firing *f);
+DTL_IMPORT(dtl_charge_clauses, u64 probe, u64 started);
+
 DTL_INLINE u64 *dtl_claim_of(u64 slot)
 {
 	return &((struct dtl_claim *)DTL_DATA(claims))[slot & (DTL_SLOTS - 1)].count;
@@ -102,7 +107,8 @@ DTL_INLINE struct dtl_firing *dtl_enter(enum dtl_hook hook)
 	}
 	f = bpf_map_lookup_elem(DTL_MAP(firings), &slot);
 	/* Claim first, then read `running`: a session that clears it then sees every live claim. */
-	if (!f || (hook != DTL_HOOK_ONCE && !DTL_SHARED(DTL_CONTROL->running))) {
+	if (!f || (hook != DTL_HOOK_ONCE && !DTL_SHARED(DTL_CONTROL->running)) ||
+	    (hook == DTL_HOOK_UPROBE && dtl_withholds_trap(0))) {
 		dtl_release(slot);
 		return NULL;
 	}
@@ -120,12 +126,14 @@ DTL_INLINE void dtl_fire(struct dtl_firing *f, u32 probe, u32 group)
 
 	f->probe = probe;
 	f->group = group;
-	if (dtl_is_outside(f))
+	if (dtl_is_outside(f) || dtl_withholds(f))
 		return;
 	started = DTL_CONST(counting) ? bpf_ktime_get_ns() : 0;
 	dtl_dispatch(f);
-	if (DTL_CONST(counting))
+	if (DTL_CONST(counting)) {
 		dtl_count_hit(probe, started);
+		dtl_charge_clauses(probe, started);
+	}
 }
 
 DTL_INLINE void dtl_leave(struct dtl_firing *f)

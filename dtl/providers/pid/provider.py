@@ -35,6 +35,7 @@ class PidProvider(Provider):
         self._titles: dict[Place, str] = {}
         self._chains: dict[tuple[int, Module], int] = {}
         self._traps: dict[Probe, Spot] = {}
+        self._planners: dict[Module, Planner] = {}  # the latest, to ask only if a trap matters
         self._hinted: set[str] = set()
 
     def _processes(self, description: Description) -> list[Process]:
@@ -153,6 +154,7 @@ class PidProvider(Provider):
                 planner = Planner(self._knowledge, process, self._table)
                 with self.context.modules.progress(f"placing {len(probes)} probes"):
                     planner.plan(probes, needs, self._chain(probes))
+                self._planners |= {place_of(each.probe).module: planner for each in probes}
                 if self.context.options.stats:
                     self._traps |= {each.probe: planner.trap_of(each.probe) for each in probes}
                 hooks += planner.completed(self._table.hooks())
@@ -178,7 +180,8 @@ class PidProvider(Provider):
             )
 
     def trap(self, probe: Probe) -> Trap:
-        spot = self._traps.get(probe)
+        planner = self._planners.get(place_of(probe).module)
+        spot = self._traps.get(probe) or (planner.trap_of(probe) if planner else None)
         if spot is None:
             return Trap.STEPPED
         code = self._knowledge.of(spot.module).code

@@ -37,9 +37,12 @@ from dtl.providers.steps import StepTable
 _C = header("plockstat.h")
 _ROW = struct.Struct("=I")
 _ENABLING = _C.struct("lock_enabling").codec("probe", "group")
+LOCK_CALLS = MapSpec(
+    "lock_calls", MapKind.TASK_STORAGE, 4, _C.struct("lock_calls").size, transient=True
+)
 _MAPS = (
     MapSpec("plockstat_probes", MapKind.HASH, _ROW.size, _ENABLING.size, 1 << 16, transient=True),
-    MapSpec("lock_calls", MapKind.TASK_STORAGE, 4, _C.struct("lock_calls").size, transient=True),
+    LOCK_CALLS,
 )
 
 _LOCK, _FLAG = Argument(Pointer(VOID, Space.USER)), Argument(INT)
