@@ -243,6 +243,8 @@ class Session(Choosing):
         with self._reading:
             events = live.read_last() if over else live.read()
             self.exit_status = live.exit_status
+            if not over:
+                live.reclaimer.poll(self._probing)
         return [*self._take_notices(), *events]
 
     def wait(self, timeout: float | None = None) -> int | None:
@@ -395,7 +397,7 @@ class Session(Choosing):
                 self._follower = Follower(
                     tracing, self._compilation, self._targets, self._probing, lambda: self._stopping
                 )
-                self._live = Readout(tracing, results)
+                self._live = Readout(tracing, results, self.context.modules)
                 self._cleanup.push(opened.pop_all())
         if not self.context.editable:
             self._targets.require_running()

@@ -71,6 +71,7 @@ STYLES = {
 STACKS = frozenset({Kind.USER_STACK, Kind.KERNEL_STACK})
 USER_SYMBOLS = frozenset({Kind.USER_SYMBOL, Kind.USER_MODULE, Kind.USER_ADDRESS})
 SYMBOLS = frozenset(STYLES)
+HANDLES = STACKS | USER_SYMBOLS  # see builtins/c/handles.h
 
 
 class Field(NamedTuple):

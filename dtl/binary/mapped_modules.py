@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import partial
 
 from dtl.base.errors import Warn
@@ -48,6 +48,15 @@ class MappedModules:
             module = self.in_file(file, pid, mapping)
             remember(self._known, shared if is_shared else own, module)
             return module
+
+    def forget(self, modules: Set[Module], gone: Set[int]) -> None:
+        """Drops these modules, and what was known only of these pids."""
+        with self._lock:
+            self._known = {
+                key: module
+                for key, module in self._known.items()
+                if module not in modules and not (isinstance(key[1], Mapping) and key[0] in gone)
+            }
 
     def in_file(self, file: File, pid: int, mapping: Mapping) -> Module | None:
         root = self._roots.root(pid) or self._roots.root(os.getpid())

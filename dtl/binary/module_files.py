@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from dtl.binary.debugfiles import Surroundings
 from dtl.binary.elf import MAGIC
@@ -13,14 +13,15 @@ from dtl.binary.module import Module
 from dtl.model.frames import ImageKind
 
 _SWEEP_EVERY = 128  # new files
+_VERSIONS_A_PATH = 16  # containers can each have another file there
 
 
 class ModuleFiles:
-    """Any thread may call it. A module stays usable until `close`."""
+    """Any thread may call it. A module stays usable until `close`, even once it is forgotten."""
 
     def __init__(self, around: Surroundings, in_use: Callable[[], Iterable[Mapping]]) -> None:
         """`in_use` gives the mappings whose files must stay open."""
-        self.made: list[Module] = []  # it only grows
+        self.made: list[Module] = []
         self._around, self._in_use = around, in_use
         self._lock = threading.RLock()
         self._by_identity: dict[tuple[object, ...], list[tuple[File, Module]]] = {}
@@ -68,6 +69,26 @@ class ModuleFiles:
         self.made.append(module)
         return module
 
+    def in_use(self) -> set[Module]:
+        """Those that are mapped, and those that could not be had again from a mapping."""
+        with self._lock:
+            versions = list(self._by_identity.values())
+            mapped = self._mapped()
+            others = set(self.made).difference(x for each in versions for _, x in each)
+            # A file that is rebuilt leaves older versions with the same inode.
+            return others | {each[0][1] for each in versions if mapped(each[0][1])}
+
+    def forget(self, modules: Set[Module]) -> None:
+        """Their descriptors close once nothing else refers to them."""
+        with self._lock:
+            self.made = [each for each in self.made if each not in modules]
+            self._by_identity = {
+                identity: kept
+                for identity, versions in self._by_identity.items()
+                if (kept := [each for each in versions if each[1] not in modules])
+            }
+            self._contents.clear()
+
     def close(self) -> None:
         with self._lock:
             for module in self.made:
@@ -75,15 +96,22 @@ class ModuleFiles:
 
     def _sweep(self) -> None:
         """A target that keeps loading new files must not use up dtl's descriptors."""
+        mapped = self._mapped()
+        for module in self.made:
+            if isinstance(file := module.elf.blob, File) and not mapped(module):
+                file.release(self._contents)
+
+    def _mapped(self) -> Callable[[Module], bool]:
+        """Tells whether a module may be mapped. On an overlay only the path can show that."""
         try:
             mapped = list(self._in_use())
         except PermissionError:
-            return
-        # It does no harm to keep a file open because another has its number or its path.
+            return lambda _: True
         inodes, paths = {each.inode for each in mapped}, {each.file_path for each in mapped}
-        for module in self.made:
-            file = module.elf.blob
-            if isinstance(file, File) and not (
-                file.status.st_ino in inodes or module.path in paths
-            ):
-                file.release(self._contents)
+        files = [(each, blob) for each in self.made if isinstance(blob := each.elf.blob, File)]
+        found = {each for each, file in files if file.status.st_ino in inodes}
+        latest: dict[str, list[Module]] = {}
+        for each, _ in files:
+            latest.setdefault(each.path, []).append(each)
+        found.update(x for path in paths for x in latest.get(path, [])[-_VERSIONS_A_PATH:])
+        return found.__contains__

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
@@ -19,7 +19,7 @@ from dtl.binary.mappings import Mapping, proc_directory, read_mappings, read_mem
 from dtl.binary.module import Module
 from dtl.binary.module_files import ModuleFiles
 from dtl.binary.moved_code import Home, MovedCode, Sample, code_size, copied_code, replaced_code
-from dtl.binary.roots import Roots, remember
+from dtl.binary.roots import KEPT_DEAD, Roots, remember
 from dtl.binary.symtab import Function
 from dtl.config.options import Options
 from dtl.model.frames import Image, ImageKind
@@ -63,6 +63,7 @@ class Modules:
         self._perf_maps: dict[Image, LivePerfMap] = {}
         self._names: dict[Image, Names] = {}
         self._scopes: dict[int, tuple[Module, ...]] = {}  # by pid
+        self._past_scopes: set[tuple[Module, ...]] = set()  # of processes that are forgotten
         self._adopted_scopes: set[tuple[Image, ...]] = set()
         self._scopes_of: dict[Image, set[tuple[Image, ...]]] = {}
         self._vdso: Module | None = None
@@ -208,7 +209,8 @@ class Modules:
         """For each process that had this image, all of its images, in the loader's order."""
         with self._lock:
             if image not in self._scopes_of:
-                live = {tuple(each.image for each in scope) for scope in set(self._scopes.values())}
+                known = self._past_scopes.union(self._scopes.values())
+                live = {tuple(each.image for each in scope) for scope in known}
                 self._scopes_of[image] = {x for x in live | self._adopted_scopes if image in x}
             return self._scopes_of[image]
 
@@ -233,6 +235,37 @@ class Modules:
             yield from read_mappings(pid)
         if "stand_ins" in vars(self):
             yield from self.stand_ins.in_use()
+
+    # Freeing
+
+    def sizes(self) -> tuple[int, int]:
+        """How many modules and processes it knows."""
+        return len(self._files.made), max(len(self._scopes), len(self._roots))
+
+    def in_use(self) -> set[Module]:
+        """Those that a known process maps, or that must stay for another reason."""
+        return self._files.in_use()
+
+    def forget(self, modules: Set[Module], wanted: Set[Image]) -> None:
+        """Lets go of these, and of processes that ended a while ago but for the `wanted` names."""
+        gone = self._roots.forget_the_dead()
+        self._mapped.forget(modules, gone)
+        self._files.forget(modules)
+
+        def without(scope: tuple[Module, ...]) -> tuple[Module, ...]:
+            return tuple(each for each in scope if each not in modules)
+
+        with self._lock:
+            dead = [pid for pid in self._scopes if not os.path.exists(f"/proc/{pid}")]
+            past = self._past_scopes.union(map(self._scopes.pop, dead[:-KEPT_DEAD]))
+            self._past_scopes = set(filter(None, map(without, past)))
+            self._scopes = {pid: without(scope) for pid, scope in self._scopes.items()}
+            self._scopes_of.clear()
+            for image in self._perf_maps.keys() - wanted:
+                if not os.path.exists(f"/proc/{image.pid}"):
+                    self._perf_maps.pop(image).close()
+            self._by_image = {x: each for x, each in self._by_image.items() if each not in modules}
+            self._unindexed, self._listed = [], 0
 
     # Images, of this session or of a recording
 

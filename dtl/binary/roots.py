@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from dtl.binary.files import Root
 from dtl.binary.mappings import proc_directory
 
+KEPT_DEAD = 256  # processes
 _MOST_REMEMBERED = 1 << 14
 
 K = TypeVar("K")
@@ -53,6 +54,22 @@ class Roots:
                     self._roots[key] = Root(f"{directory}/root", namespace if foreign else None)
                 remember(self._views, pid, View(self._roots[key], *_own_pid_and_users(pid)))
             return self._views.get(pid)
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def forget_the_dead(self) -> set[int]:
+        """Gives their pids. The latest stay, since what they did may not have been read yet.
+
+        A root holds its mount namespace, and so a container's mounts, until nothing refers to it.
+        """
+        with self._lock:
+            dead = [pid for pid in self._views if not os.path.exists(f"/proc/{pid}")]
+            gone = set(dead[:-KEPT_DEAD])
+            self._views = {pid: view for pid, view in self._views.items() if pid not in gone}
+            seen = {view.root for view in self._views.values()}
+            self._roots = {key: root for key, root in self._roots.items() if root in seen}
+        return gone
 
     def close(self) -> None:
         for root in self.all():

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
+from dtl.abi.linkage import Library, data_map
 from dtl.builtins import located_values, support
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
 from dtl.codegen.owners import Owners
-from dtl.codegen.storage import is_hashed, keys_start, size_of
+from dtl.codegen.storage import is_handle, is_hashed, keys_start, size_of
 from dtl.codegen.writer import Writer
 from dtl.ir.builtin import Emitter
 from dtl.ir.conversions import root, space_of
@@ -223,10 +224,19 @@ class Places:
             pointer = "&DTL_SCRIPT->word"
         else:
             pointer = self._readable(place)
+        if is_handle(place.type):
+            return self._marked(self._out.local(_lvalue(c_type(place.type), pointer), name))
         if not place.bits:
             return self._out.local(_lvalue(c_type(place.type), pointer), name)
         word = self._out.local(_lvalue(f"u{8 * width}", pointer), name)
         return bit_field(word, place.shift, min(place.bits, 64 - place.shift), place.type)
+
+    def _marked(self, handle: str) -> str:
+        marks = data_map("handle_marks", header("handles.h")["DTL_MARKS"])
+        self._gen.include("handles.h")
+        self._gen.require(Library(maps=(marks,)))
+        self._out.line(f"dtl_mark_handle({handle});")
+        return handle
 
     def store(self, place: Place, value: str) -> str:
         """Gives the value that the place then has."""

@@ -8,14 +8,14 @@ Associative arrays of about one shape share a hash map, as a program may use onl
 
 from __future__ import annotations
 
-from dtl.abi.layout import WORD
+from dtl.abi.layout import HANDLES, WORD
 from dtl.abi.linkage import MapKind, MapSpec, data_map
 from dtl.base.errors import DtlError
 from dtl.builtins.goroutines import BLOCK_KEY_BYTES, OWNER
 from dtl.config.options import Options
 from dtl.ir.allocation import Allocator, Location
 from dtl.ir.tree import Lifetime, Variable
-from dtl.lang.types import String, slot_size
+from dtl.lang.types import Opaque, String, Type, slot_size
 
 THREAD_ARRAYS = "thread_arrays"
 """How the names of maps start whose keys have a struct dtl_owner after their first word."""
@@ -36,10 +36,17 @@ def size_of(variable: Variable) -> int:
     return slot_size(variable.type) + WORD * isinstance(variable.type, String)
 
 
+def is_handle(type: Type) -> bool:
+    return isinstance(type, Opaque) and type.name in HANDLES
+
+
 def is_hashed(variable: Variable) -> bool:
-    """A thread's variable that is too large for a block is kept as an array with no keys."""
-    is_large = variable.lifetime is Lifetime.THREAD and size_of(variable) > _LARGEST["threads"] // 2
-    return bool(variable.keys) or is_large
+    """Some of a thread's variables are kept as arrays with no keys.
+
+    They are too large for a block, or are handles: task storage cannot be searched for those.
+    """
+    is_unfit = size_of(variable) > _LARGEST["threads"] // 2 or is_handle(variable.type)
+    return bool(variable.keys) or (variable.lifetime is Lifetime.THREAD and is_unfit)
 
 
 def keys_start(variable: Variable) -> int:
@@ -57,6 +64,7 @@ class Storage:
         self._options = options
         self._blocks = allocator.blocks
         self._locations = allocator.locations
+        self._holders = allocator.holders
         self._hashes: dict[str, MapSpec] = {}
         self._goroutine_blocks: dict[str, MapSpec] = {}
         self._locals: dict[int, int] = {}
@@ -70,7 +78,10 @@ class Storage:
         return self._locals[variable.id]
 
     def location(self, variable: Variable) -> Location:
-        return self._locate(variable.id, _KINDS[variable.lifetime], size_of(variable))
+        found = self._locate(variable.id, _KINDS[variable.lifetime], size_of(variable))
+        if is_handle(variable.type):
+            self._holders.add(found.block)
+        return found
 
     def literal(self, text: bytes) -> Location:
         """Room for a string constant whose address is taken, and may be kept."""
@@ -95,6 +106,8 @@ class Storage:
         name = (
             f"{THREAD_ARRAYS if variable.lifetime is Lifetime.THREAD else 'arrays'}_{key}_{value}"
         )
+        if any(map(is_handle, (variable.type, *variable.keys))):
+            self._holders.add(name)
         return self._hashes.setdefault(name, self._sized(name, key, value))
 
     def of_goroutines(self, block: str) -> tuple[str, int]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from dtl.binary.module import Module
 from dtl.config.options import Options
+from dtl.model.frames import Image
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Event, Record
 from dtl.output.writer import Described, Writer
@@ -95,6 +97,14 @@ class Results:
         self._open(self.consumer.options)
         self.consumer.write_to(self._writer)
         return left
+
+    def unnamed_images(self) -> set[Image]:
+        """Their modules will be needed, though the kernel may have no stack left in them."""
+        recorded = self._recorder.images() if self._recorder else set()
+        return recorded | self.consumer.unnamed_images()
+
+    def forget(self, modules: Set[Module]) -> None:
+        self._symbolizer.forget(modules)
 
     def close(self) -> None:
         self._symbolizer.close()

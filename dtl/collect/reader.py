@@ -87,6 +87,7 @@ class Reader:
         self._probes: dict[int, ProbeName] = {}
         self._declared: set[int] = set()
         self.pending = False  # the last `read` left records behind
+        self.drains = 0  # how often rows have been taken from the aggregations' maps
 
     def fileno(self) -> int:
         """Readable when the ring has filled past a mark. Until then, read every `switchrate`."""
@@ -138,6 +139,16 @@ class Reader:
     def finish(self) -> Iterator[RawEvent]:
         yield from self.sync()
         yield from self.losses.news()
+
+    def unread(self) -> Iterator[bytes]:
+        """The records that have yet to be decoded, as bytes in no order."""
+        yield from self._ring.peek()
+        yield b"".join(record + bytes(-len(record) % WORD) for record in self._kept)
+        yield self._output[_LAST : _LAST + max(self._words[_LAST_SIZE], 0)]
+
+    def forget_handles(self) -> None:
+        """The decoders remember what handles stood for, and those that are freed can come again."""
+        self._decoders.clear()
 
     def close(self) -> None:
         self._wakeups.close()
@@ -228,6 +239,7 @@ class Reader:
         for name in sorted({known[id].map.name for id in ids if id in known}):
             if table := self._maps.get(name):
                 slots = self._maps.get(KEYLESS_SLOTS.name) if name == KEYLESS_MAP else None
+                self.drains += 1
                 yield from drain(table, slots, closed, known, self._places)
 
     def _name(self, id: int) -> ProbeName:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.headers import header
@@ -37,9 +37,11 @@ _INSTANCE_NOTICE = _C.struct("instance_notice").codec(
 )
 _CODE_NOTICE = _C.struct("code_notice").member("head").codec("id", "instance", "code", "check")
 _DATA_BYTES = _C["RUNTIME_DATA_BYTES"]
+_TOLD_SETS, _TOLD_WAYS = _C["TOLD_SETS"], _C["TOLD_WAYS"]
 
 _ADDRESS = (1 << 64) - 1
 _MOST_FUNCTIONS = 1 << 20
+_FEW_FUNCTIONS = 2048  # those of a live process are all kept, while there are no more than this
 _MOST_REMEMBERED_FRAMES = 1 << 16
 _RETRY_SECONDS = 0.02  # between questions to a runtime that has not started
 _SWEEP_SECONDS = 5.0
@@ -103,6 +105,8 @@ class RuntimeFrames:
         self._starting: list[_Attached] = []
         self._retry_at = self._sweep_at = 0.0
         self._functions: dict[int, Code | None] = {}
+        self._told: dict[int, tuple[int, int, int]] = {}  # for each of those: instance, code, check
+        self._retired: set[int] = set()  # the hooks would describe these again
         self._frames: dict[Sequence[int], Sequence[RuntimeFrame]] = {}  # stacks share most
         self._searcher: ThreadPoolExecutor | None = None
 
@@ -162,14 +166,17 @@ class RuntimeFrames:
                 id, instance, code, check = _CODE_NOTICE.unpack_from(notice)
                 if id == instance:
                     self._meet(notice)
-                elif not self._functions.get(id):
+                    continue
+                self._retired.discard(id)
+                if not self._functions.get(id):
                     self._describe(id, instance, code, check, notice[_CODE_NOTICE.size :])
             if self._starting and time.monotonic() >= self._retry_at:
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
                 waiting, self._starting = self._starting, []
                 for each in waiting:
                     self._publish(each)
-            if len(self._by_key) > MOST_INSTANCES // 4 and not self._ring.waiting():
+            is_crowded = len(self._by_key) > MOST_INSTANCES // 4
+            if is_crowded and time.monotonic() >= self._sweep_at:
                 self._forget_the_dead()
 
     def frames(self, stored: Sequence[int]) -> Sequence[RuntimeFrame]:
@@ -188,6 +195,51 @@ class RuntimeFrames:
                 self._frames[stored] = found
                 return found
         return [RuntimeFrame(self._runtimes[words.runtime_of(stored[0])].name)]
+
+    def size(self) -> int:
+        return len(self._functions) + len(self._by_key)
+
+    def has_retired(self) -> bool:
+        return bool(self._retired)
+
+    def busy_modules(self) -> set[Module]:
+        """The files of the runtimes that are running."""
+        with self._lock:
+            self._forget_the_dead()
+            return {each.file.module for each in self._by_key.values()}
+
+    def forget_functions(self, seen: Set[int]) -> None:
+        """`seen` has those that a search has just found in stacks.
+
+        The others are retired, and go at the next call unless a walk has met them by then.
+        """
+        with self._lock, memoryview(self._maps["told_ids"].memory).cast("Q") as told:
+            self.poll()
+            if self._ring.waiting():  # a function may be on its way, whose parts are retired
+                return
+            for id in self._retired - seen:
+                if not _untell(told, id):
+                    instance, code, check = self._told.pop(id)
+                    del self._functions[id]
+                    if attached := self._by_id.get(instance):
+                        attached.instance.forget(code, check)
+            if self._retired:
+                self._frames.clear()
+            self._retired = set()
+            is_many = len(self._functions) > _FEW_FUNCTIONS
+            for id in self._told.keys() - seen:
+                attached = self._by_id.get(self._told[id][0])
+                if attached is None or (is_many and attached.instance.forgets):
+                    _untell(told, id)
+                    self._retired.add(id)
+
+    def forget_files(self, numbers: Set[int], idle: Set[Module]) -> None:
+        """Those ids of modules have been freed."""
+        for key in [key for key in list(self._files) if key[0] in numbers]:
+            del self._files[key]
+            self._maps["runtime_files"].delete(_FILE_KEY.pack(*key))
+        for module in idle:
+            self._recognised.pop(module, None)
 
     def close(self) -> None:
         if self._searcher:
@@ -209,10 +261,10 @@ class RuntimeFrames:
                 return None
             return file
 
-        if module not in self._recognised:
+        if (found := self._recognised.get(module)) is None:
             answers = {number: ask(runtime) for number, runtime in self._runtimes.items()}
-            self._recognised[module] = {n: f for n, f in answers.items() if f and f.claims}
-        return self._recognised[module]
+            found = self._recognised[module] = {n: f for n, f in answers.items() if f and f.claims}
+        return found
 
     def _biases(self, pid: int) -> dict[Module, int]:
         try:
@@ -229,7 +281,8 @@ class RuntimeFrames:
         attached = self._by_key.get(key)
         # Without address randomization, an exec of the same program leaves the key as it was.
         if attached is None or attached.id not in (0, id):
-            file = self._files[number, key.runtime]
+            if not (file := self._files.get((number, key.runtime))):
+                return  # the process has gone, and its file has been freed
             bias = origin - file.shift & _ADDRESS
             if Traits.GENERATES in self._runtimes[key.runtime].traits:
                 # The walk may have met a copy of the file's code, which lies elsewhere.
@@ -291,17 +344,28 @@ class RuntimeFrames:
             has_read = attached.process.reads != reads
             if has_read and _program(attached.key.pid) not in ((), attached.key[:3]):
                 found = None
-        self._functions[id] = found
+        self._functions[id], self._told[id] = found, (instance, code, check)
 
     def _forget_the_dead(self) -> None:
-        if time.monotonic() < self._sweep_at:
-            return
         self._sweep_at = time.monotonic() + _SWEEP_SECONDS
-        live = {key: each for key, each in self._by_key.items() if _program(key.pid) == key[:3]}
+        dead = {key for key in self._by_key if _program(key.pid) != key[:3]}
+        self.poll()  # their last notices need them
+        if self._ring.waiting():
+            return
+        live = {key: each for key, each in self._by_key.items() if key not in dead}
         kept = {row for key in live for row in key.rows()}
         rows = {row for key in self._by_key for row in key.rows()} - kept
         self._maps["runtime_instances"].delete_many(list(rows))
         self._by_key, self._by_id = live, {each.id: each for each in live.values()}
+
+
+def _untell(told: memoryview, id: int) -> bool:
+    """Takes an id out of struct told_ids. False if it was not there."""
+    first = (id >> 1) % _TOLD_SETS * _TOLD_WAYS
+    ways = [way for way in range(first, first + _TOLD_WAYS) if told[way] == id]
+    for way in ways:
+        told[way] = 0
+    return bool(ways)
 
 
 def _fitting(data: bytes) -> bytes:

@@ -7,12 +7,13 @@ kernel where each lies: a placement. Until then, walks through the mapping are d
 
 from __future__ import annotations
 
+import itertools
 import struct
 import threading
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from os.path import basename
 from typing import NamedTuple
@@ -57,6 +58,14 @@ class _Part(NamedTuple):
     shift: int  # added to such an offset, it gives the offset from the module's ELF header
 
 
+class Holding(NamedTuple):
+    """What an id keeps from being freed."""
+
+    modules: tuple[Module, ...]
+    pid: int  # if it stands for one process's anonymous code
+    image: Image | None
+
+
 _UNKNOWN = Origin(None, Image(ImageKind.ANONYMOUS, "[unknown]"))
 
 
@@ -73,7 +82,7 @@ class ModuleIds:
         self._maps, self._modules, self._warn, self._table_of = maps, modules, warn, table_of
         self._ring = Ring(maps["announcements"])
         self._keys = FileKeys(maps)
-        self._lock = threading.RLock()  # never held while code is examined or a table is built
+        self.lock = threading.RLock()  # never held while code is examined or a table is built
         self._examining = threading.Lock()
         self._loading = threading.RLock()
         self._origins = {words.UNKNOWN_MODULE: _UNKNOWN}
@@ -84,6 +93,11 @@ class ModuleIds:
         self._loaded: set[int] = set()
         self._placed: set[int] = set()
         self._wanted: deque[int] = deque()
+        self._building = 0  # the id that was last taken from those, until it is placed
+        self._new_ids = itertools.count(_C["FIRST_OWN_ID"])
+        self._free_ids: list[int] = []
+        self._changes = itertools.count(1)
+        self.retired: set[int] = set()  # see idle_modules.py
         self._builder: threading.Thread | None = None
         self.table = lru_cache(maxsize=_KEPT_TABLES)(self._table)
         self._origins[words.VDSO_MODULE] = Origin(modules.vdso(), _UNKNOWN.image)
@@ -99,7 +113,7 @@ class ModuleIds:
         blob = module.elf.blob
         if blob.descriptor < 0 or blob.rewritten() or blob.start + blob.size >= _SPAN:
             return  # the kernel will announce it, if a stack reaches it
-        with self._lock:
+        with self.lock:
             offsets = [*starts, *(each.offset for each in module.segments if each.executable)]
             keys = [
                 key for at in offsets if (key := self._keys.of(blob.descriptor, blob.start + at))
@@ -112,7 +126,7 @@ class ModuleIds:
 
     def poll(self) -> None:
         """Opens what has been announced, at once, since it may not be there for long."""
-        with self._lock:
+        with self.lock:
             for record in self._ring.take():
                 self._accept(parse(record))
             if self._wanted and self._builder is None:
@@ -135,11 +149,69 @@ class ModuleIds:
             self.poll()
             if not self._ring.waiting() or time.monotonic() > deadline:
                 break
-        with self._lock:
+        with self.lock:
             return self._origins.get(number, _UNKNOWN)
 
+    def __len__(self) -> int:
+        return len(self._origins)
+
+    def holdings(self) -> dict[int, Holding]:
+        """Of every id that can be freed, the oldest first."""
+        with self.lock:
+            return {
+                number: self._holding(number)
+                for number in self._origins
+                if number not in (words.VDSO_MODULE, words.UNKNOWN_MODULE)
+            }
+
+    def retire(self, numbers: set[int]) -> None:
+        """Once no key leads to them. Walks drop the ranges that they have cached."""
+        with self.lock:
+            self.retired = numbers | self.retired - self._origins.keys()
+            if numbers:
+                self._note_change()
+
+    def release(self, numbers: Iterable[int]) -> dict[int, Holding]:
+        """Frees those that are still retired, and that are not being placed."""
+        with self.lock:
+            loading = map(self._ids.get, self._holding(self._building).modules)
+            ready = self.retired.intersection(numbers)
+            ready.difference_update(self._wanted, [self._building], loading)
+            freed = {number: self._holding(number) for number in ready}
+            for number in ready:
+                if module := self._origins.pop(number, _UNKNOWN).module:
+                    del self._ids[module]
+                    self._free_ids.append(number)
+                self._parts.pop(number, None)
+                self._unexamined.pop(number, None)
+            self.retired -= ready
+            self._placed -= ready
+            self._maps["placements"].delete_many([*map(_ID.pack, ready)])
+            self._unload(ready & self._loaded)
+            held = {module for each in self.holdings().values() for module in each.modules}
+            self._by_key = {key: each for key, each in self._by_key.items() if each in held}
+        return freed
+
+    def _holding(self, number: int) -> Holding:
+        module, image, _ = self._origins.get(number, _UNKNOWN)
+        modules = [module] if module else [part.module for part in self._parts.get(number, ())]
+        return Holding(tuple(modules), image.pid if image else 0, image)
+
+    def _unload(self, numbers: set[int]) -> None:
+        if numbers:
+            self._loaded -= numbers
+            self.table.cache_clear()
+            tables = self._maps["unwind_tables"]
+            keys = [key for packed, _ in tables.batches() for key in array("Q", packed)]
+            tables.delete_many([_ID.pack(key) for key in keys if key // _SPAN in numbers])
+            rules = self._maps["rule_cache"]
+            rules.update(bytes(rules.spec.key_size), bytes(rules.spec.value_size))
+
+    def _note_change(self) -> None:
+        _ID.pack_into(self._maps["walk_totals"].memory, _PLACEMENTS, next(self._changes))
+
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._wanted.clear()
             builder = self._builder
         if builder:
@@ -148,10 +220,11 @@ class ModuleIds:
         self._ring.close()
 
     def _id_of(self, module: Module) -> int:
-        with self._lock:
+        with self.lock:
             if module not in self._ids:
-                self._ids[module] = _C["FIRST_OWN_ID"] + len(self._ids)
+                self._ids[module] = self._free_ids.pop() if self._free_ids else next(self._new_ids)
                 self._origins[self._ids[module]] = Origin(module)
+            self.retired.discard(self._ids[module])
             return self._ids[module]
 
     # What an announced mapping holds
@@ -217,11 +290,11 @@ class ModuleIds:
 
     def _build(self) -> None:
         while True:
-            with self._lock:
+            with self.lock:
                 if not self._wanted:
-                    self._builder = None
+                    self._builder, self._building = None, 0
                     return
-                number = self._wanted.popleft()
+                number = self._building = self._wanted.popleft()
             try:
                 self._place(number, self._parts_of(number))
             except DtlError as error:
@@ -233,12 +306,12 @@ class ModuleIds:
         for start, end, module, shift in parts:
             self._load(self._id_of(module))
             packed += _PART.pack(start, end, self._id_of(module) * _SPAN + shift & _WORD)
-        with self._lock:
+        with self.lock:
             if number in self._placed:
                 return
             self._placed.add(number)
             self._maps["placements"].update(_ID.pack(number), packed.ljust(_PLACEMENT_BYTES, b"\0"))
-            _ID.pack_into(self._maps["walk_totals"].memory, _PLACEMENTS, len(self._placed))
+            self._note_change()
 
     def _table(self, number: int) -> Table:
         module = self.origin(number).module

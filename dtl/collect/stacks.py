@@ -5,8 +5,12 @@ from __future__ import annotations
 import os
 import select
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from array import array
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import compress, count
+from typing import TYPE_CHECKING, cast
 
 from dtl.abi.headers import header
 from dtl.base.errors import Warn
@@ -15,9 +19,10 @@ from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.runtime_frames import RuntimeFrames
 from dtl.collect.stack_modules import ModuleIds
+from dtl.collect.stack_table import StackTable
 from dtl.config.options import Options
 from dtl.kernel.maps import Maps
-from dtl.model.frames import Location, RawStack, RuntimeFrame
+from dtl.model.frames import Image, Location, RawStack, RuntimeFrame
 from dtl.runtimes.registry import RUNTIMES
 from dtl.unwind import rules, words
 from dtl.unwind.ends import End
@@ -25,15 +30,47 @@ from dtl.unwind.library import library
 from dtl.unwind.rules import Rule
 from dtl.unwind.runtime import Runtime
 
+if TYPE_CHECKING:
+    from dtl.collect.idle_modules import Recycler
+
 _C = header("walk_state.h")
-_ID = struct.Struct("Q")
 _CHUNK = _C.struct("chunk").codec("previous", "count", "end", "depth", "limit", "words")
 _TOTALS = _C.struct("walk_totals")
 _DROPS, _PASSED, _ENDS = map(_TOTALS.codec, ("drops", "runtimes_passed", "ends"))
+_STORED = _TOTALS.codec("stacks", "freed_stacks")
+_FREED_STACKS, _FREED_SNAPSHOTS = (
+    _TOTALS.offset(name) // 8 for name in ("freed_stacks", "freed_snapshot_chunks")
+)
+_KIND_OF_CHUNK = _C.struct("chunk").codec("end", "limit")
+_CHUNK_WORDS = _C.struct("chunk").size // 8
 
 
 def _reason(end: End) -> str:
     return "" if end is End.COMPLETE else end.text
+
+
+class Sighted:
+    """The ids of modules and of runtimes' functions that a search has come across."""
+
+    def __init__(self) -> None:
+        self.modules: set[int] = set()
+        self.functions: set[int] = set()
+
+    def in_chunks(self, chunks: bytes) -> None:
+        """In a snapshot a place can seem to have a tag, so such a word is taken both ways."""
+        found = array("Q", chunks)
+        del found[::_CHUNK_WORDS]
+        del found[:: _CHUNK_WORDS - 1]
+        distinct = set(found)
+        self.modules.update(map(words.module_of, distinct))
+        self.functions.update(word & words.ID for word in distinct if word & words.TAG)
+
+    def in_handles(self, handles: Iterable[int]) -> None:
+        located = words.EXACT >> words.PLACE_BITS
+        self.modules.update(words.module_of(x) for x in handles if x >> words.PLACE_BITS == located)
+
+    def in_marks(self, marks: bytes) -> None:
+        self.modules.update(compress(count(), marks))
 
 
 class StackStore:
@@ -46,6 +83,7 @@ class StackStore:
         self._runtimes = RuntimeFrames(RUNTIMES, maps, modules, warn, self._prepare)
         self._ids: ModuleIds = ModuleIds(maps, modules, warn, self._runtimes.table)
         self._locations: dict[int, Location] = {}
+        self.table = StackTable(maps["stack_chunks"], lambda _, row: row, chained=True)
         self._work = select.epoll()
         for source in (self._ids, self._runtimes):
             self._work.register(source.fileno(), select.EPOLLIN)
@@ -117,6 +155,51 @@ class StackStore:
         counts = self._total(_ENDS)
         return {end.text: counts[end] for end in End if counts[end]}
 
+    # Freeing, for live/reclaimer.py
+
+    def stored(self) -> int:
+        """How many stacks take room now."""
+        stored, freed = self._total(_STORED)
+        return stored - freed
+
+    def sizes(self) -> tuple[int, int]:
+        """How many ids there are of mappings and modules, and of functions."""
+        return len(self._ids), self._runtimes.size()
+
+    def has_retired(self) -> bool:
+        return bool(self._ids.retired) or self._runtimes.has_retired()
+
+    def sweep(self, links: dict[int, int], held: Iterable[int]) -> None:
+        kinds = [*map(_KIND_OF_CHUNK.unpack_from, self.table.sweep(links, held))]
+        with memoryview(self._maps["walk_totals"].memory) as memory, memory.cast("Q") as totals:
+            totals[_FREED_STACKS] += sum(1 for end, _ in kinds if end)
+            totals[_FREED_SNAPSHOTS] += sum(1 for _, limit in kinds if limit)
+
+    def busy_modules(self, sighted: Sighted) -> set[Module]:
+        return self._recycler.busy(sighted.modules) | self._runtimes.busy_modules()
+
+    def recycle(self, sighted: Sighted, idle: Set[Module]) -> None:
+        self._runtimes.forget_functions(sighted.functions)
+        with self._ids.lock:  # no id is given out again before the runtimes have let go of it
+            freed = self._recycler.recycle(sighted.modules, idle)
+            self._runtimes.forget_files(freed.keys(), idle)
+        if freed:
+            known = list(self._locations.items())
+            self._locations = {x: at for x, at in known if words.module_of(x) not in freed}
+
+    @contextmanager
+    def holding(self) -> Iterator[tuple[set[Module], set[Image]]]:
+        """What the ids stand for. Nothing is added to that meanwhile."""
+        with self._ids.lock:
+            held = self._ids.holdings().values()
+            yield {x for each in held for x in each.modules}, {x.image for x in held if x.image}
+
+    @cached_property
+    def _recycler(self) -> Recycler:
+        from dtl.collect.idle_modules import Recycler
+
+        return Recycler(self._maps, self._ids)
+
     def close(self) -> None:
         self._work.close()
         self._runtimes.close()
@@ -132,16 +215,15 @@ class StackStore:
             self._warn(f"ustack() shows machine frames; jstack() adds those of the {name} runtime")
 
     def _read(self, number: int) -> tuple[Sequence[words.Stored], End]:
-        chunks = self._maps["stack_chunks"]
         found: list[int] = []
         last = None
         while number:
-            chunk = chunks.lookup(_ID.pack(number))
+            chunk = self.table.row(number)
             if chunk is None:
                 return [], End.DROPPED
-            number, count, *fields = _CHUNK.unpack(chunk)
+            number, length, *fields = _CHUNK.unpack(chunk)
             last = last or fields[:3]
-            found[:0] = fields[3 : 3 + count]
+            found[:0] = fields[3 : 3 + length]
         assert last is not None
         end, _, limit = last
         if not limit:

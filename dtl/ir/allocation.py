@@ -23,6 +23,7 @@ class Allocation(NamedTuple):
     layouts: Layouts = Layouts()
     locations: Mapping[int | bytes, Location] = {}  # by variable id, or a constant's text
     blocks: Mapping[str, tuple[int, int]] = {}  # bytes used, and bytes in all
+    holders: frozenset[str] = frozenset()  # the maps of variables that can hold handles
 
     @property
     def maps(self) -> set[str]:
@@ -39,6 +40,7 @@ class Allocator:
         self.aggregations = dict(before.layouts.aggregations)
         self.locations = dict(before.locations)
         self.blocks = dict(before.blocks)
+        self.holders = set(before.holders)
         self._fault_sites = {site: n for n, site in enumerate(before.layouts.fault_sites)}
 
     def fault_site(self, site: FaultSite) -> int:
@@ -46,4 +48,4 @@ class Allocator:
 
     def result(self) -> Allocation:
         layouts = Layouts(dict(self.records), dict(self.aggregations), tuple(self._fault_sites))
-        return Allocation(layouts, dict(self.locations), dict(self.blocks))
+        return Allocation(layouts, dict(self.locations), dict(self.blocks), frozenset(self.holders))

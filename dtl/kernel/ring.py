@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import struct
+from collections.abc import Iterator
 from functools import cached_property
 
 from dtl.kernel.maps import Map
@@ -13,6 +14,7 @@ BUSY = 1 << 31
 DISCARDED = 1 << 30
 
 _LENGTH = struct.Struct("I")
+_PART_BYTES = 1 << 20
 
 
 class Ring:
@@ -39,6 +41,13 @@ class Ring:
     def waiting(self) -> int:
         """Bytes not yet taken."""
         return self._producer[0] - self._consumer[0]
+
+    def peek(self) -> Iterator[bytes]:
+        """All that is waiting, with its headers and in parts. It stays in the ring."""
+        first = mmap.PAGESIZE + self._consumer[0] % self._size
+        end = first + self.waiting()
+        for start in range(first, end, _PART_BYTES):
+            yield self._pages[start : min(start + _PART_BYTES, end)]
 
     def take(self, limit: int = 1 << 20) -> list[bytes]:
         """The finished records, oldest first, up to about `limit` bytes of them."""

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import select
 
+from dtl.binary.modules import Modules
 from dtl.collect.delivery import Results
+from dtl.live.reclaimer import Reclaimer
 from dtl.live.tracing import Tracing
 from dtl.model.values import Event
 from dtl.results.consumer import Consumer
 
 
 class Readout:
-    def __init__(self, tracing: Tracing, results: Results) -> None:
+    def __init__(self, tracing: Tracing, results: Results, modules: Modules) -> None:
         self.tracing = tracing
         self.results = results
         self.finished = False
         self._reader = tracing.reader
         self._exit_taken = False
+        self.reclaimer = Reclaimer(tracing, results, modules)
 
     @property
     def exit_status(self) -> int | None:

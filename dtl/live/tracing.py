@@ -85,8 +85,8 @@ class Tracing:
         self._guard: CopyGuard | None = None
         self.files: FileWatch | None = None
         self._context = context = compilation.providers.context
-        self._options = options = compilation.options
-        self._allocation = Allocation()  # of the clauses that have gone live
+        self.options = options = compilation.options
+        self.allocation = Allocation()  # of the clauses that have gone live
         self.editable = context.editable
         self._may_change = context.may_change
         self.maps = Maps()
@@ -136,12 +136,12 @@ class Tracing:
         return Reader(
             self.maps,
             self.control,
-            lambda: self._allocation.layouts,
-            self._options,
+            lambda: self.allocation.layouts,
+            self.options,
             probe=self._around.ids.probe,
             places=places,
             other_drops={
-                "stack": self._stack_drops,
+                "stack": self.stack_drops,
                 "firing": lambda: self.control.busy_drops,
                 "packet": lambda: self.control.packet_drops,
                 "nested": self._nested_drops,
@@ -191,14 +191,14 @@ class Tracing:
         needs = needs_of(clauses)
         if needs & Needs.THREAD:
             self._goroutines.prepare_for(clauses)
-        wanted, follow = self._compilation.wanted_files(clauses), self._options.follow
+        wanted, follow = self._compilation.wanted_files(clauses), self.options.follow
         support = self._support(clauses, generated).join(
             self.roster.prepare(generated.library, follow=follow, by_file=bool(wanted))
         )
         self.roster.add_probed(clauses)
         if wanted or self.files:
             self._file_watch().want(wanted, needs)
-        with self.maps.renewing(tentative=generated.allocation.maps - self._allocation.maps):
+        with self.maps.renewing(tentative=generated.allocation.maps - self.allocation.maps):
             new = Generation(clauses, generated, support, self._around)
             try:
                 if needs & Needs.USER_STACK:
@@ -215,7 +215,7 @@ class Tracing:
             except BaseException:
                 new.attachments.close()
                 raise
-        self._allocation = generated.allocation
+        self.allocation = generated.allocation
         old, self.generation = self.generation, new
         self._main_threads.close()
         self._main_threads.watch(self.uprobes)
@@ -397,7 +397,7 @@ class Tracing:
 
     def _awaits_more(self, clauses: Sequence[Clause]) -> bool:
         """Whether processes or libraries that come later get probes too."""
-        is_open = self._options.zdefs or self._options.follow or self._processes.cgroups
+        is_open = self.options.zdefs or self.options.follow or self._processes.cgroups
         return bool(is_open or self._compilation.wanted_files(clauses))
 
     def _support(self, clauses: Sequence[Clause], generated: Generated) -> Library:
@@ -459,16 +459,24 @@ class Tracing:
         counter = self.maps.get(name)
         return int(struct.unpack_from("Q", counter.memory)[0]) if counter else 0
 
-    def _stack_drops(self) -> int:
-        kernel = self._kernel_stacks.drops() if "_kernel_stacks" in vars(self) else 0
-        return kernel + (self.stacks.drops() if self.stacks else 0)
+    def stack_drops(self) -> int:
+        return sum(each.drops() for each in (self.stacks, self.kernel_stacks) if each)
+
+    def stored_stacks(self) -> int:
+        """The user's or the kernel's, whichever are more: each kind has `maxstacks` to itself."""
+        return max(each.stored() if each else 0 for each in (self.stacks, self.kernel_stacks))
+
+    @property
+    def kernel_stacks(self) -> KernelStacks | None:
+        """If a clause takes any."""
+        return self._kernel_stacks if self.maps.get("kernel_stack_totals") else None
 
     def _user_stacks(self) -> StackStore:
         if self.stacks is None:
             from dtl.collect.stacks import StackStore
 
             context = self._context
-            self.stacks = StackStore(self.maps, context.modules, self._options, context.warn)
+            self.stacks = StackStore(self.maps, context.modules, self.options, context.warn)
         return self.stacks
 
     @cached_property

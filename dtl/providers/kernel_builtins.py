@@ -16,7 +16,7 @@ from dtl.abi.linkage import (
 from dtl.config.options import Options
 
 KERNEL_STACKS = "kernel_stacks"
-KERNEL_STACK_DROPS = "kernel_stack_drops"
+KERNEL_STACK_TOTALS = "kernel_stack_totals"
 
 _STACK = header("firing.h").struct("dtl_firing").member("kernel_stack")
 _CLOCKS = header("vtimestamp.h")
@@ -45,4 +45,5 @@ UNSEEN = Library(maps=(data_map("unseen_drops", 8),))
 def kernel_stack_library(options: Options) -> Library:
     """Has `dtl_kstack(f, frames)`."""
     stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, _STACK.size, options.maxstacks)
-    return Library((header_unit("kstack_store.h"),), (stacks, data_map(KERNEL_STACK_DROPS, 8)))
+    size = header("kstack_store.h").struct(KERNEL_STACK_TOTALS).size
+    return Library((header_unit("kstack_store.h"),), (stacks, data_map(KERNEL_STACK_TOTALS, size)))

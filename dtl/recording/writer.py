@@ -61,6 +61,10 @@ class Recorder:
         header = {"format": FORMAT, "version": VERSION, "dtl": version.VERSION, "options": kept}
         self._write([_json(header)])
 
+    def images(self) -> set[Image]:
+        """Those whose names it will want at its end."""
+        return set(self._addresses)
+
     def feed(self, events: Iterable[RawEvent]) -> Iterator[Event]:
         """Stores them all, and gives back those that the user should see at once."""
         for event in events:

@@ -11,6 +11,7 @@ from dtl.base.errors import DtlError
 from dtl.builtins.registry import playback_of
 from dtl.config.options import Options
 from dtl.ir.playback import Command, Occurrence, Playback, public_values
+from dtl.model.frames import Image
 from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Stamp, decode
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
@@ -110,6 +111,9 @@ class Consumer:
 
     def forget(self, name: str) -> None:
         self._totals = {shape: t for shape, t in self._totals.items() if shape.name != name}
+
+    def unnamed_images(self) -> set[Image]:
+        return {image for totals in self._totals.values() for image in totals.unnamed_images()}
 
     def absorb(self, other: Consumer) -> list[str]:
         """Adds another's aggregations, as not yet printed. Gives the names whose shapes clash."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from math import isqrt
 from operator import add
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from dtl.abi import scales
 from dtl.abi.layout import Shape
 from dtl.config.options import Options
-from dtl.model.frames import RawSymbol
+from dtl.model.frames import Image, Location, RawStack, RawSymbol
 from dtl.model.values import Aggregation, Histogram, Key, Row, WithPercentiles
 from dtl.results.events import Delta
 from dtl.results.frame_table import FrameTable
@@ -25,7 +25,7 @@ from dtl.results.naming import KeyCodec, Namer, Packed
 
 _SIGN = 1 << 63
 _SLICE_ROWS = 1024
-_FEW_FRAMES = 50_000
+_FEW_FRAMES = 10_000
 
 State = Any
 """The numbers of a Change, or a histogram's count at each mark; None while there is nothing."""
@@ -72,6 +72,14 @@ class Totals:
         while self._pending and (epoch is None or self._pending[0].epoch <= epoch):
             for raw, state in self._pending.popleft().changes:
                 self._merge(pack(raw), {state[0]: state[1]} if histogram else state)
+
+    def unnamed_images(self) -> set[Image]:
+        """Those of the addresses that it holds, and has yet to name."""
+        raw = [key for delta in self._pending for keys, _ in delta.changes for key in keys]
+        raw += self.addresses["A"].values()
+        places = [each.location for each in raw if isinstance(each, RawSymbol)]
+        stacks = [each.locations for each in raw if isinstance(each, RawStack)]
+        return {at.image for at in chain(places, *stacks) if isinstance(at, Location)}
 
     def repack(self, namer: Namer) -> None:
         """Goes over to the namer's new table of frames."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Set
 from itertools import chain
 
 from dtl.base.errors import Warn
@@ -93,6 +94,17 @@ class Symbolizer:
             function = None
         return str(plain_frame(FrameKind.REAL, image, address, function, self._options))
 
+    def forget(self, modules: Set[Module]) -> None:
+        """Drops what it has worked out for modules that are no longer needed."""
+        gone = {each.image for each in modules if self._namers.pop(each, None)}
+        self._by_location = {x: own for x, own in self._by_location.items() if x.image not in gone}
+        self._by_call = {
+            call: frames
+            for call, frames in self._by_call.items()
+            if not any(each and each.image in gone for each in call)
+        }
+        self._by_ids = {(id(at), id(callee)): x for (at, callee), x in self._by_call.items()}
+
     def close(self) -> None:
         if DEMANGLER.close():
             self._warn("some names could not be demangled within bounds, and were left as they are")
@@ -150,7 +162,7 @@ class Symbolizer:
         return self._namers[module]
 
 
-@functools.lru_cache(maxsize=1 << 16)
+@functools.lru_cache(maxsize=1 << 13)
 def _runtime_frame(frame: RuntimeFrame) -> Frame:
     runtime, function, file, line, inlined, approximate = frame
     if not function:

@@ -35,6 +35,7 @@ def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool 
         data_map("walk_totals", _size("walk_totals")),
         data_map("own_search", _size("own_search")),
         data_map("rule_cache", _size("rule_cache")),
+        data_map("spare_ids", _size("spare_ids")),
         data_map("told_ids", _size("told_ids")),
         MapSpec(
             "mapping_ids", MapKind.HASH, _size("mapping_key"), _size("known_mapping"), _MOST_IDS

@@ -78,6 +78,12 @@ class Instance:
         """
         return None
 
+    forgets = False
+    """Whether what it was told can be dropped while the process lives, and be told again."""
+
+    def forget(self, code: int, check: int) -> None:
+        """Drops what `describe` kept. The hook sends it again before anything that needs it."""
+
 
 class RuntimeFile(NamedTuple):
     claims: Sequence[Claim]  # at least one, and none overlaps another

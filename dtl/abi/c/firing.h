@@ -88,6 +88,7 @@ struct dtl_control {
 	u64 busy_drops; /* firings lost because all the slots were claimed */
 	u64 packet_drops; /* packets whose headers could not be read */
 	u64 stopped_at; /* the time at which `running` was cleared */
+	u64 searches; /* for handles, that have begun; see builtins/c/handles.h */
 	u64 pid_level; /* the depth of dtl's pid namespace */
 	u64 pid_namespace; /* and its address */
 };

@@ -9,6 +9,12 @@
 #define ATTEMPTS 3 /* ids that a stack may try, if others have taken the first */
 #define MIXER 0x9e3779b97f4a7c15 /* 2**64 over the golden ratio, as in Fibonacci hashing */
 
+struct kernel_stack_totals {
+	u64 drops, stored;
+};
+
+#define TOTALS ((struct kernel_stack_totals *)DTL_DATA(kernel_stack_totals))
+
 struct comparison {
 	u64 *frames;
 	u64 *stored;
@@ -52,14 +58,16 @@ DTL_FUNCTION(dtl_kstack, struct dtl_firing *f, u64 frames)
 #pragma unroll
 	for (int attempt = 0; attempt < ATTEMPTS; attempt++, state.id += 1 << DEPTH_BITS) {
 		if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &state.id))) {
-			if (!bpf_map_update_elem(DTL_MAP(kernel_stacks), &state.id, state.frames, BPF_NOEXIST))
+			if (!bpf_map_update_elem(DTL_MAP(kernel_stacks), &state.id, state.frames, BPF_NOEXIST)) {
+				__sync_fetch_and_add(&TOTALS->stored, 1);
 				return state.id;
+			}
 			if (!(state.stored = bpf_map_lookup_elem(DTL_MAP(kernel_stacks), &state.id)))
 				break;
 		}
 		if (bpf_loop(frames + 1, DTL_CALLBACK(dtl_kstack_compare), &state, 0) > frames)
 			return state.id;
 	}
-	__sync_fetch_and_add((u64 *)DTL_DATA(kernel_stack_drops), 1);
+	__sync_fetch_and_add(&TOTALS->drops, 1);
 	return DROPPED;
 }

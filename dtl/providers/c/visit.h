@@ -50,7 +50,7 @@ struct visit {
 /* Kept with each thread. */
 struct visited {
 	u64 round;
-	u64 walked, stack, mark, reuses; /* its last walk; see wall.h */
+	u64 walked, stack, mark, reuses, searches; /* its last walk; see wall.h */
 };
 
 /*

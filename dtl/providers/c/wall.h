@@ -54,6 +54,12 @@ DTL_INLINE void fire_wall(struct dtl_firing *f)
 /* A stack may lack what dtl had yet to learn of a process, so it is walked again, ever more seldom. */
 DTL_INLINE int is_current(struct visited *visited)
 {
+	u64 searches = DTL_SHARED(DTL_CONTROL->searches);
+
+	/* No search for handles sees this one, so its stack may have been freed. */
+	if (visited->searches != searches)
+		visited->mark = ON_CPU;
+	visited->searches = searches;
 	if (visited->mark != VISIT->mark || visited->mark == ON_CPU)
 		return 0;
 	visited->reuses++;

@@ -43,6 +43,8 @@ class _Function:
 
 
 class Naming(Instance):
+    forgets = True
+
     def __init__(self, module: Module, layout: Layout, process: Process) -> None:
         self._module, self._layout, self._process = module, layout, process
         self._pieces: dict[tuple[int, int], bytes] = {}  # by an object's digest, and offset
@@ -59,6 +61,9 @@ class Naming(Instance):
         lines = bytes_of(table, self._layout)
         path = text_of(file, self._layout)
         return _Function(function, path, self._layout.minor, lines, _signed(first_line))
+
+    def forget(self, code: int, check: int) -> None:
+        self._kept_bytes -= len(self._pieces.pop((check, code - 1), b""))
 
     def _keep(self, digest: int, offset: int, piece: bytes) -> None:
         if self._kept_bytes > _MOST_KEPT_BYTES:

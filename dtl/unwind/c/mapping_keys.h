@@ -43,6 +43,14 @@ struct known_mapping {
 	u64 examined; /* in a region: how many of its mappings have been announced */
 };
 
+/* Ids that are free again. Python fills the slots that hold 0, and the walk empties them in turn. */
+#define SPARE_IDS 4096
+
+struct spare_ids {
+	u64 turn;
+	u64 ids[SPARE_IDS];
+};
+
 #define PLACED_PARTS 4
 
 struct placed_part {

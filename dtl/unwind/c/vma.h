@@ -18,7 +18,8 @@
 /* What the unwinder counts; dtl/collect/stacks.py reads it. */
 struct walk_totals {
 	u64 modules, stacks, snapshot_chunks, drops;
-	u64 placements; /* Python counts these; see mapping_keys.h */
+	u64 freed_stacks, freed_snapshot_chunks; /* Python counts these, and the next */
+	u64 placements; /* and the times that it has retired ids; see mapping_keys.h */
 	u64 runtimes_passed; /* bit n: a walk for machine frames has been through runtime n */
 	u64 ends[END_SLOTS];
 };

@@ -104,7 +104,7 @@ DTL_INLINE u64 defer(struct dtl_firing *f, int all)
 
 	add_word(f, w->word);
 	w->depth++;
-	if (!w->storing || WALK_TOTALS->snapshot_chunks >= DTL_CONST(most_snapshot_chunks))
+	if (!w->storing || !has_room_for_snapshot())
 		return END_NO_TABLE;
 	w->has_deferred = 1;
 	w->has_anchor = 0;

@@ -333,6 +333,15 @@ DTL_INLINE u64 add_sample(struct walk *w)
 	return sizeof(a->short_path) + sizeof(a->code);
 }
 
+DTL_INLINE u64 unused_mapping_id(void)
+{
+	struct spare_ids *spare = DTL_DATA(spare_ids);
+	u64 turn = __sync_fetch_and_add(&spare->turn, 1);
+	u64 id = __sync_lock_test_and_set(&spare->ids[turn & (SPARE_IDS - 1)], 0);
+
+	return id ?: MODULE_VDSO + 1 + __sync_fetch_and_add(&WALK_TOTALS->modules, 1);
+}
+
 /*
  * Gives the key an id. The path goes along since the mapping, or its process, may be gone when
  * Python looks. The announcement is in the ring before any stack can hold the id.
@@ -357,7 +366,7 @@ DTL_FUNCTION(dtl_announce_mapping, struct dtl_firing *f, u64 pid)
 	DTL_OPAQUE(size);
 	if (size <= sizeof(*a) &&
 	    bpf_ringbuf_query(DTL_MAP(announcements), 0) <= DTL_CONST(announcement_backlog)) {
-		added.id = MODULE_VDSO + 1 + __sync_fetch_and_add(&WALK_TOTALS->modules, 1);
+		added.id = unused_mapping_id();
 		a->head.id = added.id;
 		if (added.id < FIRST_OWN_ID && !bpf_ringbuf_output(DTL_MAP(announcements), a, size, 0))
 			bpf_map_update_elem(DTL_MAP(mapping_ids), &a->head.key, &added, BPF_NOEXIST);

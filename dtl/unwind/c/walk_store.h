@@ -1,6 +1,7 @@
 /*
  * Keeps each distinct stack once. A chunk's id is the hash of its content, and the content is
  * compared on every hit: a chunk that collides with another takes the next id.
+ * dtl/collect/stack_table.py says how chunks are freed.
  */
 #ifndef DTL_WALK_STORE_H
 #define DTL_WALK_STORE_H
@@ -21,6 +22,19 @@ DTL_INLINE void clear_chunk(union chunk *chunk, u64 previous)
 		DTL_SHARED(chunk->all[n]) = 0;
 }
 
+/* Python cannot subtract atomically, so what it frees raises the limits. */
+DTL_INLINE u64 stack_limit(void)
+{
+	return DTL_CONST(most_stacks) + DTL_SHARED(WALK_TOTALS->freed_stacks);
+}
+
+DTL_INLINE int has_room_for_snapshot(void)
+{
+	struct walk_totals *totals = WALK_TOTALS;
+
+	return totals->snapshot_chunks < DTL_CONST(most_snapshot_chunks) + totals->freed_snapshot_chunks;
+}
+
 /* Only a stack's last chunk counts toward the limit, but no chunk is added once that is reached. */
 DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 {
@@ -30,11 +44,11 @@ DTL_INLINE void insert_chunk(u32 slot, u64 *id)
 	struct walk *w;
 	u64 last;
 
-	if (!f || DTL_SHARED(totals->stacks) >= DTL_CONST(most_stacks))
+	if (!f || DTL_SHARED(totals->stacks) >= stack_limit())
 		return;
 	w = walk_of(f);
 	last = w->chunk.end != 0;
-	if (__sync_fetch_and_add(&totals->stacks, last) >= DTL_CONST(most_stacks) ||
+	if (__sync_fetch_and_add(&totals->stacks, last) >= stack_limit() ||
 	    bpf_map_update_elem(DTL_MAP(stack_chunks), id, &w->chunk, BPF_NOEXIST))
 		__sync_fetch_and_add(&totals->stacks, -last);
 	else if (w->chunk.limit)
