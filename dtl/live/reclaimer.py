@@ -41,7 +41,7 @@ class Reclaimer:
         """`probing` keeps other threads from taking up modules."""
         now = time.monotonic()
         with_code = now >= self._code_at and self._code_is_due()
-        if not (with_code or (now >= self._stacks_at and self._stacks_are_due())):
+        if not (with_code or self._stacks_are_due(now)):
             return
         from dtl.collect.handles import Unsettled
 
@@ -59,10 +59,13 @@ class Reclaimer:
         if with_code:
             self._code_at = now + max(_CODE_PERIOD, _CODE_REST * cost)
 
-    def _stacks_are_due(self) -> bool:
+    def _stacks_are_due(self, now: float) -> bool:
         tracing = self._tracing
         stored, has_dropped = tracing.stored_stacks(), tracing.stack_drops() > self._drops
         if stored < max(min(_FEW_STACKS, self._most // 4), 1) and not has_dropped:
+            return False
+        is_filling = stored - self._kept > (self._most - self._kept) // 4
+        if now < self._stacks_at and (tracing.reader.pending or not is_filling):
             return False
         if tracing.reader.drains != self._drains:
             return True

@@ -57,8 +57,8 @@ class _Output:
     def read(self, lines: Iterable[str]) -> None:
         stack = ""
         for line in lines:
-            if line[0].isspace():
-                stack += line
+            if not re.match(r"[=:] \d+$|\.$|all \d+$", line):
+                stack += line.strip() and line
                 continue
             if line.startswith("= "):
                 self.printed += int(line[2:])
