@@ -29,6 +29,7 @@ from dtl.ir.tree import Clause
 from dtl.kernel.requirements import require_tracing
 from dtl.live.choosing import Choosing
 from dtl.live.deadline import Deadline
+from dtl.live.features import kernel_has
 from dtl.live.follower import Follower
 from dtl.live.readout import Readout
 from dtl.live.real_inodes import real_inode
@@ -99,7 +100,9 @@ class Session(Choosing):
         self._targets = Targets(self._warn)
         self._targets.processes.for_probes = editable or bool(parsed.scripts)
         pids, reach = self._targets.processes.pids, self._targets.reach
-        self.context = Context(options, modules, pids, self._warn, self._hint, editable, reach)
+        self.context = Context(
+            options, modules, pids, self._warn, self._hint, editable, reach, has=kernel_has
+        )
         self._compilation = Compilation(parsed, arguments, self.context, self._targets.first)
         self.exit_status: int | None = None  # what the script gave to exit()
 

@@ -84,6 +84,10 @@ class ProgramKind(Enum):
     VISIT = auto()  # run by dtl for each thread of a target; see providers/c/visit.h
 
 
+UPROBE_SESSION = "dtl_uprobe_session"
+"""The one UPROBE program that runs at both entries and returns; see providers/c/uprobe.h."""
+
+
 class Site(NamedTuple):
     offset: int  # in the file, not an address
     cookie: int  # what bpf_get_attach_cookie gives the program

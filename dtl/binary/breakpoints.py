@@ -20,7 +20,7 @@ BREAKPOINTS = {"x86_64": b"\xcc", "aarch64": bytes.fromhex("a00020d4")}
 # After the first hit on one of these nops, Linux writes a call to its trampoline over it. Putting
 # back the first five bytes makes either a nop again.
 _NOP5, _CALL = bytes.fromhex("0f1f440000"), b"\xe8"
-_NOP10, _LEA_AND_CALL = bytes.fromhex("662e0f1f840000000000"), bytes.fromhex("488d642480e8")
+NOP10, _LEA_AND_CALL = bytes.fromhex("662e0f1f840000000000"), bytes.fromhex("488d642480e8")
 
 _CANDIDATES = re.compile(
     b"|".join([b"\xcc+", *map(re.escape, (BREAKPOINTS["aarch64"], _LEA_AND_CALL))])
@@ -168,7 +168,7 @@ class Breakpoints:
         strays = sum(
             copy[n] != file[n] and (address - before + n) // width * width not in own
             for n in agreed
-            if not before <= n < before + (width if size == width else len(_NOP10))
+            if not before <= n < before + (width if size == width else len(NOP10))
         )
         of_part, of_whole = proof.value
         is_all = whole and len(agreed) == len(copy) and 2 * strays <= evidence
@@ -192,9 +192,9 @@ class Breakpoints:
         module, address = site
         breakpoint_, (first, last) = BREAKPOINTS[module.machine], _extent(site)
         code, after = module.read(first, last - first), address + len(breakpoint_)
-        keys = {_LEA_AND_CALL} if code.startswith(_NOP10, address - first) else set()
+        keys = {_LEA_AND_CALL} if code.startswith(NOP10, address - first) else set()
         for other in self.between(module, first, last):
-            if other != address and code.startswith((_NOP5, _NOP10), other - first):
+            if other != address and code.startswith((_NOP5, NOP10), other - first):
                 last = min(last, other) if other > address else last  # it may be a call by now
         spans = [s for n in _KEY_SIZES for s in ((address, address + n), (after - n, after))]
         if span := next(((a, b) for a, b in spans if first <= a and b <= last), None):
@@ -238,7 +238,7 @@ def _extent(site: Site) -> tuple[int, int]:
 def _planted(copy: bytes, file: bytes, machine: str) -> int:
     """How many bytes must be put back, if the copy starts with what the kernel plants; else 0."""
     breakpoint_ = BREAKPOINTS[machine]
-    for nop, call in ((_NOP5, _CALL), (_NOP10, _LEA_AND_CALL)):
+    for nop, call in ((_NOP5, _CALL), (NOP10, _LEA_AND_CALL)):
         if file.startswith(nop) and copy.startswith(call):
             return len(_NOP5)
     is_planted = copy.startswith(breakpoint_) and not file.startswith(breakpoint_)

@@ -26,6 +26,7 @@ from dtl.codegen.emitter import ClauseEmitter
 from dtl.codegen.loops import write_callback
 from dtl.config.options import KIB, Options
 from dtl.ir.allocation import Allocation, Allocator
+from dtl.ir.gates import gates
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause, loops_in
 from dtl.lang.diagnostics import CompileError, Diagnostic
@@ -69,6 +70,7 @@ def generate(
     functions = _pack([part for clause in clauses for part in _parts(gen, clause)])
     if len(functions) > _MOST_FUNCTIONS:
         raise DtlError("the script is too large for the kernel; use fewer or shorter clauses")
+    opened = _test_gates(gen, clauses)
     body, calls = CText(), {clause.id: list[str]() for clause in clauses}
     gen.places.owners.define(body)
     if gen.places.writes_through_pointers:
@@ -81,6 +83,9 @@ def generate(
     faulting = {part.clause.id for parts in functions.values() for part in parts if part.can_fault}
     with _compiled_in(body, 0, is_large) as out:
         Dispatcher(out, gen, clauses, calls, faulting).write()
+        if opened:
+            with function(out, "dtl_awaits_return", called=False):
+                out.extend(opened)
     aggregating.finish(gen)
     head, memory_bytes = _head(gen)
     constants = {
@@ -144,6 +149,20 @@ def _parts(gen: ClauseEmitter, clause: Clause) -> Iterator[_Part]:
         records.end_clause(gen)
     gen.line("return 0;")
     yield _finish_part(gen, number)
+
+
+def _test_gates(gen: ClauseEmitter, clauses: Sequence[Clause]) -> CText | None:
+    """The code that gives 1 if any gate is open."""
+    found = {each.variable.id: each for each in gates(clauses).values()}
+    if not found:
+        return None
+    gen.start_function()
+    for gate in found.values():
+        with gen.temporaries():
+            gen.line(f"if ({gen.value(gate)})")
+        gen.line("\treturn 1;")
+    gen.line("return 0;")
+    return gen.finish_function()
 
 
 def _finish_part(gen: ClauseEmitter, number: int) -> _Part:

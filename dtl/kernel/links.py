@@ -19,7 +19,7 @@ from dtl.base.errors import DtlError, Warn
 from dtl.base.libc import ENOTSUPP, memfd_create
 from dtl.kernel.compiler import INSTRUCTION, Function
 from dtl.kernel.linker import Linked
-from dtl.kernel.program import ATTACH_UPROBE_MULTI, Program
+from dtl.kernel.program import Program
 from dtl.kernel.requirements import UPROBE_SOURCE, explain_failure, uprobe_problem
 from dtl.kernel.syscalls import (
     Command,
@@ -200,7 +200,7 @@ def _link_multi(program: Program, point: Uprobes, sites: Sequence[Site]) -> int:
     arrays = map(address, (path, offsets, semaphores, cookies))
     pid = max(point.pid, 0)  # 0 is every process
     attributes = _UPROBE_MULTI.pack(
-        program.fd, 0, ATTACH_UPROBE_MULTI, 0, *arrays, len(sites), point.on_return, pid
+        program.fd, 0, program.attach_type, 0, *arrays, len(sites), point.on_return, pid
     )
     link = bpf(Command.LINK_CREATE, attributes)
     return _LargeLink(link) if len(sites) >= _LARGE_SITES else link

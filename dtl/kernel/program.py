@@ -9,7 +9,7 @@ import struct
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from dtl.abi.linkage import ProgramKind
+from dtl.abi.linkage import UPROBE_SESSION, ProgramKind
 from dtl.base.errors import DtlError
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.bytecode import EXIT, INSTRUCTION, MOVE_CONSTANT, Instruction, encode
@@ -69,6 +69,9 @@ class Target(NamedTuple):
     btf_fd: int = 0  # of a module's BTF
 
 
+SESSION = Target(attach_type=57)
+
+
 class Program:
     """A program in the kernel. `multi` says that uprobe_multi links will attach it."""
 
@@ -83,6 +86,7 @@ class Program:
         self.kind = kind
         self._target = target or Target()
         self.multi = multi and kind is ProgramKind.UPROBE
+        self.attach_type = self._target.attach_type or ATTACH_UPROBE_MULTI * self.multi
         try:
             if kind is ProgramKind.UPROBE:
                 require_safe(linked, lambda sample: self._load(sample, firing_bytes))
@@ -122,7 +126,7 @@ class Program:
                 _SLEEPABLE if _may_sleep(self.kind) else 0,
                 linked.functions[0][1].name.encode()[:15],
                 0,
-                ATTACH_UPROBE_MULTI if self.multi else self._target.attach_type,
+                self.attach_type,
                 types,
                 8,
                 address(function_table),
@@ -161,6 +165,7 @@ def load(
 ) -> Program:
     """Link and load. If any function takes the firing, the constant `firing_bytes` is its size."""
     linked = linker.link(entry, sleepable=_may_sleep(kind), omit=omit)
+    target = SESSION if entry == UPROBE_SESSION else target
     return Program(linked, kind, linker.constants.get("firing_bytes", 8), multi, target)
 
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from dtl.abi.headers import header
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import MACHINE, Extent, Scope
+from dtl.arch.base import Instruction, Probing
+from dtl.arch.machines import host
 from dtl.base.errors import Warn
 from dtl.config.options import Options
 
@@ -116,6 +118,7 @@ class Needs(IntFlag):
     THREAD = 1 << 19  # self-> variables
     RUNTIME_FRAMES = 1 << 20  # jstack
     WHOLE_WALK = 1 << 21  # ucaller and ustackdepth, whose walks cannot be deferred
+    OTHERS_WALK = 1 << 29  # of a whole script: another provider's probe takes a user stack
     SIGNALS = 1 << 30  # raise and stop
 
 
@@ -127,6 +130,7 @@ class Enabled(NamedTuple):
     group: int  # stands for the clauses that run
     needs: Needs  # of those clauses
     captures: Mapping[str, int] = {}  # the named values that they read, each with its slot
+    gated: bool = False  # none of them runs unless a gate is open; see ir/gates.py
 
 
 class Trap(Enum):
@@ -135,6 +139,13 @@ class Trap(Enum):
     NONE = auto()  # the thread is in the kernel anyway
     EMULATED = auto()  # a breakpoint on an instruction that the kernel carries out itself
     STEPPED = auto()  # a breakpoint, and then a single step
+
+
+class Feature(Enum):
+    """Of the kernel's uprobes."""
+
+    LONG_NOPS = auto()  # it emulates every nop, and makes a system call of the one of ten bytes
+    SESSIONS = auto()  # a program at an entry can say whether the return is to be probed
 
 
 class Context(NamedTuple):
@@ -150,6 +161,13 @@ class Context(NamedTuple):
     reach: Callable[[], Extent] = lambda: Extent.PROCESS
     provisional: Callable[[], bool] = bool  # likewise, as some clause awaits a library's types
     expected: tuple[Module, ...] = ()  # every process is to seem to have loaded these
+    has: Callable[[Feature], bool] = lambda _: False
+
+    def trap_on(self, instruction: Instruction) -> Trap:
+        if host().probing(instruction) is Probing.EMULATED:
+            return Trap.EMULATED
+        is_emulated = instruction.mnemonic == "nop" and self.has(Feature.LONG_NOPS)
+        return Trap.EMULATED if is_emulated else Trap.STEPPED
 
     @property
     def may_change(self) -> bool:

@@ -12,7 +12,17 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.headers import header
-from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Site, Uprobes, header_unit
+from dtl.abi.linkage import (
+    UPROBE_SESSION,
+    Hook,
+    Library,
+    MapKind,
+    MapSpec,
+    ProgramKind,
+    Site,
+    Uprobes,
+    header_unit,
+)
 from dtl.arch.base import Condition, Operand
 from dtl.arch.machines import host
 
@@ -99,6 +109,18 @@ def fire_return(probe: int, group: int, exit: int, known: bool, results: Results
     fields = {"probe": probe, "group": group, "exit": exit, "known": known, "missing": ~present}
     fields |= {"size": results.size, "form": _SIGNED * results.signed}
     return Step("RESULT", {**fields, "places": _places(results.further)})
+
+
+def ahead(values: Mapping[str, tuple[Operand, int]], distance: int) -> list[Step]:
+    """Shows the steps that follow a later instruction, where these registers have these values."""
+    found = [value(slot, *each) for slot, each in enumerate(values.values())]
+    fields = {"count": len(values), "places": _places(list(values)), "distance": distance}
+    return [*found, Step("AHEAD", fields)]
+
+
+def returned(exit: int) -> Step:
+    """At a uretprobe, puts the function back on top of the stack, at this run-time address."""
+    return Step("RETURNED", {"exit": exit})
 
 
 def _places(registers: Sequence[str]) -> int:
@@ -267,9 +289,7 @@ class StepTable:
             offset = module.probe_offset(address)
             if offset is None or not steps:
                 continue
-            cookie = None if self._entry else _whole_cookie(steps)
-            if cookie is None:
-                cookie = _HAS_STEPS | self._write(self._allocate(len(steps)), steps)
+            cookie = self._cookie_of(steps)
             sites.append(Site(offset, cookie, semaphore and (module.probe_offset(semaphore) or 0)))
         if sites:
             simple = all(site.cookie < _HAS_STEPS for site in sites)
@@ -277,6 +297,25 @@ class StepTable:
             self._points.setdefault("dtl_uprobe" if simple else "dtl_uprobe_steps", []).append(
                 point
             )
+
+    def add_pairs(
+        self, pid: int, module: Module, pairs: Iterable[tuple[Breakpoint, Sequence[Step]]]
+    ) -> None:
+        """Entries, each with the steps of a uretprobe that is set only while a gate is open."""
+        sites = []
+        for (address, on_entry, _), on_return in pairs:
+            if (offset := module.probe_offset(address)) is not None:
+                halves = {"on_entry": on_entry, "on_return": on_return}
+                pair = Step("PAIR", {name: self._cookie_of(s) for name, s in halves.items()})
+                sites.append(Site(offset, self._write(self._allocate(1), [pair])))
+        point = Uprobes(module.open_path, module.name, pid, tuple(sites))
+        self._points.setdefault(UPROBE_SESSION, []).append(point)
+
+    def _cookie_of(self, steps: Sequence[Step]) -> int:
+        cookie = None if self._entry else _whole_cookie(steps)
+        if cookie is None:
+            cookie = _HAS_STEPS | self._write(self._allocate(len(steps)), steps)
+        return cookie
 
     def hooks(self) -> list[Hook]:
         """All that was added since the last call, which must be for one process."""
@@ -287,7 +326,7 @@ class StepTable:
         }
         points, self._points, self._rows, self._followed = self._points, {}, {}, {}
         if "dtl_uprobe_steps" in points:  # it can do the other's work too, so only it is loaded
-            points = {"dtl_uprobe_steps": [point for each in points.values() for point in each]}
+            points["dtl_uprobe_steps"] += points.pop("dtl_uprobe", ())
         return [
             Hook(self._entry or entry, ProgramKind.UPROBE, _library(), tuple(each), rows)
             for entry, each in points.items()

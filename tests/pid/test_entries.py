@@ -114,6 +114,7 @@ SHAPES = r"""
     FUNCTION(locked, "lock decl (%rdi); jne 1f; 1: ret");
     FUNCTION(peeks, "push %rbx; mov 8(%rsp), %rax; pop %rbx; ret");
     FUNCTION(calls_plain, "push %rbx; call plain; pop %rbx; ret");
+    FUNCTION(two_exits, "push %rbx; pop %rbx; test %rdi, %rdi; je 1f; ret; 1: ret");
     FUNCTION(calls_pointer, "push %rbx; call *%rdi; pop %rbx; ret");
     FUNCTION(recurses, "push %rbx; dec %rdi; js 1f; call recurses; 1: pop %rbx; ret");
     #ifdef UNWINDS
@@ -165,8 +166,10 @@ if X86:  # the functions are written for it, and the other has no use for these 
 
         process = shapes()
         assert used(process, "calls_plain", Needs.ARG1)
-        assert not used(process, "calls_plain", Needs.ARG0)
-        assert not used(process, "calls_plain", Needs.USER_STACK)
+        assert used(process, "calls_plain", Needs.ARG0 | Needs.USER_STACK)
+        assert not used(process, "two_exits", Needs.ARG0)
+        assert not used(process, "two_exits", Needs.USER_STACK)
+        assert not used(process, "calls_plain", Needs.USER_STACK | Needs.OTHERS_WALK)
         assert not used(process, "calls_plain", editable=True)
         assert not any(used(process, name) for name in ("peeks", "calls_pointer", "recurses"))
         assert not used(shapes("-DUNWINDS"), "calls_plain")

@@ -13,12 +13,14 @@
  */
 #include "fire.h"
 #include "operations.h"
+#include "returned.h"
 #include "uprobe_steps.h"
 
 #define BITS(word, low, count) ((word) >> (low) & ((1ull << (count)) - 1))
 #define COOKIE(cookie, field) BITS(cookie, COOKIE_##field##_AT, COOKIE_##field##_BITS)
 
 #define REWRITTEN 2 /* in f->have_regs: they are not those of the trap */
+#define AHEAD 5 /* nor are they, and they stay so for the rest of the steps */
 
 DTL_INLINE void take_arguments(struct dtl_firing *f, u64 *regs, u64 from_stack, u64 below_entry)
 {
@@ -43,7 +45,8 @@ DTL_INLINE void show_place(struct dtl_firing *f, u64 pc, u64 sp)
 {
 	f->regs[DTL_REG_PC] = pc;
 	f->regs[DTL_REG_SP] = sp;
-	f->have_regs = REWRITTEN;
+	if (f->have_regs != AHEAD)
+		f->have_regs = REWRITTEN;
 	f->walked = 0;
 }
 
@@ -145,6 +148,23 @@ DTL_INLINE void prepare_return(struct dtl_firing *f, struct step *s, u64 known)
 	COPY(f) = known ? COPY_AFTER_TAIL_CALL : COPY_UNKNOWN;
 	f->probe = s->result.probe;
 	f->group = s->result.group;
+}
+
+/* Makes the registers those of the `ret` that lies ahead. Their values are in f->arg. */
+DTL_INLINE void run_ahead(struct dtl_firing *f, struct step *s)
+{
+#pragma unroll
+	for (int n = 0; n < MOST_AHEAD; n++) {
+		u64 place = BITS(s->ahead.places, 8 * n, 8);
+
+		DTL_OPAQUE(place);
+		if (n >= s->ahead.count || place >= DTL_REGS)
+			break;
+		f->regs[place] = f->arg[n];
+	}
+	f->regs[DTL_REG_PC] += s->ahead.distance;
+	f->have_regs = AHEAD;
+	f->walked = 0;
 }
 
 DTL_INLINE u64 is_taken(struct dtl_firing *f, struct step *s)
@@ -290,6 +310,16 @@ DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 		if (s->result.known)
 			COPY(f) = s->result.exit + 1;
 		return (turn + 1) | FIRES;
+	case STEP_AHEAD:
+		/* A stack that cannot be read will stop the thread too, short of its return. */
+		if (f->bad_args & ((1u << s->ahead.count) - 1))
+			return 0;
+		run_ahead(f, s);
+		break;
+	case STEP_RETURNED:
+		DTL_EXIT_TAKEN(f) = s->returned.exit;
+		f->have_regs = DTL_REGS_AFTER_RETURN;
+		break;
 	case STEP_WHEN:
 		return turn + 1 + (is_taken(f, s) ? 0 : s->when.skip);
 	case STEP_WITHIN:
@@ -327,14 +357,8 @@ DTL_FUNCTION(dtl_uprobe_step, struct dtl_firing *f, u64 turn)
 	return turn + 1;
 }
 
-DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
+DTL_INLINE void run_site(struct dtl_firing *f, u64 *regs, u64 turn)
 {
-	struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
-	u64 turn;
-
-	if (!f)
-		return 0;
-	turn = bpf_get_attach_cookie(regs);
 	if (!COOKIE(turn, HAS_STEPS)) {
 		fire_cookie(f, regs, turn);
 	} else {
@@ -343,6 +367,42 @@ DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
 			if (turn & FIRES)
 				dtl_fire(f, f->probe, f->group);
 	}
+}
+
+DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
+{
+	struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
+
+	if (!f)
+		return 0;
+	run_site(f, regs, bpf_get_attach_cookie(regs));
 	dtl_leave(f);
 	return 0;
+}
+
+/* Whether any gate is open for this thread; see dtl/ir/gates.py. The script's unit defines it. */
+DTL_IMPORT(dtl_awaits_return, struct dtl_firing *f);
+
+DTL_HELPER(173, u64, bpf_get_func_ip, void *context);
+
+#define SKIP_RETURN 1
+
+/* It runs at an entry and, unless it gives SKIP_RETURN there, at that call's return too. */
+DTL_PROGRAM(dtl_uprobe_session, u64 *regs)
+{
+	struct dtl_firing *f = dtl_enter(DTL_HOOK_UPROBE);
+	struct step *s;
+	u64 awaited;
+
+	if (!f)
+		return 0;
+	s = step_at(bpf_get_attach_cookie(regs));
+	if (s) {
+		u64 is_entry = bpf_get_func_ip(regs) == regs[DTL_REG_PC];
+
+		run_site(f, regs, is_entry ? s->pair.on_entry : s->pair.on_return);
+	}
+	awaited = dtl_awaits_return(f);
+	dtl_leave(f);
+	return awaited ? 0 : SKIP_RETURN;
 }

@@ -24,9 +24,11 @@ enum step_kind {
 	STEP_ARGUMENTS, STEP_VALUE, STEP_FIRE, STEP_RESULT, STEP_WHEN, STEP_WITHIN, STEP_FOLLOWED,
 	STEP_MARK, STEP_MARKED, STEP_DEFER, STEP_ARRIVE, STEP_GUARD, STEP_DRAIN,
 	STEP_COPY, /* says which copy of its probe is about to fire; see operations.h */
+	STEP_AHEAD, STEP_RETURNED, STEP_PAIR,
 };
 
 #define CONDITION_MASKS 5
+#define MOST_AHEAD 5 /* registers that STEP_AHEAD sets */
 
 struct step {
 	u64 kind;
@@ -42,6 +44,9 @@ struct step {
 		struct { u64 chain, depth, result, first, past; } defer;
 		struct { u64 chain, depth, known; } drain;
 		struct { u64 number; } copy;
+		struct { u64 count, places, distance; } ahead;
+		struct { u64 exit; } returned;
+		struct { u64 on_entry, on_return; } pair; /* each is a cookie */
 	};
 };
 

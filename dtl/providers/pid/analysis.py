@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dtl.providers.pid.compiled import Compiled
     from dtl.providers.pid.flow import Body
 
-_FORMAT = 10
+_FORMAT = 11
 
 
 class FunctionCache:

@@ -22,6 +22,11 @@ _LONGEST_GAP = 512
 _SMALL_MODULE = 256 << 10
 _FEW_FUNCTIONS = 32
 _POINTER_SECTIONS = (".data", ".data.rel.ro", ".rodata", ".rela.dyn")
+_NEVER_RETURN = frozenset(
+    """abort exit _exit _Exit quick_exit pthread_exit longjmp siglongjmp __longjmp_chk
+    __assert_fail __stack_chk_fail __chk_fail __cxa_throw __cxa_rethrow
+    _Unwind_Resume""".split()  # noqa: SIM905
+)
 
 
 class Code:
@@ -68,6 +73,16 @@ class Code:
         function = self.function(address)
         return function is not None and function.address == address
 
+    def callee(self, target: int | None, slot: int | None) -> str:
+        """The name of what a call of an address, or through a slot, leads to."""
+        imports = self.module.imports
+        found = imports.slots.get(slot or 0) or imports.of_stub(target or 0)
+        callee = found or self.module.functions.at(target or 0)
+        return callee.name if callee else ""
+
+    def never_returns(self, target: int | None, slot: int | None) -> bool:
+        return self.callee(target, slot) in _NEVER_RETURN
+
     def few_pointed_to(self) -> list[int]:
         """In a small module, the functions whose addresses its code or its data holds."""
         module = self.module
@@ -91,10 +106,10 @@ class Code:
 
     def is_go(self, function: Function) -> bool:
         """Go's names all have a package, and the C that cgo links in has none."""
-        return self._has_go and "." in function.name and not is_clone(function.name)
+        return self.has_go and "." in function.name and not is_clone(function.name)
 
     @cached_property
-    def _has_go(self) -> bool:
+    def has_go(self) -> bool:
         return any(map(self.module.section, (".gopclntab", ".go.buildinfo")))
 
     def is_jumped_into(self, start: int, end: int) -> bool:

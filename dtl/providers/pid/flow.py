@@ -16,14 +16,9 @@ from typing import NamedTuple
 from dtl.arch.base import Flow, Instruction, Operand
 from dtl.binary.symtab import Function, is_part
 from dtl.providers.pid.code import Code
-from dtl.providers.pid.outline import Outline, Transfer
+from dtl.providers.pid.outline import Approach, Outline, Transfer
 from dtl.symbols.thunks import without_thunks
 
-_NEVER_RETURN = frozenset(
-    """abort exit _exit _Exit quick_exit pthread_exit longjmp siglongjmp __longjmp_chk
-    __assert_fail __stack_chk_fail __chk_fail __cxa_throw __cxa_rethrow
-    _Unwind_Resume""".split()  # noqa: SIM905
-)
 _ENDS_RUN = (Flow.JUMP, Flow.RETURN, Flow.STOP, Flow.INVALID)
 _LOOK_BACK = 10
 _MOST_PARTS = 64
@@ -55,6 +50,7 @@ class Body:
     def __init__(self, code: Code, function: Function, entry: int, data: frozenset[int]) -> None:
         self._code, self._arch = code, code.arch
         self._entry, self._data = entry, data
+        self._is_go = code.is_go(function)
         self._ranges: list[tuple[int, int]] = []
         self._pads: list[tuple[int, int, int]] = []
         self._decoded: dict[int, Instruction] = {}
@@ -68,7 +64,7 @@ class Body:
             self._add_range(start, start + size)
         self._reach(entry, _Stack(0, None))
         # Go resumes a function that has recovered from a panic at code that nothing jumps to.
-        if code.is_go(function) or self._indirect:
+        if self._is_go or self._indirect:
             self._fill_gaps()
 
     @cached_property
@@ -116,8 +112,25 @@ class Body:
                 exits.append(self._transfer(each))
         exits += filter(None, (self._fall_off(end) for _, end in self._ranges))
         ranges = [list(each) for each in self._ranges]
-        traits = self._complete, self._sealed(), bool(self._indirect), self._shared()
-        return Outline(ranges, exits, loops, calls, *traits)
+        discreet, shared = self._discreet(), self._shared()
+        system = any(each.mnemonic in self._arch.system_calls for each in self.instructions)
+        traits = self._complete, discreet, system, bool(self._indirect), shared
+        return Outline(ranges, exits, loops, calls, [] if shared else self._approaches(), *traits)
+
+    def _approaches(self) -> list[Approach]:
+        is_followed = self._complete and not (self._indirect or self._calls_itself_inside)
+        if self._arch.link or self._is_go or not is_followed:
+            return []
+        from dtl.providers.pid.epilogue import Epilogues
+
+        ways_in = {self._entry, *(pad for _, _, pad in self._pads)}
+        for table in (self._code.module.functions, self._code.module.labels):
+            for start, end in self._ranges:
+                while (found := table.next_start(start)) and found < end:
+                    ways_in.add(start := found)
+        framed = {address for address, stack in self._stacks.items() if stack.fp is not None}
+        epilogues = Epilogues(self._code, self.instructions, ways_in, framed, self.unprobeable)
+        return epilogues.approaches()
 
     # Finding the code
 
@@ -197,10 +210,7 @@ class Body:
 
     def _call_returns(self, call: Instruction) -> bool:
         """What follows a call that does not return can be data."""
-        module = self._code.module
-        slot = module.imports.slots.get(call.slot or 0) or module.imports.of_stub(call.target or 0)
-        callee = slot or module.functions.at(call.target or 0)
-        if callee and callee.name in _NEVER_RETURN:
+        if self._code.never_returns(call.target, call.slot):
             return False
         each: Instruction | None = call
         while each and each.flow not in _ENDS_RUN:
@@ -371,13 +381,12 @@ class Body:
         inverse = condition.inverse() if condition else None
         return Transfer(last.address, True, False, self._depth(last), target, None, inverse)
 
-    def _sealed(self) -> bool:
+    def _discreet(self) -> bool:
         arch = self._arch
         for each in self.instructions:
             stack, effect = self._stacks[each.address], arch.stack_effect(each)
             switches = effect.sp is None and effect.sp_from_fp is None
-            system = each.mnemonic in arch.system_calls
-            if switches or system or (stack.sp or 0) > 0 or arch.sees_return_address(each, *stack):
+            if switches or (stack.sp or 0) > 0 or arch.sees_return_address(each, *stack):
                 return False
         return self._complete and not self._calls_itself_inside
 

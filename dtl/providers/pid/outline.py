@@ -22,13 +22,36 @@ class Transfer(NamedTuple):
     @classmethod
     def revive(cls, row: list[Any]) -> Transfer:
         *plain, condition, destination = row
-        return cls._make(
-            (
-                *plain,
-                condition and Condition(condition[0], tuple(condition[1]), condition[2]),
-                destination and Operand._make(destination),
-            )
-        )
+        operand = destination and Operand._make(destination)
+        return cls._make((*plain, _condition(condition), operand))
+
+
+def _condition(row: list[Any] | None) -> Condition | None:
+    return Condition(row[0], tuple(row[1]), row[2]) if row else None
+
+
+class Stand(NamedTuple):
+    """An instruction on the way to a `ret`, after which nothing can keep control from it."""
+
+    address: int
+    cheap: bool  # the kernel need not step it
+    condition: Condition | None  # under which a branch goes that way
+    stretch: list[int]  # the instructions that follow, with the `ret`
+    # The registers that will have changed, each as some bytes of an operand, if that can be said.
+    changed: dict[str, tuple[Operand, int] | None]
+
+    @classmethod
+    def revive(cls, row: list[Any]) -> Stand:
+        address, cheap, condition, stretch, terms = row
+        changed = {name: t and (Operand._make(t[0]), t[1]) for name, t in terms.items()}
+        return cls(address, cheap, _condition(condition), stretch, changed)
+
+
+class Approach(NamedTuple):
+    """Stands that can take the place of a `ret`. Each way there passes just one of them."""
+
+    exit: int
+    stands: list[Stand]
 
 
 class Outline(NamedTuple):
@@ -36,16 +59,21 @@ class Outline(NamedTuple):
     exits: list[Transfer]
     loops: list[Transfer]  # back to the entry
     calls: list[Transfer]
+    approaches: list[Approach]
     complete: bool  # no code can have been missed
-    sealed: bool  # it neither looks at return addresses nor switches stacks, nor calls the kernel
+    discreet: bool  # it neither looks at return addresses nor switches stacks
+    system: bool  # it calls the kernel
     switches: bool  # it has indirect jumps within itself
     shared: bool  # other code may jump into its middle, and so leave by its exits
 
     @classmethod
     def revive(cls, row: list[Any]) -> Outline:
-        ranges, *lists, complete, sealed, switches, shared = row
-        exits, loops, calls = ([Transfer.revive(each) for each in rows] for rows in lists)
-        return cls(ranges, exits, loops, calls, complete, sealed, switches, shared)
+        exits, loops, calls = ([Transfer.revive(each) for each in rows] for rows in row[1:4])
+        approaches = [Approach(exit, list(map(Stand.revive, stands))) for exit, stands in row[4]]
+        return cls(row[0], exits, loops, calls, approaches, *row[5:])
+
+    def holds(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self.ranges)
 
 
 class Stop(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
@@ -9,11 +10,11 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from dtl.abi.linkage import Hook, Uprobes
-from dtl.arch.base import Access
+from dtl.arch.base import Access, Probing
 from dtl.arch.machines import host
 from dtl.binary.module import Module
 from dtl.providers import steps
-from dtl.providers.base import Enabled, Needs, Probe
+from dtl.providers.base import Enabled, Feature, Needs, Probe
 from dtl.providers.pid.arguments import Gathering, gather, gather_results
 from dtl.providers.pid.cautions import caution
 from dtl.providers.pid.outline import Stop
@@ -23,10 +24,9 @@ from dtl.providers.steps import Breakpoint, Step, StepTable
 
 if TYPE_CHECKING:
     from dtl.providers.pid.returns import ExitPlan, Return, Router
+    from dtl.providers.pid.uretprobes import Choice
 
 _MARKS = 1 << 31  # a probe's marks have a chain to themselves
-_SHOWS_EXIT = Needs.ARG0 | Needs.TYPED | Needs.REGISTERS
-_READS_RESULT = Needs.ARGS & ~Needs.ARG0 | Needs.TYPED
 _NOTHING = Gathering()
 
 
@@ -59,12 +59,16 @@ def _siblings(probes: Sequence[Enabled]) -> Iterator[tuple[Enabled, Spot, frozen
 
 
 class Planner:
+    shortens_returns = True
+
     def __init__(self, knowledge: Knowledge, process: Process, table: StepTable) -> None:
         self._knowledge, self._process, self._table = knowledge, process, table
         self._context = knowledge.context
         self._traps: dict[Spot, list[tuple[_Order, list[Step]]]] = {}
         self._entries: dict[Spot, Stop] = {}  # where each function's entry is trapped
-        self._uretprobes: dict[Spot, Return] = {}
+        self._uretprobes: dict[Spot, Choice] = {}
+        self._exits: ExitPlan | None = None
+        self._notes: dict[Module, set[int]] = {}  # the addresses of USDT probes
         self._asking: list[Enabled] = []  # the probes whose clauses get values by themselves
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs, chain: int) -> None:
@@ -76,10 +80,10 @@ class Planner:
             for copy, spot in enumerate(spots):
                 gathering = gather(self._knowledge, each, spot)
                 self._add(spot, _Order.INSTRUCTION, gathering.steps(each, copy))
-        exits = self._plan_returns(returns, entries, needs, chain) if returns else None
+        self._exits = self._plan_returns(returns, enabled, needs, chain) if returns else None
         self._plan_entries(entries)
-        if exits:
-            self._watch_entries(exits)
+        if self._exits:
+            self._watch_entries(self._exits)
         self._emit()
         self._asking += (each for each in enabled if each.captures)
         caution(self._knowledge, enabled)
@@ -94,28 +98,42 @@ class Planner:
         return requests.added_to(hooks, lambda m, sites: Uprobes(m.open_path, m.name, pid, sites))
 
     def trap_of(self, probe: Probe) -> Spot:
-        """An instruction that carries a probe which has been planned."""
+        """An instruction that carries a probe which has been planned; the costliest of several."""
         module, (address, *_), *_ = place_of(probe)
         spot = Spot(module, address)
-        if probe.name == RETURN and spot not in self._uretprobes:
-            exits = self._knowledge.of(module).outline(address).exits
-            return Spot(module, next((each.address for each in exits if each.returns), address))
+        if probe.name == RETURN and self._exits and spot not in self._uretprobes:
+            return max(self._exits.traps(spot), key=self._cost, default=spot)
         moved = self._entries.get(spot) if probe.name in (ENTRY, RETURN) else None
         return Spot(module, address + moved.past) if moved else spot
+
+    def _cost(self, spot: Spot) -> tuple[bool, bool]:
+        code = self._knowledge.of(spot.module).code
+        there = next(code.decode(spot.address, spot.address + 16))
+        return code.arch.probing(there) is not Probing.EMULATED, there.mnemonic != "nop"
 
     def _add(self, spot: Spot, order: _Order, found: list[Step]) -> None:
         self._traps.setdefault(spot, []).append((order, found))
 
     def _emit(self) -> None:
         traps: dict[tuple[Module, bool], list[Breakpoint]] = {}
-        for (module, address), parts in self._traps.items():
+        pairs: dict[Module, list[tuple[Breakpoint, list[Step]]]] = {}
+        gated: dict[Spot, list[Step]] = {}
+        for spot, choice in self._uretprobes.items():
+            site = spot._replace(address=spot.address + self._entries[spot].past)
+            if choice.gated and site in self._traps and self._context.has(Feature.SESSIONS):
+                gated[site] = choice.steps
+            else:
+                trap = Breakpoint(site.address, choice.steps)
+                traps.setdefault((spot.module, True), []).append(trap)
+        for site, parts in self._traps.items():
             parts.sort(key=itemgetter(0))
-            ordered = [step for _, part in parts for step in part]
-            traps.setdefault((module, False), []).append(Breakpoint(address, ordered))
-        for spot, each in self._uretprobes.items():
-            step = steps.fire_return(each.enabled.id, each.enabled.group, 0, True, each.results)
-            trap = Breakpoint(spot.address + self._entries[spot].past, [step])
-            traps.setdefault((spot.module, True), []).append(trap)
+            trap = Breakpoint(site.address, [step for _, part in parts for step in part])
+            if site in gated:
+                pairs.setdefault(site.module, []).append((trap, gated[site]))
+            else:
+                traps.setdefault((site.module, False), []).append(trap)
+        for module, paired in pairs.items():
+            self._table.add_pairs(self._process.pid, module, paired)
         for (module, on_return), found in traps.items():
             self._table.add(self._process.pid, module, found, on_return)
 
@@ -179,7 +197,7 @@ class Planner:
     # Returns
 
     def _plan_returns(
-        self, probes: Sequence[Enabled], entries: Sequence[Enabled], needs: Needs, chain: int
+        self, probes: Sequence[Enabled], enabled: Sequence[Enabled], needs: Needs, chain: int
     ) -> ExitPlan:
         from dtl.providers.pid.returns import ExitPlan, Return, Router
 
@@ -194,15 +212,20 @@ class Planner:
             )
             for each, spot, siblings in _siblings(probes)
         ]
-        plan = ExitPlan(router, returns, chain)
-        if not self._context.may_change and not needs & Needs.USER_STACK:
+        chosen = self._choose_uretprobes(router, returns, enabled, needs)
+        while True:
+            plan = ExitPlan(router, [r for r in returns if r.function not in chosen], chain)
             # A uretprobe fires after the exit, and so after the returns that wait for it.
-            eligible = [each for each in returns if each.function not in plan.callees]
-            self._choose_uretprobes(router, eligible, entries)
-        if self._uretprobes:
-            others = [each for each in returns if each.function not in self._uretprobes]
-            plan = ExitPlan(router, others, chain)
-        for spot, found in plan.steps(self._table):
+            if plan.callees.isdisjoint(chosen):
+                break
+            chosen = {spot: each for spot, each in chosen.items() if spot not in plan.callees}
+        for spot, (stop, choice) in chosen.items():
+            self._entries[spot], self._uretprobes[spot] = stop, choice
+        if risked := some([each.label for each in self._uretprobes.values() if not each.proved]):
+            from dtl.providers.pid.uretprobes import RISKS
+
+            self._context.warn(f"-x uretprobes replaces the return address of {risked}: {RISKS}")
+        for spot, found in list(plan.steps(self._table, self._may_pass)):
             self._add(spot, _Order.EXIT, found)
         self._table.follow(chain, map(self._process.address, plan.guessed))
         self._report(plan)
@@ -214,28 +237,39 @@ class Planner:
         markable = analysis.outline(spot.address).shared and analysis.code.is_entry(spot.address)
         return _MARKS | probe.id if markable and self._stop(spot, _NOTHING) else 0
 
-    def _choose_uretprobes(
-        self, router: Router, returns: Sequence[Return], entries: Sequence[Enabled]
-    ) -> None:
-        from dtl.providers.pid.uretprobes import Proof
+    def _may_pass(self, spot: Spot) -> bool:
+        """Whether a return may fire before this instruction has run: no other probe is on it."""
+        if not (self.shortens_returns and self._may_move) or spot in self._traps:
+            return False
+        if spot.module not in self._notes:
+            from dtl.binary.usdt import read_notes
 
-        if host().link:
-            return  # where the kernel emulates `ret`, the exits cost less
-        proof = Proof(self._process, router)
-        entered = {spot: each for each, spot, _ in _siblings(entries)}
+            self._notes[spot.module] = {note.address for note in read_notes(spot.module)}
+        return spot.address not in self._notes[spot.module]
+
+    def _choose_uretprobes(
+        self, router: Router, returns: Sequence[Return], enabled: Sequence[Enabled], needs: Needs
+    ) -> dict[Spot, tuple[Stop, Choice]]:
+        """Each with the place where it is set."""
+        from dtl.providers.pid.uretprobes import Chooser
+
+        # Where the kernel emulates `ret`, the exits cost less.
+        if host().link or self._context.may_change or not self.shortens_returns:
+            return {}
+        chooser = Chooser(self._knowledge, self._process, router, enabled, needs)
+        entered = {s: each for each in enabled if each.probe.name == ENTRY for s in _spots(each)}
+        probed = Counter(each.function for each in returns)
+        chosen = {}
         for each in returns:
             spot = each.function
-            shows_exit = each.enabled.needs & _SHOWS_EXIT or each.enabled.captures
-            if shows_exit or each.siblings or spot in self._uretprobes:
-                continue
-            analysis = self._knowledge.of(spot.module)
-            if not analysis.code.is_entry(spot.address) or not proof.holds(spot):
+            if probed[spot] > 1 or (choice := chooser.choose(each)) is None:
                 continue
             entry = entered.get(spot)
             gathering = gather(self._knowledge, entry, spot) if entry else _NOTHING
             stop = self._stop(spot, gathering, level=True)
             if stop and (entry or stop.emulated):
-                self._entries[spot], self._uretprobes[spot] = stop, each
+                chosen[spot] = stop, choice
+        return chosen
 
     def _watch_entries(self, plan: ExitPlan) -> None:
         for spot in plan.callees:
@@ -259,7 +293,9 @@ class Planner:
                 f"some returns of {names} will be missed: not every exit can be found and probed"
             )
         if uncertain := plan.uncertain():
-            reading = [r for r in uncertain if r.enabled.needs & _READS_RESULT]
+            from dtl.providers.pid.returns import READS_RESULT
+
+            reading = [r for r in uncertain if r.enabled.needs & READS_RESULT]
             names = some([label(each.enabled.probe) for each in reading or uncertain])
             (self._context.warn if reading else self._context.hint)(
                 f"{names} can leave by a tail jump, as through a pointer, that dtl cannot always "

@@ -6,18 +6,24 @@ exits of all that the jump can lead to are watched for the one with the same sta
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 from dtl.arch.base import Operand
+from dtl.arch.machines import host
 from dtl.binary.module import Module
 from dtl.providers import steps
-from dtl.providers.base import Enabled
-from dtl.providers.pid.outline import Outline, Transfer
+from dtl.providers.base import Enabled, Needs
+from dtl.providers.pid.outline import Outline, Stand, Transfer
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import Knowledge
 from dtl.providers.steps import Step, StepTable
 from dtl.symbols.thunks import thunk_at
+
+READS_RESULT = Needs.ARGS & ~Needs.ARG0 | Needs.TYPED
+_WALKED = ("rbp", "rbx")  # with the stack pointer, all that a walk keeps of a frame's registers
 
 
 class Return(NamedTuple):
@@ -28,6 +34,11 @@ class Return(NamedTuple):
     results: steps.Results
     siblings: frozenset[int]  # other versions of the function, which report for it after a jump
     marks: int = 0  # if other code shares its exits: the chain in which its entry marks its calls
+
+    @property
+    def needs(self) -> Needs:
+        """A value that a clause gets by itself can be in any register."""
+        return self.enabled.needs | (Needs.REGISTERS if self.enabled.captures else Needs.NOTHING)
 
     def step(self, exit: Transfer, known: bool) -> Step:
         offset = exit.address - self.function.address
@@ -94,6 +105,7 @@ class _Exit:
     def __init__(self, outline: Outline, route: Route) -> None:
         self.outline, self.route = outline, route
         self.returns: list[Return] = []
+        self.entries: set[int] = set()  # the places from which control was followed to it
         self.watched = False  # other functions' returns can be waiting when it is taken
 
 
@@ -105,6 +117,7 @@ class ExitPlan:
         self._exits: dict[tuple[Module, Transfer], _Exit] = {}
         self.callees: set[Spot] = set()
         self.guessed: set[Spot] = set()
+        self._sites: dict[Spot, list[Spot]] = {}  # the traps of each exit that has moved
         self.incomplete: list[Return] = []  # some of their returns cannot be seen
         unexplored: list[Spot] = []
         for each in returns:
@@ -134,6 +147,7 @@ class ExitPlan:
                 route = Route(self._router.guesses(*key), False)
                 self.guessed.update(route.spots)
             self._exits[key] = _Exit(self._router.outline(function), route)
+        self._exits[key].entries.add(function.address)
         return self._exits[key]
 
     def uncertain(self) -> list[Return]:
@@ -158,10 +172,51 @@ class ExitPlan:
             for each in exit.returns
         ]
 
-    def steps(self, table: StepTable) -> Iterator[tuple[Spot, list[Step]]]:
+    def steps(
+        self, table: StepTable, is_free: Callable[[Spot], bool]
+    ) -> Iterator[tuple[Spot, list[Step]]]:
+        """A trap moves up from a `ret` only past instructions that are `is_free`."""
         for (module, transfer), exit in self._exits.items():
-            found = self._leaving(table, transfer, exit)
-            yield Spot(module, transfer.address), steps.when(transfer.condition, found)
+            spot, found = Spot(module, transfer.address), self._leaving(table, transfer, exit)
+            if moved := self._moved(spot, exit, found, is_free):
+                self._sites[spot] = [site for site, _ in moved]
+                yield from moved
+            else:
+                yield spot, steps.when(transfer.condition, found)
+
+    def traps(self, function: Spot) -> Iterator[Spot]:
+        """All those by which a function's return can fire."""
+        seen, work = {function}, [function]
+        while work:
+            spot = work.pop()
+            for transfer in self._router.outline(spot).exits:
+                if exit := self._exits.get((spot.module, transfer)):
+                    site = spot._replace(address=transfer.address)
+                    yield from self._sites.get(site, [site])
+                    work += set(exit.route.spots) - seen
+                    seen.update(exit.route.spots)
+
+    def _moved(
+        self, spot: Spot, exit: _Exit, found: list[Step], is_free: Callable[[Spot], bool]
+    ) -> list[tuple[Spot, list[Step]]]:
+        stands = next((a.stands for a in exit.outline.approaches if a.exit == spot.address), [])
+        if not stands or len(exit.entries) > 1:
+            return []
+        needs = _needs_of(exit.returns) | (self._waiting_needs if exit.watched else Needs.NOTHING)
+        moved = []
+        for stand in stands:
+            passed = (spot._replace(address=each) for each in (stand.address, *stand.stretch))
+            first = _catching_up(stand, needs, exit.watched or any(r.marks for r in exit.returns))
+            if first is None or not all(map(is_free, passed)):
+                return []
+            site = spot._replace(address=stand.address)
+            moved.append((site, steps.when(stand.condition, [*first, *found])))
+        return moved
+
+    @cached_property
+    def _waiting_needs(self) -> Needs:
+        jumping = (e for (_, transfer), e in self._exits.items() if not transfer.returns)
+        return _needs_of([each for exit in jumping for each in exit.returns])
 
     def _leaving(self, table: StepTable, transfer: Transfer, exit: _Exit) -> list[Step]:
         now = [
@@ -192,6 +247,22 @@ class ExitPlan:
                 transfer, steps.defer(self.chain, transfer.depth, key, first, past)
             )
         return [*found, steps.arrive(self.chain, transfer.depth)] if exit.watched else found
+
+
+def _needs_of(returns: Sequence[Return]) -> Needs:
+    return reduce(or_, (each.needs for each in returns), Needs.NOTHING)
+
+
+def _catching_up(stand: Stand, needs: Needs, uses_sp: bool) -> list[Step] | None:
+    """The steps after which a stand looks like its `ret`. None if some value is not certain."""
+    arch, walks = host(), Needs.USER_STACK in needs
+    wanted = [arch.sp] * (uses_sp or walks) + [*_WALKED] * walks
+    if needs & READS_RESULT:
+        wanted += arch.results[: 2 if needs & Needs.ARGS & READS_RESULT & ~Needs.ARG1 else 1]
+    values = {name: term for name in wanted if (term := stand.changed.get(name))}
+    if Needs.REGISTERS in needs or any(n in stand.changed and n not in values for n in wanted):
+        return None
+    return steps.ahead(values, stand.stretch[-1] - stand.address) if values or walks else []
 
 
 def _unless_inside(

@@ -7,14 +7,25 @@ from typing import NamedTuple
 
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import Scope
-from dtl.arch.base import Operand, Probing
-from dtl.arch.machines import for_name, host
+from dtl.arch.base import Operand
+from dtl.arch.machines import for_name
 from dtl.base.errors import did_you_mean
+from dtl.binary.breakpoints import NOP10
 from dtl.binary.module import Module
 from dtl.binary.usdt import Note, NoteArgument, read_notes
 from dtl.lang.types import Floating, Integer, Type
 from dtl.providers import steps
-from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
+from dtl.providers.base import (
+    Argument,
+    Context,
+    Description,
+    Enabled,
+    Feature,
+    Needs,
+    Probe,
+    Provider,
+    Trap,
+)
 from dtl.providers.by_file import explain_no_file, provider_of, stand_ins
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.names import matcher, shown, spellings
@@ -22,6 +33,8 @@ from dtl.providers.pid.process import Process, split_provider
 from dtl.providers.steps import Breakpoint, Step, StepTable
 
 _SEMAPHORE_BYTES = 2
+_NOP = b"\x90"
+_LEAST_ALIGNMENT = 4
 
 
 class _Sites(NamedTuple):
@@ -48,6 +61,7 @@ class UsdtProvider(Provider):
         super().__init__(context)
         self._table = StepTable(space=1)
         self._sites: dict[Module, list[_Sites]] = {}
+        self._movable: dict[tuple[Module, int], bool] = {}
 
     def _processes(self, description: Description) -> tuple[str, list[int]]:
         """A pattern for the provider's name with its pid, and the processes to search."""
@@ -150,7 +164,7 @@ class UsdtProvider(Provider):
     def trap(self, probe: Probe) -> Trap:
         module, _, notes = _sites_of(probe)
         nop = next(Code(module).decode(notes[0].address, notes[0].address + 16))
-        return Trap.EMULATED if host().probing(nop) is Probing.EMULATED else Trap.STEPPED
+        return self.context.trap_on(nop)
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         traps: dict[tuple[int, Module], dict[int, Breakpoint]] = {}
@@ -158,10 +172,10 @@ class UsdtProvider(Provider):
             module, _, notes = _sites_of(each.probe)
             found = traps.setdefault((each.probe.pid, module), {})
             for note in notes:
+                past = self._distance(each.probe.pid, module, note, needs)
                 earlier = found[note.address].steps if note.address in found else ()
-                found[note.address] = Breakpoint(
-                    note.address, [*earlier, *_steps(module, note, each)], note.semaphore
-                )
+                taken = [*earlier, *_steps(module, note, each, past)]
+                found[note.address] = Breakpoint(note.address + past, taken, note.semaphore)
             for note in self._companions(module, notes[0]):
                 idle = Breakpoint(note.address, [steps.arguments(from_stack=False)], note.semaphore)
                 found.setdefault(note.address, idle)
@@ -170,6 +184,20 @@ class UsdtProvider(Provider):
             self._table.add(pid, module, found.values())
             hooks += self._table.hooks()
         return hooks
+
+    def _distance(self, pid: int, module: Module, note: Note, needs: Needs) -> int:
+        """1 if the probe can move on to a ten-byte nop, which the kernel makes a system call of."""
+        context, address = self.context, note.address + 1
+        if module.read(note.address, 1 + len(NOP10)) != _NOP + NOP10:
+            return 0
+        # A sample's stack cannot be walked from the kernel's trampoline.
+        if context.options.noslide or context.may_change or Needs.OTHERS_WALK in needs:
+            return 0
+        if (module, address) not in self._movable:
+            taken = any(n.address == address for sites in self._read(module) for n in sites.notes)
+            self._movable[module, address] = not taken and _has_one_way_in(module, address)
+        is_free = self._movable[module, address] and not Process(pid, context).debugged
+        return int(is_free and context.has(Feature.LONG_NOPS))
 
     def _companions(self, module: Module, note: Note) -> list[Note]:
         """CPython 3.11 reaches function-entry only while the semaphore of `line` is up."""
@@ -192,6 +220,22 @@ def _doubt(code: Code, note: Note) -> str:
     if note.semaphore and not _is_semaphore(code.module, note.semaphore):
         return "has a semaphore that is neither in .probes nor a two-byte variable"
     return ""
+
+
+def _has_one_way_in(module: Module, address: int) -> bool:
+    """Whether only the probe's nop leads to the long one, which can be padding after a label."""
+    from dtl.providers.pid.analysis import Analysis
+
+    analysis = Analysis(module)
+    code, end = analysis.code, address + len(NOP10)
+    function = code.function(address)
+    if function is None or function.address == address or code.is_jumped_into(address, end):
+        return False
+    following = next(code.decode(end, end + 16), None)
+    if end % _LEAST_ALIGNMENT and following and not code.arch.is_padding(following):
+        return True
+    entry = function.parent or function.address
+    return code.is_entry(entry) and not analysis.outline(entry).switches
 
 
 def _is_semaphore(module: Module, address: int) -> bool:
@@ -224,12 +268,16 @@ def _operand(module: Module, note: Note, number: int) -> Operand | None:
     return operand._replace(base=arch.pc, displacement=displacement - note.address)
 
 
-def _steps(module: Module, note: Note, enabled: Enabled) -> list[Step]:
+def _steps(module: Module, note: Note, enabled: Enabled, past: int) -> list[Step]:
     slots = {n: n for n in range(steps.ARGS) if enabled.needs & Needs.ARG0 << n}
     if Needs.TYPED in enabled.needs:
         slots |= {steps.TYPED_SLOT + n: n for n in range(len(note.arguments))}
     found = [steps.arguments(from_stack=False)]
     for slot, number in slots.items():
         size, signed = note.arguments[number][:2] if number < len(note.arguments) else (8, False)
-        found.append(steps.value(slot, _operand(module, note, number), min(size, 8), signed))
-    return [*found, steps.fire(enabled.id, enabled.group)]
+        operand = _operand(module, note, number)
+        if operand and operand.base == for_name(module.machine).pc:
+            operand = operand._replace(displacement=operand.displacement - past)
+        found.append(steps.value(slot, operand, min(size, 8), signed))
+    shown = past if enabled.needs & (Needs.REGISTERS | Needs.USER_STACK) else 0
+    return [*found, steps.fire(enabled.id, enabled.group, shown)]

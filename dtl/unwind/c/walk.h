@@ -80,6 +80,10 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 	/* The registers are still the old program's, while the new one is being loaded. */
 	if (may_be_in_exec(f) && !DTL_KERNEL(u64, w->stamp.mm + DTL_OFFSET(mm_struct, end_code)))
 		return END_EXEC;
+	if (f->have_regs == DTL_REGS_AFTER_RETURN) {
+		w->stage = STAGE_RETURNED;
+		w->marks = w->whole = w->cfa = 0;
+	}
 	return w->limit ? 0 : END_FRAME_LIMIT;
 }
 
@@ -261,6 +265,14 @@ DTL_INLINE u64 take_step(struct dtl_firing *f, int all)
 		if (verdict == RUNTIME_AGAIN)
 			return w->depth >= w->limit ? END_FRAME_LIMIT : 0;
 		break;
+	case STAGE_RETURNED: /* the registers are the caller's already */
+		if (!have_range(f, DTL_EXIT_TAKEN(f)))
+			return 0;
+		if (w->range.kind == RANGE_NOT_CODE)
+			return END_NOT_CODE;
+		add_word(f, (DTL_EXIT_TAKEN(f) + w->range.to_word) | WORD_EXACT);
+		w->stage = STAGE_FRAME;
+		return ++w->depth >= w->limit ? END_FRAME_LIMIT : 0;
 	case STAGE_PROBED_RETURN:
 		return dtl_leave_uprobes(f);
 	case STAGE_SNAPSHOT_BOUNDS:

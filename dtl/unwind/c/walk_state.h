@@ -3,6 +3,7 @@
 #define DTL_WALK_STATE_H
 
 #include "mapping_keys.h"
+#include "returned.h"
 #include "runtime_state.h"
 #include "ustack.h"
 #include "walk_registers.h"
@@ -102,6 +103,7 @@ union chunk {
 /* What the next step of a walk does. See dtl_walk_step. */
 enum walk_stage {
 	STAGE_FRAME,
+	STAGE_RETURNED,
 	STAGE_PROBED_RETURN,
 	STAGE_RUNTIME,
 	STAGE_DRAIN,
