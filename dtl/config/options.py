@@ -86,6 +86,7 @@ class Options(NamedTuple):
     strsize: int = 256
     switchrate: int = 20_000_000
     timeline: bool = False
+    uretprobes: bool = False
     ustackframes: int = 100
     zdefs: bool = False
 

@@ -12,6 +12,7 @@ from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Uprobe
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
 from dtl.compile.probe_ids import ProbeIds
+from dtl.ir.gates import gates
 from dtl.ir.tree import Clause
 from dtl.kernel.control import HITS, MOST_PROBES
 from dtl.kernel.maps import Maps
@@ -52,6 +53,7 @@ class _Group(NamedTuple):
     id: int
     needs: Needs  # of its clauses
     captures: Mapping[str, int]
+    gated: bool = False
 
 
 class Generation:
@@ -70,6 +72,7 @@ class Generation:
         self.walks_own_stack = False  # BEGIN, END or a tick may need dtl's own unwind tables
         self._generated = generated
         self._around = around
+        self._gates = gates(clauses)
         self._enablings = [(clause, each) for clause in clauses for each in clause.enablings]
         self._groups: dict[int, _Group] = {0: _Group(_NO_CLAUSES, Needs.NOTHING, {})}
         groups = MapSpec(
@@ -152,7 +155,7 @@ class Generation:
         hooks: list[Hook] = []
         omit: dict[str, frozenset[str]] = {}
         for owner, share in by_owner.items():
-            planned = providers[owner].plan(share, self.needs)
+            planned = providers[owner].plan(share, self.needs | self._walks_besides(owner))
             hooks += planned
             if any(hook.kind is ProgramKind.DIRECT for hook in planned):
                 self.walks_own_stack |= any(each.needs & Needs.WHOLE_WALK for each in share)
@@ -170,8 +173,15 @@ class Generation:
             chosen = [clause for n, (clause, _) in enumerate(self._enablings) if bitmap >> n & 1]
             captures = {name: slot for each in chosen for name, slot in each.captures.items()}
             needs = needs_of(chosen) | self._stacks_on_error
-            self._groups[bitmap] = _Group(number, needs, captures)
+            gated = all(each.id in self._gates for each in chosen)
+            self._groups[bitmap] = _Group(number, needs, captures, gated)
         return self._groups[bitmap]
+
+    def _walks_besides(self, owner: Declaration) -> Needs:
+        """OTHERS_WALK, if a user stack can be taken at a probe that is not this provider's."""
+        walking = (each for clause, each in self._enablings if Needs.USER_STACK in clause.needs)
+        others = any(other != owner for each in walking for other in route(each.description))
+        return Needs.OTHERS_WALK if others else Needs.NOTHING
 
     def _unreachable(self, owner: Declaration) -> frozenset[str]:
         """The functions of clauses that this provider never runs, so need not be verified."""

@@ -51,7 +51,7 @@ class LifecycleProvider(Provider):
 
     def plan(self, enabled: Sequence[Enabled], needs: Needs) -> Sequence[Hook]:
         points: list[Point] = []
-        for probe, number, group, wanted, _ in enabled:
+        for probe, number, group, wanted, *_ in enabled:
             if period := period_of(probe.name, _TICK):
                 points.append(Timer(period, (number, group, True, wanted)))
             elif probe != ERROR:  # the clause that faults fires it

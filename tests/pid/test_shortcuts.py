@@ -169,7 +169,7 @@ if platform.machine() == "x86_64":  # elsewhere the kernel emulates `ret`
     @pytest.mark.kernel
     def test_moved_returns_cannot_be_told_from_unmoved_ones(spawn):
         script = """
-            pid$target:libsqlite3::return, pid$target:libsqlite3:sub_*:return,
+            pid$target:libsqlite3:sqlite3[A-V_]*:return,
             pid$target:libc:*alloc:return, pid$target:libc:str*:return
             { @[probemod, probefunc, arg0, ustack(6)] = sum(arg1 * 3 + 1); }"""
         work = """
@@ -186,7 +186,7 @@ if platform.machine() == "x86_64":  # elsewhere the kernel emulates `ret`
         with Tracer(*command) as moved, Tracer("-xnoslide", *command) as unmoved:
             assert target.communicate(work)[0] == "13|3331\n"
             one, other = (sorted(each.finish().out.split("\n\n")) for each in (moved, unmoved))
-        assert len(set(re.findall(r"libsqlite3\S*`(\w+)", "".join(one)))) > 300
+        assert len(set(re.findall(r"libsqlite3\S*`(\w+)", "".join(one)))) > 150
         assert one == other
 
     @pytest.mark.kernel

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import Scope
-from dtl.arch.base import Probing
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
@@ -57,6 +56,10 @@ class PidProvider(Provider):
         return found
 
     def match(self, description: Description) -> Sequence[Probe]:
+        if self.context.options.uretprobes and not self.context.options.destructive:
+            from dtl.providers.pid.uretprobes import RISKS
+
+            raise DtlError(f"-x uretprobes needs -w, as it replaces return addresses: {RISKS}")
         if description.provider.startswith(_LINE):
             return self._match_lines(description)
         found: list[Probe] = []
@@ -186,8 +189,7 @@ class PidProvider(Provider):
             return Trap.STEPPED
         code = self._knowledge.of(spot.module).code
         there = next(code.decode(spot.address, spot.address + 16), None)
-        emulated = there and code.arch.probing(there) is Probing.EMULATED
-        return Trap.EMULATED if emulated else Trap.STEPPED
+        return self.context.trap_on(there) if there else Trap.STEPPED
 
     def _chain(self, probes: Sequence[Enabled]) -> int:
         """A number for the returns that wait on tail calls. A later plan for the same clauses is

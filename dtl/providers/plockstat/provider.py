@@ -97,6 +97,8 @@ def _module(probe: Probe) -> Module:
 
 
 class _Planner(Planner):
+    shortens_returns = False  # its program looks at the registers of the exits themselves
+
     def _report(self, plan: ExitPlan) -> None:
         if unseen := plan.incomplete + plan.uncertain():
             self._context.warn(
@@ -187,9 +189,8 @@ class PlockstatProvider(Provider):
             return []
         table = next(self._tables)
         calls = list(_calls(process.pid, module, names, table, needs))
-        # A return that is to have a stack stands on the function's exits, and is no uretprobe.
         planner = _Planner(self._knowledge, process, self._steps)
-        planner.plan(calls, Needs.USER_STACK, _FIRST_CHAIN + table)
+        planner.plan(calls, needs, _FIRST_CHAIN + table)
         rows = {
             _ROW.pack(table * _C["LOCK_ROWS"] + _row(each.probe.name)): _ENABLING.pack(
                 each.id, each.group
