@@ -72,7 +72,7 @@ class WallProvider(Provider):
                 probe == END,
                 row.pack(number, group, read, 1 + captures.get("lock", -1), *unused),
             )
-            for probe, number, group, read, captures in enabled
+            for probe, number, group, read, captures, _ in enabled
         )
         return (Hook("dtl_wall", ProgramKind.VISIT, own.join(visits.library()), tuple(points)),)
 

@@ -161,10 +161,10 @@ if platform.machine() == "x86_64":  # elsewhere the kernel emulates `ret`
         moved = [len(traps(target, name, "return", Needs.ARG1)) > 1 for name in names[:40]]
         assert sum(moved) > 10
         script = 'pid$target:a.out:f[0-9]*:return { printf("got %s %d\\n", probefunc, arg1); }'
-        with Tracer("-n", f'BEGIN {{ setopt("quiet"); }} {script}', "-p", target.pid) as tracer:
+        with Tracer("-n", script, "-p", target.pid) as tracer:
             got = target.communicate("\n")[0].splitlines()
             assert len(got) == 750
-            assert [line for line in tracer.finish().lines if line.startswith("got")] == got
+            assert re.findall(r"got .*", tracer.finish().out) == got
 
     @pytest.mark.kernel
     def test_moved_returns_cannot_be_told_from_unmoved_ones(spawn):
