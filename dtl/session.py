@@ -26,6 +26,7 @@ from dtl.config.options import Options
 from dtl.config.scripts import OneScript, Script, Setting, as_options, as_scripts
 from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Clause
+from dtl.kernel.compiler import compile_ahead
 from dtl.kernel.requirements import require_tracing
 from dtl.live.choosing import Choosing
 from dtl.live.deadline import Deadline
@@ -391,6 +392,7 @@ class Session(Choosing):
             self._live.results.set_options(self.options)
             self._live.rearm()
         elif clauses or not self.context.editable:
+            compile_ahead(generated.library.units)  # while the targets' tables are built
             with ExitStack() as opened:
                 tracing = Tracing(self._compilation, self._targets.processes)
                 opened.callback(tracing.close)

@@ -59,6 +59,7 @@ class Surroundings(NamedTuple):
     warn: Warn
     progress: Progress
     root: Root | None = None  # the target's
+    thorough: bool = False
 
 
 def build_id_path(directory: str, build_id: str, suffix: str) -> str:

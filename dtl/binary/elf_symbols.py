@@ -1,28 +1,19 @@
 """Reading the symbol tables of ELF files, and merging those that describe one module.
 
-pyelftools defines the structures. The symbols themselves are read in one tight loop, which is
-nine times as fast, and this module is imported only when the index is not on disk yet.
+The symbols are read in one tight loop, which is nine times as fast as pyelftools.
 """
 
 from __future__ import annotations
 
 import re
-import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BytesIO
 from typing import NamedTuple
-
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.constants import VER_FLAGS
-from elftools.elf.enums import ENUM_ST_INFO_BIND, ENUM_ST_INFO_TYPE, ENUM_ST_SHNDX
-from elftools.elf.structs import ELFStructs
 
 from dtl.binary.compression import unxz
 from dtl.binary.debugfiles import same_layout
 from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.files import Blob, CorruptFile
-from dtl.binary.pclntab import find_pclntab
 from dtl.binary.symtab import (
     DERIVED,
     EXPORTED,
@@ -34,14 +25,11 @@ from dtl.binary.symtab import (
     Symbol,
     is_part,
 )
-from dtl.binary.witness import require_agreement
 
-_NOTYPE, _OBJECT, _FUNC, _FILE, _TLS, _GNU_IFUNC = (
-    ENUM_ST_INFO_TYPE[f"STT_{name}"] for name in ("NOTYPE", "OBJECT", "FUNC", "FILE", "TLS", "LOOS")
-)
-_KIND_FLAGS = {_NOTYPE: 0, _OBJECT: 0, _FUNC: 0, _TLS: THREAD_LOCAL, _GNU_IFUNC: IFUNC}
-_BINDING_FLAGS = {ENUM_ST_INFO_BIND["STB_LOCAL"]: LOCAL, ENUM_ST_INFO_BIND["STB_WEAK"]: WEAK}
-_NOWHERE = (ENUM_ST_SHNDX["SHN_UNDEF"], ENUM_ST_SHNDX["SHN_ABS"])
+NOTYPE, OBJECT, FUNC, FILE, TLS, GNU_IFUNC = 0, 1, 2, 4, 6, 10  # STT_*
+_KIND_FLAGS = {NOTYPE: 0, OBJECT: 0, FUNC: 0, TLS: THREAD_LOCAL, GNU_IFUNC: IFUNC}
+_BINDING_FLAGS = {0: LOCAL, 2: WEAK}  # by STB_*
+_NOWHERE = (0, 0xFFF1)  # SHN_UNDEF and SHN_ABS
 _HIDDEN_VERSION = 0x8000
 _MAX_SYMBOLS = 8 << 20
 _MAX_VERSIONS = 1 << 18  # bytes
@@ -57,23 +45,41 @@ class Found(NamedTuple):
 
 
 def read_symtab(elf: ElfFile) -> Found:
-    section = elf.section(".symtab")
-    if section is None:
-        return Found([], [], [])
-    return _read(elf, elf.content(section), elf.content(elf.sections[section.link]), None)
+    return static_records(elf).read()
 
 
 def read_dynsym(elf: ElfFile) -> Found:
+    return dynamic_records(elf, version_names(elf)).read()
+
+
+def static_records(elf: ElfFile) -> Records:
+    section = elf.section(".symtab")
+    if section is None:
+        return Records(elf, b"", b"", None)
+    return Records(elf, elf.content(section), elf.content(elf.sections[section.link]), None)
+
+
+def dynamic_records(elf: ElfFile, defined: dict[int, str]) -> Records:
+    data = elf.part(".gnu.version", 0, 2 * _MAX_SYMBOLS)
+    numbers = memoryview(data[: len(data) & -2]).cast("H")
+
+    def version(index: int) -> tuple[str, int]:
+        number = numbers[index] if index < len(numbers) else 0
+        age = OLD_VERSION if number & _HIDDEN_VERSION else 0
+        return defined.get(number & ~_HIDDEN_VERSION, ""), age
+
+    return Records(elf, elf.data(".dynsym"), elf.data(".dynstr"), version)
+
+
+def version_names(elf: ElfFile) -> dict[int, str]:
+    if not (table := elf.data(".gnu.version_d")):
+        return {}
+    from elftools.common.exceptions import ELFError
+    from elftools.common.utils import struct_parse
+    from elftools.elf.constants import VER_FLAGS
+    from elftools.elf.structs import ELFStructs
+
     names = elf.data(".dynstr")
-    defined = _version_names(table, names) if (table := elf.data(".gnu.version_d")) else {}
-    versions = [
-        (defined.get(number & ~_HIDDEN_VERSION, ""), OLD_VERSION if number & _HIDDEN_VERSION else 0)
-        for (number,) in records(struct.Struct("<H"), elf.part(".gnu.version", 0, 2 * _MAX_SYMBOLS))
-    ]
-    return _read(elf, elf.data(".dynsym"), names, versions)
-
-
-def _version_names(table: bytes, names: bytes) -> dict[int, str]:
     structures = ELFStructs(little_endian=True, elfclass=64)
     structures.create_basic_structs()
     structures.create_advanced_structs()
@@ -90,49 +96,66 @@ def _version_names(table: bytes, names: bytes) -> dict[int, str]:
     return found
 
 
-def _read(
-    elf: ElfFile, table: bytes, names: bytes, versions: list[tuple[str, int]] | None
-) -> Found:
-    """`versions` is None for a static table, which spells a version into the name."""
-    if len(table) > _MAX_SYMBOLS * SYMBOL.size:
-        raise CorruptFile("it claims too many symbols")
-    found = Found([], [], [])
-    code = {index: section for index, section in enumerate(elf.sections) if section.executable}
-    sources: list[int] = []  # for each function, the source file that it is local to
-    source = 0
-    budget = (1 << 20) + 16 * len(names)  # names can overlap, so their total is not bounded
-    for index, (name_at, info, _, place, address, size) in enumerate(records(SYMBOL, table)):
-        kind = info & 15
-        if name_at >= len(names) > 0:
-            raise CorruptFile("a symbol's name lies outside the table of names")
-        if kind == _FILE:
-            source = index
-        if kind not in _KIND_FLAGS or not name_at or place in _NOWHERE:
-            continue
-        name, version = text_at(names, name_at), ""
-        budget -= len(name)
-        if budget < 0:
-            raise CorruptFile("its symbols' names overlap implausibly")
-        flags = _KIND_FLAGS[kind] | _BINDING_FLAGS.get(info >> 4, 0)
-        if versions is not None:
-            version, age = versions[index] if index < len(versions) else ("", 0)
-            flags |= age if flags & LOCAL else age | EXPORTED
-        elif "@" in name and "/" not in name:  # Go's names may hold a path with a version
-            name, _, version = name.partition("@")
-            flags |= 0 if version.startswith("@") else OLD_VERSION
-            version = version.lstrip("@")
-        if not name or name.endswith(_LINKER_MADE):
-            continue
-        symbol = Symbol(address, size, name, version, flags)
-        if kind in (_OBJECT, _TLS):
-            found.variables.append(symbol)
-        elif kind != _NOTYPE or (size and place in code):
-            found.functions.append(symbol)
-            sources.append(source if flags & LOCAL else 0)
-        elif place in code and code[place].holds(address) and name[0] not in "$.":
-            found.labels.append(symbol)
-    _link_cold_parts(found.functions, sources)
-    return found
+class Records:
+    """One table. `version` is None for a static one, which spells a version into the name."""
+
+    def __init__(
+        self,
+        elf: ElfFile,
+        data: bytes,
+        names: bytes,
+        version: Callable[[int], tuple[str, int]] | None,
+    ) -> None:
+        if len(data) > _MAX_SYMBOLS * SYMBOL.size:
+            raise CorruptFile("it claims too many symbols")
+        self.count = len(data) // SYMBOL.size
+        self.data, self.names = data[: self.count * SYMBOL.size], names
+        self._version = version
+        self._code = {index: each for index, each in enumerate(elf.sections) if each.executable}
+
+    def read(self, rows: Sequence[int] | None = None) -> Found:
+        """All the symbols, or those in these rows."""
+        if rows is None:
+            return self._read(enumerate(records(SYMBOL, self.data)))
+        return self._read((row, SYMBOL.unpack_from(self.data, row * SYMBOL.size)) for row in rows)
+
+    def _read(self, rows: Iterable[tuple[int, tuple[int, ...]]]) -> Found:
+        found, names, code, version_of = Found([], [], []), self.names, self._code, self._version
+        sources: list[int] = []  # for each function, the source file that it is local to
+        source = 0
+        budget = (1 << 20) + 16 * len(names)  # names can overlap, so their total is not bounded
+        for index, (name_at, info, _, place, address, size) in rows:
+            kind = info & 15
+            if name_at >= len(names) > 0:
+                raise CorruptFile("a symbol's name lies outside the table of names")
+            if kind == FILE:
+                source = index
+            if kind not in _KIND_FLAGS or not name_at or place in _NOWHERE:
+                continue
+            name, version = text_at(names, name_at), ""
+            budget -= len(name)
+            if budget < 0:
+                raise CorruptFile("its symbols' names overlap implausibly")
+            flags = _KIND_FLAGS[kind] | _BINDING_FLAGS.get(info >> 4, 0)
+            if version_of:
+                version, age = version_of(index)
+                flags |= age if flags & LOCAL else age | EXPORTED
+            elif "@" in name and "/" not in name:  # Go's names may hold a path with a version
+                name, _, version = name.partition("@")
+                flags |= 0 if version.startswith("@") else OLD_VERSION
+                version = version.lstrip("@")
+            if not name or name.endswith(_LINKER_MADE):
+                continue
+            symbol = Symbol(address, size, name, version, flags)
+            if kind in (OBJECT, TLS):
+                found.variables.append(symbol)
+            elif kind != NOTYPE or (size and place in code):
+                found.functions.append(symbol)
+                sources.append(source if flags & LOCAL else 0)
+            elif place in code and code[place].holds(address) and name[0] not in "$.":
+                found.labels.append(symbol)
+        _link_cold_parts(found.functions, sources)
+        return found
 
 
 def _link_cold_parts(functions: list[Symbol], sources: list[int]) -> None:
@@ -142,6 +165,8 @@ def _link_cold_parts(functions: list[Symbol], sources: list[int]) -> None:
         for index, symbol in enumerate(functions)
         if is_part(symbol.name) and not symbol.parent and (match := _COLD.fullmatch(symbol.name))
     ]
+    if not parts:
+        return
     wanted = {name for _, name in parts}
     homes: dict[str, dict[int, int]] = {name: {} for name in wanted}
     for symbol, source in zip(functions, sources, strict=True):
@@ -169,6 +194,8 @@ def merge(tables: Iterable[list[Symbol]]) -> list[Symbol]:
 
 def witnessed(elf: ElfFile, table: Found) -> Found:
     """A table from another file. Raises CorruptFile if it does not fit this one's code."""
+    from dtl.binary.witness import require_agreement
+
     require_agreement(elf, ((each.address, each.address + each.size) for each in table.functions))
     return table
 
@@ -196,5 +223,7 @@ def read_minidebug(elf: ElfFile) -> Found:
 
 
 def read_go(elf: ElfFile) -> Found:
+    from dtl.binary.pclntab import find_pclntab
+
     table = find_pclntab(elf)
     return Found(list(table.symbols()) if table else [], [], [])

@@ -6,10 +6,12 @@ use. Damage never raises: it gives a warning that names the file, and an empty a
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from dtl.base import cache
 from dtl.binary import columns
@@ -22,14 +24,28 @@ from dtl.binary.debugfiles import (
     find_split_files,
     find_supplement,
 )
-from dtl.binary.elf import DT_NEEDED, DT_SONAME, PT_INTERP, ElfFile, Section, Segment, text_at
+from dtl.binary.elf import (
+    DT_NEEDED,
+    DT_SONAME,
+    PT_INTERP,
+    SYMBOL,
+    ElfFile,
+    Section,
+    Segment,
+    text_at,
+)
 from dtl.binary.files import MALFORMED, Blob, describe
 from dtl.binary.imports import Imports
 from dtl.binary.mappings import Mapping
 from dtl.binary.symtab import SymbolTable, pack_symbols
 from dtl.model.frames import Image, ImageKind
 
+if TYPE_CHECKING:
+    from dtl.binary.lazy_symbols import RawSymbols
+
 T = TypeVar("T")
+
+MANY_SYMBOLS = 8192
 
 _ADDRESS_MASK = (1 << 64) - 1
 _FORMAT = 7  # of what is cached; raise it when a reader's output changes
@@ -48,6 +64,7 @@ class Module:
         self.build_id: str = self.elf.build_id
         self.segments: tuple[Segment, ...] = self.elf.loads
         self.warn = around.warn
+        self.thorough = around.thorough  # -x nolazy: nothing is put off, and no shortcut is taken
         self._around = around
         self._complaints = 0
         self._address_caches: dict[str, AddressCache] = {}
@@ -124,7 +141,7 @@ class Module:
         data = cache.load(kind, key)
         if data is None:
             complaints = self._complaints
-            with self._around.progress(f"indexing {self.name}"):
+            with self._around.progress(f"indexing {self.name}"), _no_collections():
                 data = build()
             if complaints == self._complaints and self.intact():
                 cache.store(kind, key, data)
@@ -202,16 +219,46 @@ class Module:
     @cached_property
     def functions(self) -> SymbolTable:
         """From .dynsym, .symtab, the debug file, MiniDebugInfo and Go's own table."""
-        return SymbolTable(self._symbol_index[0])
+        if not self._lazy_symbols:
+            return SymbolTable(self._symbol_index[0])
+        from dtl.binary.lazy_symbols import LazyFunctions
+
+        return LazyFunctions(*self._lazy_symbols, lambda: SymbolTable(self._symbol_index[0]))
 
     @cached_property
     def variables(self) -> SymbolTable:
+        if lazy := self._lazy_symbols:
+            return SymbolTable(self.cached("variables", self.key, lazy[0].pack_variables))
         return SymbolTable(self._symbol_index[1])
 
     @cached_property
     def labels(self) -> SymbolTable:
         """Names in code that have neither type nor size, as assembly often leaves them."""
+        if lazy := self._lazy_symbols:
+            return SymbolTable(self.cached("labels", self.key, lazy[0].pack_labels))
         return SymbolTable(self._symbol_index[2])
+
+    @cached_property
+    def _lazy_symbols(self) -> tuple[RawSymbols, bytes] | None:
+        """With their index, if the file has many symbols, and nothing else has any for it."""
+        tables = filter(None, map(self.section, (".dynsym", ".symtab")))
+        if self.thorough or sum(table.size for table in tables) < MANY_SYMBOLS * SYMBOL.size:
+            return None
+        from dtl.binary.elf_symbols import version_names
+        from dtl.binary.go_module import is_go
+        from dtl.binary.lazy_symbols import RawSymbols
+
+        elf = self.elf
+        if self.debug_file or self.section(".gnu_debugdata") or is_go(elf) or not self.intact():
+            return None
+        try:
+            versions = self.cached(
+                "versions", self.key, lambda: columns.pack_rows([*version_names(elf).items()], "ns")
+            )
+            raw = RawSymbols(elf, dict(columns.unpack_rows(versions, "ns")))
+            return raw, self.cached("functions", self.key, raw.pack_index)
+        except MALFORMED:
+            return None  # the full index says what is wrong, and keeps what is sound
 
     @cached_property
     def _symbol_index(self) -> list[bytes]:
@@ -307,6 +354,18 @@ class Module:
         for name in ("debug_file", "dwarf_supplement", "dwarf_package"):
             if debug := vars(self).get(name):
                 debug.elf.blob.close()
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A build makes a million tuples and no cycle. Searching them would add a third to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _fingerprint(blob: Blob) -> str:

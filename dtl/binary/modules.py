@@ -51,7 +51,10 @@ class Modules:
         self.real_inode: Callable[[File], Hashable] = lambda file: file.identity
         self._warn = warn
         self._around = Surroundings(
-            Folders(options.debugdir), warn, lambda work: self.progress(work)
+            Folders(options.debugdir),
+            warn,
+            lambda work: self.progress(work),
+            thorough=options.nolazy,
         )
         self._roots = Roots()
         self._files = ModuleFiles(self._around, self._mappings_in_use)

@@ -62,7 +62,7 @@ class Function(NamedTuple):
         return self.address + self.size
 
 
-def _preference(symbol: Symbol) -> tuple[object, ...]:
+def preference(symbol: Symbol) -> tuple[object, ...]:
     """Orders by address, and there puts first the name that people write."""
     name, flags = symbol.name, symbol.flags
     underscores = 0 if name.startswith(("_Z", "_R")) else len(name) - len(name.lstrip("_"))
@@ -81,7 +81,7 @@ def _preference(symbol: Symbol) -> tuple[object, ...]:
 
 def pack_symbols(symbols: Iterable[Symbol]) -> bytes:
     """What SymbolTable takes."""
-    ordered = sorted(symbols, key=_preference)
+    ordered = sorted(symbols, key=preference)
     starts: list[int] = []
     ends: list[int] = []
     firsts: list[int] = []
@@ -126,6 +126,10 @@ class SymbolTable:
     def names(self) -> Sequence[str]:
         """Every name, with repeats."""
         return columns.strings(self._names)
+
+    def names_with(self, word: str) -> Iterable[str]:
+        """The names that hold a word, with repeats."""
+        return (name for name in self.names if word in name)
 
     def named(self, name: str) -> list[Symbol]:
         """The symbols of exactly that name: each version, and each static namesake."""

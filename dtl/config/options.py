@@ -67,6 +67,7 @@ class Options(NamedTuple):
     maxstacks: int = 262_144
     nodemangle: bool = False
     noguard: bool = False
+    nolazy: bool = False
     nomulti: bool = False
     noslide: bool = False
     nspec: int = 1024

@@ -7,8 +7,11 @@ import os
 import re
 import struct
 import sys
+import threading
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.abi.headers import INCLUDE, header_text, include_folders
 from dtl.abi.linkage import Unit
@@ -20,6 +23,9 @@ from dtl.kernel.bytecode import INSTRUCTION as INSTRUCTION
 from dtl.kernel.requirements import NO_BCC
 from dtl.kernel.stack_depth import stack_depth
 from dtl.kernel.syscalls import MACHINE
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 READ_USER = 148  # the number of the helper bpf_copy_from_user
 LONGEST_FUNCTION = 32_767  # a jump's offset has 16 bits, and LLVM lets it wrap in silence
@@ -82,20 +88,66 @@ class BccError(DtlError):
         self.log = log
 
 
+_under_way: dict[str, Future[bytes]] = {}  # by key; an empty result means that it failed
+
+
+def compile_ahead(units: Iterable[Unit]) -> None:
+    """Starts on those that are not in the cache, so that the caller can do other work meanwhile.
+
+    Errors are left for `compile_units` to meet again.
+    """
+    keys = {unit: _key(unit) for unit in units}
+    missing = {u: key for u, key in keys.items() if not (key in _under_way or _stored(key))}
+    if not missing:
+        return
+    from concurrent.futures import Future
+
+    futures: dict[Unit, Future[bytes]] = {unit: Future() for unit in missing}
+    _under_way.update((missing[unit], future) for unit, future in futures.items())
+
+    def work() -> None:
+        objects: dict[Unit, bytes] = {}
+        try:
+            with suppress(DtlError, OSError):
+                objects = _compile(list(missing))
+        finally:
+            for unit, future in futures.items():
+                future.set_result(objects.get(unit, b""))
+
+    threading.Thread(target=work, name="dtl compile", daemon=True).start()
+
+
+@lru_cache(maxsize=64)
+def _key(unit: Unit) -> str:
+    text = _with_headers(unit.text).encode(errors="replace")
+    return cache.digest(_FORMAT, " ".join(_FLAGS).encode(), text)
+
+
+def _stored(key: str) -> bytes | None:
+    future = _under_way.pop(key, None)
+    return future.result() if future else cache.load("bpf", key)
+
+
+def _compile(units: Sequence[Unit]) -> dict[Unit, bytes]:
+    scans = [_Scan(_with_headers(unit.text)) for unit in units]
+    texts = [scan.numbered(unit) for scan, unit in zip(scans, units, strict=True)]
+    objects = {}
+    for unit, scan, code in zip(units, scans, _run_bcc(texts), strict=True):
+        objects[unit] = json.dumps(scan.describe(code)).encode()
+        cache.store("bpf", _key(unit), objects[unit])
+    return objects
+
+
 def compile_units(units: Iterable[Unit], known: Iterable[Function] = ()) -> dict[str, Function]:
     """The functions that the units define, and the `known` ones, by name."""
-    sources = {unit: _with_headers(unit.text) for unit in units}
-    keys = {
-        unit: cache.digest(_FORMAT, " ".join(_FLAGS).encode(), text.encode(errors="replace"))
-        for unit, text in sources.items()
+    keys = {unit: _key(unit) for unit in units}
+    objects = {unit: cache.load("bpf", key) for unit, key in keys.items() if key not in _under_way}
+    if missing := [unit for unit, stored in objects.items() if not stored]:
+        objects |= _compile(missing)
+    objects = {
+        unit: objects.get(unit) or _stored(key) or _compile([unit])[unit]
+        for unit, key in keys.items()
     }
-    objects = {unit: cache.load("bpf", key) for unit, key in keys.items()}
-    if missing := [unit for unit, stored in objects.items() if stored is None]:
-        scans = [_Scan(sources[unit]) for unit in missing]
-        texts = [scan.numbered(unit) for scan, unit in zip(scans, missing, strict=True)]
-        for unit, scan, code in zip(missing, scans, _run_bcc(texts), strict=True):
-            objects[unit] = stored = json.dumps(scan.describe(code)).encode()
-            cache.store("bpf", keys[unit], stored)
     functions = {function.name: function for function in known}
     for stored in filter(None, objects.values()):
         for name, code, signature, depth, used in json.loads(stored):

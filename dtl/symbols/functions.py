@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
@@ -31,18 +31,16 @@ class _Extents:
 def _pack_extents(module: Module) -> bytes:
     from dtl.unwind.sources import function_ranges
 
-    stubs = list(filter(None, map(module.section, PLT_SECTIONS)))
-    ranges = [
-        (start, end)
-        for start, end in function_ranges(module)
-        if 0 <= start < end < 1 << 64 and not any(section.holds(start) for section in stubs)
-    ]
+    ranges = [each for each in function_ranges(module) if each[1] < 1 << 64]
+    for stubs in filter(None, map(module.section, PLT_SECTIONS)):
+        first, last = (bisect_left(ranges, (stubs.address + n,)) for n in (0, stubs.size))
+        del ranges[first:last]
     for section in filter(None, map(module.section, _START_UP_SECTIONS)):
         if module.functions.at(section.address) and section.address + section.size < 1 << 64:
             ranges.append((section.address, section.address + section.size))
     if not any(start <= module.entry < end for start, end in ranges):
         ranges += _entry_code(module, [start for start, _ in ranges])
-    return columns.pack_rows(sorted(set(ranges)), "nn")
+    return columns.pack_rows(sorted(dict.fromkeys(ranges)), "nn")
 
 
 def _entry_code(module: Module, starts: list[int]) -> Iterator[tuple[int, int]]:

@@ -3,56 +3,58 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
-from dtl.arch.machines import for_name
 from dtl.binary.elf import SYMBOL, records, text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module
-from dtl.binary.pclntab import find_pclntab
 from dtl.binary.symtab import is_part
-from dtl.unwind import golang, interpreter, rules
+from dtl.unwind import interpreter, rules
 from dtl.unwind.cfi import FrameSection
-from dtl.unwind.inference import infer
 from dtl.unwind.rules import Kind, Rule, Span, uniform
 from dtl.unwind.sources import eh_frame
-from dtl.unwind.sweep import Code
+from dtl.unwind.text import Stretch, Text, total_size
 
-_MOST_CODE = 512 << 20
 _MOST_TRAMPOLINES = 64
+_MOST_SYSTEM_CALLS = 1 << 16
 _MOST_DISASSEMBLED = 4 << 20
+# With this much undescribed, a module was built to be walked by its frame pointers, as Chromium is.
+# The budget would cover an arbitrary sliver of it, so it goes only to what lies in short gaps.
+_HOPELESS, _SHORT_GAP = 16 * _MOST_DISASSEMBLED, 64 << 10
+# So long a gap in a module that is mostly described is a runtime's code, such as V8's built-ins.
+_EMBEDDED_GAP, _MOSTLY = 512 << 10, 4
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
 _FUNCTION_KINDS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _LONGEST_NAME = 2048
-_PLT_SECTIONS = (".plt", ".iplt")
 _LAST_OFFSET = (1 << 32) - 1
 _CONTEXT_START = Rule(Kind.OUTERMOST, flags=rules.TRAMPOLINE)
+_START = itemgetter(0)
 
 
 class _Machine(NamedTuple):
-    padding: re.Pattern[bytes]
+    system_call: bytes  # how all those that are sought end
     sigreturns: tuple[bytes, ...]  # the system call that a signal handler returns to
-    context_starts: tuple[bytes, ...]  # how the function begins that makecontext returns to
 
 
 _MACHINES = {
     "x86_64": _Machine(
-        re.compile(rb"(?:[\0\xcc\x90\x66\x2e]|\x0f\x1f[\0\x40\x44\x80\x84])*+"),
+        bytes.fromhex("0000000f05"),
         (bytes.fromhex("48c7c00f0000000f05"), bytes.fromhex("b80f0000000f05")),
-        (bytes.fromhex("4889dc488b3c24"), bytes.fromhex("f30f1efa4889dc488b3c24")),
     ),
-    "aarch64": _Machine(
-        re.compile(rb"(?:\0{4}|\x1f\x20\x03\xd5)*+"), (bytes.fromhex("681180d2010000d4"),), ()
-    ),
+    "aarch64": _Machine(bytes.fromhex("681180d2010000d4"), (bytes.fromhex("681180d2010000d4"),)),
 }
+# How the function begins that glibc's makecontext returns to, on x86-64.
+_CONTEXT_CODE, _ENDBR = bytes.fromhex("4889dc488b3c24"), bytes.fromhex("f30f1efa")
 # glibc's clone and clone3 on x86-64, in the new thread: clear the frame pointer, call the thread's
 # function through a register, and pass its result to the system call exit.
-_THREAD_CALL = re.compile(rb"\x31\xed.{0,16}\xff[\xd0-\xd7]\Z", re.DOTALL)
-_THREAD_EXIT = bytes.fromhex("4889c7b83c0000000f05")
-_LONGEST_THREAD_CALL = 20
+_THREAD_CODE = re.compile(
+    rb"\x31\xed.{0,16}\xff[\xd0-\xd7]\x48\x89\xc7\xb8\x3c\0\0\0\x0f\x05\Z", re.DOTALL
+)
+_LONGEST_THREAD_CODE = 30
 
 
 class Rows(NamedTuple):
@@ -61,43 +63,73 @@ class Rows(NamedTuple):
     offsets: list[int]
     rules: list[Rule]
     summary: str  # where they came from
+    postponed: list[Stretch]  # the functions that have rules.POSTPONED, for `disassemble`
 
 
-def build_rows(module: Module) -> Rows:
-    registers, machine = rules.BY_MACHINE[module.machine], _MACHINES[module.machine]
-    code = _code_of(module)
+def build_rows(module: Module, spared: range = range(0)) -> Rows:
+    """The kernel needs no rules at the `spared` addresses, so their disassembly may be put off."""
+    text = Text(module)
     go: list[Span] = module.attempt("Go functions", lambda: _go_spans(module), [])
     described = _without_overlaps(go, _cfi_spans(module, ".eh_frame", eh_frame(module)))
-    gaps = _gaps(code, described, machine)
-    sparse = _size(gaps) * _FEW_GAPS > _size(code)
+    gaps, size = text.gaps(described), total_size(text.stretches)
+    sparse = total_size(gaps) * _FEW_GAPS > size
     if gaps and (sparse or module.section(".debug_frame")):
         section = FrameSection(module.debug_section_data(".debug_frame"), 0, debug=True)
-        described = _without_overlaps(described, _cfi_spans(module, ".debug_frame", section))
-        gaps = _gaps(code, described, machine)
+        if more := _cfi_spans(module, ".debug_frame", section):
+            described = _without_overlaps(described, more)
+            gaps = text.gaps(described)
 
     readable, unread = _within_budget(gaps)
     entries: list[int] = (
         module.attempt("symbols", lambda: _entries(module, readable), []) if sparse else []
     )
-    architecture = for_name(module.machine)
-    inferred = list(infer(readable, entries, module.entry, architecture, registers))
-    spans = sorted([*described, *inferred, *unread], key=lambda span: span.start)
+    has_embedded = total_size(gaps) * _MOSTLY < size
+    embedded = [gap for gap in readable if has_embedded and gap.size >= _EMBEDDED_GAP]
+    inferred = _infer(module, [gap for gap in readable if gap not in embedded], entries)
+    postponed = []
+    for function in chain.from_iterable(_divided(gap, entries, spared) for gap in embedded):
+        if function.start in spared and not module.thorough:
+            postponed.append(function)
+            inferred.append(uniform(function.start, function.end, rules.POSTPONED))
+        else:
+            inferred.append(disassemble(module, function))
 
-    addresses, found = _flatten(spans)
-    special = chain(
-        _program_start(module, described),
-        _trampolines(code, described, machine),
-        _thread_starts(code) if module.machine == "x86_64" else (),
-    )
+    addresses, found = _flatten(sorted([*described, *inferred, *unread], key=_START))
+    special = chain(_program_start(module, described), _known_code(module, text, described))
     for span in islice(special, _MOST_TRAMPOLINES):
         _overwrite(addresses, found, span)
-    share = 100 - -(-100 * _size(gaps) // max(_size(code), 1))
+    share = 100 - -(-100 * total_size(gaps) // max(size, 1))
     source = "Go's table" if go else "call-frame information"
     summary = f"{source} for {share}% of the code" if share else "disassembly only"
-    return Rows(*_by_offset(module, addresses, found), summary)
+    return Rows(*_by_offset(module, addresses, found), summary, postponed)
+
+
+def disassemble(module: Module, function: Stretch) -> Span:
+    """The rules of one function of a runtime's own code."""
+    return _infer(module, [function], [function.start])[0]
+
+
+def _divided(gap: Stretch, entries: Sequence[int], spared: range) -> list[Stretch]:
+    inner = entries[bisect_right(entries, gap.start) : bisect_left(entries, gap.end)]
+    if not inner and spared:  # the file is stripped
+        inner = [edge for edge in (spared.start, spared.stop) if gap.start < edge < gap.end]
+    return [Stretch(*each) for each in pairwise((gap.start, *inner, gap.end))]
+
+
+def _infer(module: Module, gaps: Sequence[Stretch], entries: Sequence[int]) -> list[Span]:
+    from dtl.arch.machines import for_name
+    from dtl.unwind.inference import infer
+    from dtl.unwind.sweep import Code
+
+    pieces = [Code(gap.start, module.read(gap.start, gap.size), gap.is_plt) for gap in gaps]
+    machine = module.machine
+    return list(infer(pieces, entries, module.entry, for_name(machine), rules.BY_MACHINE[machine]))
 
 
 def _go_spans(module: Module) -> list[Span]:
+    from dtl.binary.pclntab import find_pclntab
+    from dtl.unwind import golang
+
     table = find_pclntab(module.elf)
     return list(golang.spans(table, rules.BY_MACHINE[module.machine])) if table else []
 
@@ -135,59 +167,27 @@ def _without_overlaps(trusted: list[Span], others: list[Span]) -> list[Span]:
             if span.start < starts[0]
             or trusted[bisect_right(starts, span.start) - 1].end <= span.start
         ]
-    return sorted([*trusted, *others], key=lambda span: span.start)
+    return sorted([*trusted, *others], key=_START)
 
 
-def _code_of(module: Module) -> list[Code]:
-    sections = [each for each in module.elf.sections if each.executable]
-    places = [(s.address, s.size, s.name.startswith(_PLT_SECTIONS)) for s in sections] or [
-        (s.address, s.file_size, False) for s in module.segments if s.executable
-    ]
-    code, end, budget = [], 0, _MOST_CODE
-    for address, size, is_plt in sorted(places):
-        if address >= end and (data := module.read(address, min(size, budget))):
-            code.append(Code(address, data, is_plt))
-            end, budget = address + len(data), budget - len(data)
-    return code
-
-
-def _size(pieces: Iterable[Code]) -> int:
-    return sum(len(piece.data) for piece in pieces)
-
-
-def _gaps(code: Sequence[Code], spans: Sequence[Span], machine: _Machine) -> list[Code]:
-    """The code that no span covers, padding aside."""
-    gaps = []
-    starts = [span.start for span in spans]
-    for address, data, is_plt in code:
-        end = address + len(data)
-        inside = spans[max(bisect_right(starts, address) - 1, 0) : bisect_right(starts, end)]
-        covered = address
-        for span in (*inside, uniform(end, end, rules.GUESS)):
-            if span.start > covered and not machine.padding.fullmatch(
-                data, covered - address, span.start - address
-            ):
-                gaps.append(Code(covered, data[covered - address : span.start - address], is_plt))
-            covered = max(covered, span.end)
-    return gaps
-
-
-def _within_budget(gaps: Sequence[Code]) -> tuple[list[Code], list[Span]]:
+def _within_budget(gaps: Sequence[Stretch]) -> tuple[list[Stretch], list[Span]]:
     """The gaps to disassemble, and guesses for those that would take too long."""
     readable, unread = [], []
-    budget = _MOST_DISASSEMBLED
-    for gap in sorted(gaps, key=lambda gap: len(gap.data)):
+    budget, is_hopeless = _MOST_DISASSEMBLED, total_size(gaps) > _HOPELESS
+    for gap in sorted(gaps, key=lambda gap: gap.size):
+        if is_hopeless and gap.size > _SHORT_GAP:
+            budget = 0
         if budget:
-            readable.append(gap._replace(data=gap.data[:budget]))
-        if len(gap.data) > budget:
-            unread.append(uniform(gap.address + budget, gap.address + len(gap.data), rules.GUESS))
-        budget = max(budget - len(gap.data), 0)
+            readable.append(gap._replace(end=min(gap.end, gap.start + budget)))
+        if gap.size > budget:
+            unread.append(uniform(gap.start + budget, gap.end, rules.GUESS))
+        budget = max(budget - gap.size, 0)
     return sorted(readable), unread
 
 
-def _entries(module: Module, gaps: Sequence[Code]) -> list[int]:
+def _entries(module: Module, gaps: Sequence[Stretch]) -> list[int]:
     """Where functions begin in the gaps. To index every name first would take ten times as long."""
-    bounds = [edge for gap in gaps for edge in (gap.address, gap.address + len(gap.data))]
+    bounds = [edge for gap in gaps for edge in (gap.start, gap.end)]
     found = []
     for table, strings in ((".dynsym", ".dynstr"), (".symtab", ".strtab")):
         symbols, names = module.debug_section_data(table), module.debug_section_data(strings)
@@ -209,34 +209,26 @@ def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:
                 yield uniform(span.start, span.end, rules.OUTERMOST)
 
 
-def _thread_starts(code: Sequence[Code]) -> Iterator[Span]:
-    """A thread's first code has no caller. BOLT drops the call-frame information that says so."""
-    for address, data, _ in code:
-        for after in _occurrences(_THREAD_EXIT, data):
-            if call := _THREAD_CALL.search(data, max(after - _LONGEST_THREAD_CALL, 0), after):
-                end = address + after + len(_THREAD_EXIT)
-                yield uniform(address + call.start(), end, rules.OUTERMOST)
+def _known_code(module: Module, text: Text, described: Sequence[Span]) -> Iterator[Span]:
+    """Code that is returned to with no call has a rule that starts a byte early, to be found.
 
-
-def _trampolines(
-    code: Sequence[Code], described: Sequence[Span], machine: _Machine
-) -> Iterator[Span]:
-    """Code that is returned to with no call. Its rule starts a byte early, to be found."""
-    starts = {span.start: span.end for span in described}
-    for address, data, _ in code:
-        for pattern in machine.sigreturns:
-            for found in _occurrences(pattern, data):
-                yield uniform(address + found - 1, address + found + len(pattern), rules.SIGNAL)
-        for pattern in machine.context_starts:
-            for found in _occurrences(pattern, data):
-                if end := starts.get(address + found):
-                    yield uniform(address + found - 1, end, _CONTEXT_START)
-
-
-def _occurrences(pattern: bytes, data: bytes) -> Iterator[int]:
-    found = -1
-    while (found := data.find(pattern, found + 1)) >= 0:
-        yield found
+    A thread's first code has no caller. BOLT drops the call-frame information that says so.
+    """
+    last, sigreturns = _MACHINES[module.machine]
+    calls = [address + len(last) for address in islice(text.find(last), _MOST_SYSTEM_CALLS)]
+    for end in calls:
+        code = text.before(end, _LONGEST_THREAD_CODE)
+        for pattern in filter(code.endswith, sigreturns):
+            yield uniform(end - len(pattern) - 1, end, rules.SIGNAL)
+        if module.machine == "x86_64" and (thread := _THREAD_CODE.search(code)):
+            yield uniform(end - len(thread[0]), end, rules.OUTERMOST)
+    if calls and module.machine == "x86_64":  # else the C library is not in it
+        ends = {span.start: span.end for span in described}
+        for start in text.find(_CONTEXT_CODE):
+            if start not in ends and text.before(start + 1, len(_ENDBR) + 1)[:-1] == _ENDBR:
+                start -= len(_ENDBR)
+            if start in ends:
+                yield uniform(start - 1, ends[start], _CONTEXT_START)
 
 
 def _flatten(spans: Sequence[Span]) -> tuple[list[int], list[Rule]]:
@@ -248,7 +240,10 @@ def _flatten(spans: Sequence[Span]) -> tuple[list[int], list[Rule]]:
         if steps[-1] >= room:
             count = bisect_right(steps, room - 1)
             steps, own = steps[:count], own[:count]
-        addresses += [start + step for step in steps]
+        if len(steps) == 1:
+            addresses.append(start)
+        else:
+            addresses += [start + step for step in steps]
         found += own
     return addresses, found
 
@@ -271,6 +266,7 @@ def _by_offset(
         first = bisect_right(addresses, segment.address)
         last = bisect_right(addresses, segment.address + segment.file_size - 1, first)
         shift = segment.offset - segment.address
-        offsets += [segment.offset, *[address + shift for address in addresses[first:last]], end]
+        inside = addresses[first:last]
+        offsets += [segment.offset, *([at + shift for at in inside] if shift else inside), end]
         placed += [*found[first - 1 : last], rules.GUESS]
     return offsets, placed

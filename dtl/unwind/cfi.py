@@ -38,6 +38,8 @@ Fde = tuple[int, int, Cie, bytes, int]
 _U32 = struct.Struct("<I")
 _U64 = struct.Struct("<Q")
 _TWO_S32 = struct.Struct("<ii")
+# Its length, its CIE, the code's start and size, the size of its extra data, and what may be that.
+_USUAL_FDE = struct.Struct("<IIiiBi")
 _FIXED = {
     encoding: struct.Struct("<" + code)
     for encoding, code in {0: "Q", 2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}.items()
@@ -89,8 +91,32 @@ def _fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fd
     """None stands for a terminator of .eh_frame that more entries follow."""
     data, debug = section.data, section.debug
     cies: dict[int, Cie] = {}
-    end = 0
+    usual: dict[int, Cie] = {}  # those whose FDEs are all of the shape that _USUAL_FDE reads
+    end, origin = 0, section.address + 8
+    last_usual, read_usual = (
+        min(len(data) - _USUAL_FDE.size, _LARGEST_SECTION),
+        _USUAL_FDE.unpack_from,
+    )
     while end + 8 <= len(data):
+        while end <= last_usual:
+            length, pointer, start, size, extra, table = read_usual(data, end)
+            cie, following = usual.get(end + 4 - pointer), end + 4 + length
+            start += origin + end
+            if (
+                cie is None
+                or length < 13 + extra
+                or following > len(data)
+                or size <= 0
+                or start <= 0
+            ):
+                break
+            if extra != (0 if cie.table_encoding == _OMITTED else 4):
+                break
+            table = table + origin + end + 9 if extra and table else 0
+            yield start, start + size, cie, data[end + 17 + extra : following], table
+            end = following
+        if end + 8 > len(data):
+            return
         if end > _LARGEST_SECTION:
             complain("it is too large")
             return
@@ -114,6 +140,8 @@ def _fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fd
                 continue
             place = pointer if debug else position - pointer
             cie = cies.get(place) or cies.setdefault(place, _cie(data, place))
+            if not debug and _is_usual(cie):
+                usual[place] = cie
             fde = _fde(section, position + word.size, end, cie)
         except MALFORMED as error:
             complain(describe(error))
@@ -123,9 +151,14 @@ def _fdes(section: FrameSection, complain: Callable[[str], None]) -> Iterator[Fd
             yield fde
 
 
+def _is_usual(cie: Cie) -> bool:
+    has_usual_tables = cie.table_encoding in (_OMITTED, _USUAL_ENCODING)
+    return cie.augmented and cie.encoding == _USUAL_ENCODING and has_usual_tables
+
+
 def fde_ranges(section: FrameSection) -> list[tuple[int, int]]:
     """The start and end of each function that the section describes, sorted."""
-    return sorted({(start, end) for start, end, *_ in fdes(section, lambda _: None)})
+    return sorted(dict.fromkeys(fde[:2] for fde in fdes(section, lambda _: None)))
 
 
 def exception_tables(section: FrameSection) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,6 +32,25 @@ _PLT_ENTRY = 16
 _LONGEST_PLT = 1 << 22
 
 _Steps = tuple[tuple[int, ...], tuple[Rule, ...]]
+_Key = tuple[tuple[object, ...], tuple[tuple[object, ...], ...]]  # a row, and those remembered
+_State = tuple[dict[bytes, "_Phrase"], tuple[object, ...], tuple[tuple[object, ...], ...]]
+# The first rule, the steps and rules after it, the distance covered, and the state at the end.
+_Phrase = tuple[Rule, list[int], list[Rule], int, _State]
+
+# A run of common instructions and short advances; then a longer advance, or whatever else is left.
+_PHRASES = re.compile(
+    rb"((?:[\x41-\x44\xc0-\xff\0\x0a\x0b\x2d]|[\x0e\x80-\xbf\x0d\x2e][\x80-\xff]*+."
+    rb"|\x0c[\0-\x7f][\x80-\xff]*+.)*+)([\x45-\x7f]|\x02.|\x03..|\x04....|.*)",
+    re.DOTALL,
+).findall
+_DISTANCES = {b"": 0} | {bytes([0x40 + n]): n for n in range(0x40)}
+_DISTANCES |= {bytes([0x02, n]): n for n in range(0x100)}
+
+
+def _distance(advance: bytes) -> int:
+    """0 if it is no advance."""
+    is_advance = _ADVANCE_WIDTHS.get(advance[0]) == len(advance) - 1
+    return int.from_bytes(advance[1:], "little") if is_advance else 0
 
 
 def spans(
@@ -38,19 +58,22 @@ def spans(
 ) -> Iterator[Span]:
     """The rules of each function that has sound call-frame information."""
     machines: dict[Cie, _Machine] = {}
-    plt_budget = _LONGEST_PLT
+    plt_budget, guess = _LONGEST_PLT, Kind.GUESS
+    last_cie = None
     for start, end, cie, instructions, _ in fdes(section, complain):
         if cie.signal:
             yield uniform(start, end, rules.SIGNAL)
             continue
         try:
-            machine = machines.get(cie) or machines.setdefault(cie, _Machine(cie, registers))
+            if cie is not last_cie:
+                machine = machines.get(cie) or machines.setdefault(cie, _Machine(cie, registers))
+                last_cie = cie
             steps, found = machine.steps(instructions)
         except MALFORMED as error:
             complain(describe(error))
             continue
         span = Span(start, end, steps, found)
-        if found[-1].kind is Kind.GUESS and found[-1].addend:
+        if found[-1].kind is guess and found[-1].addend:
             plt_budget -= end - start
             if plt_budget < 0:
                 continue
@@ -61,7 +84,7 @@ def spans(
 def span_of(fde: Fde, registers: Registers) -> Span:
     """The rules of one ordinary function. Raises one of files.MALFORMED on damage."""
     start, end, cie, instructions, _ = fde
-    return Span(start, end, *_Machine(cie, registers).steps(instructions))
+    return Span(start, end, *_Machine(cie, registers).one_by_one(instructions))
 
 
 def _with_plt_entries(span: Span, registers: Registers) -> Span:
@@ -92,21 +115,66 @@ class _Machine:
         self._rules: dict[tuple[object, ...], Rule] = {}
         self._known: dict[bytes, _Steps] = {}
         self._initial: _Row = [0, 0, _UNKNOWN, SAME, SAME, SAME, SAME, SAME]
-        self._initial = self._run(cie.instructions, [], [])
+        self._initial = self._run(cie.instructions, [], [], self._initial.copy(), [])[0]
+        self._states: dict[_Key, _State] = {}
+        self._first = self._state(self._initial, [])
 
     def steps(self, instructions: bytes) -> _Steps:
         known = self._known.get(instructions)
         if known is None:
-            steps: list[int] = []
-            found: list[Rule] = []
-            self._run(instructions, steps, found)
-            known = self._known[instructions] = tuple(steps), tuple(found)
+            known = self._by_phrases(instructions) or self.one_by_one(instructions)
+            self._known[instructions] = known
         return known
 
-    def _run(self, code: bytes, steps: list[int], found: list[Rule]) -> _Row:
-        """Appends each change of rule, and gives the last row. The commonest codes come first."""
-        row = self._initial.copy()
-        remembered: list[_Row] = []
+    def one_by_one(self, instructions: bytes) -> _Steps:
+        steps: list[int] = []
+        found: list[Rule] = []
+        self._run(instructions, steps, found, self._initial.copy(), [])
+        return tuple(steps), tuple(found)
+
+    def _by_phrases(self, instructions: bytes) -> _Steps | None:
+        """Functions differ in the distances between their prologues and epilogues, and hardly in
+        those. So each is run once for each state that it meets. None if anything is unusual."""
+        steps: list[int] = []
+        found: list[Rule] = []
+        state, here, last, factor = self._first, 0, None, self._cie.code_factor
+        for phrase, advance in _PHRASES(instructions):
+            distance = _DISTANCES.get(advance)
+            if distance is None:
+                distance = _distance(advance)
+            if advance and not distance:
+                return None
+            known = state[0].get(phrase) or self._learn(state, phrase)
+            first, inner_steps, inner_rules, length, state = known
+            if first is not last:
+                steps.append(here)
+                found.append(first)
+            if inner_steps:
+                steps += map(here.__add__, inner_steps)
+                found += inner_rules
+            if not advance:
+                break
+            here, last = here + length + distance * factor, found[-1]
+        return tuple(steps), tuple(found)
+
+    def _learn(self, state: _State, phrase: bytes) -> _Phrase:
+        known, row, remembered = state
+        steps: list[int] = []
+        found: list[Rule] = []
+        stack = [list(each) for each in remembered]
+        after, end = self._run(phrase, steps, found, [*row, SAME], stack)
+        length, following = end - self._cie.code_factor, self._state(after, stack)
+        learnt = known[phrase] = found[0], steps[1:], found[1:], length, following
+        return learnt
+
+    def _state(self, row: _Row, remembered: list[_Row]) -> _State:
+        key = tuple(row[:_IGNORED]), tuple((*each[:_IGNORED], SAME) for each in remembered)
+        return self._states.get(key) or self._states.setdefault(key, ({}, *key))
+
+    def _run(
+        self, code: bytes, steps: list[int], found: list[Rule], row: _Row, remembered: list[_Row]
+    ) -> tuple[_Row, int]:
+        """Appends each change of rule. Gives the last row, and the place after an advance more."""
         column, known_rules = self._columns.get, self._rules
         code_factor, data_factor = self._cie.code_factor, self._cie.data_factor
         position = here = 0
@@ -158,7 +226,7 @@ class _Machine:
             here += advance * code_factor
         if position != size or not 0x40 <= op < 0x80:
             raise CorruptFile("an entry is cut short")
-        return row
+        return row, here
 
     def _run_rare(self, op: int, code: bytes, position: int, row: _Row) -> int:
         factor = self._cie.data_factor

@@ -112,6 +112,7 @@ class Rule(NamedTuple):
 
 
 GUESS = Rule(Kind.GUESS)
+POSTPONED = Rule(Kind.GUESS, addend=-1)  # the code is disassembled if Python comes to need it
 OUTERMOST = Rule(Kind.OUTERMOST)
 SIGNAL = Rule(Kind.SIGNAL, flags=TRAMPOLINE | INTERRUPTS)
 

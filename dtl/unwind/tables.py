@@ -8,21 +8,21 @@ level, the number of a rule. The same bytes are cached on disk and searched from
 from __future__ import annotations
 
 import functools
-import gc
+import marshal
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 from dtl.abi.headers import header
 from dtl.base import cache
+from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.unwind import rules
-from dtl.unwind.rules import RULE_BYTES, Rule
+from dtl.unwind.rules import RULE_BYTES, Rule, Span
 from dtl.unwind.runtime import Claim
 
-_FORMAT = 12
+_FORMAT = 13
 _C = header("walk_tables.h")
 _ROWS, _LEVELS = _C["PAGE_ROWS"], _C["TABLE_LEVELS"]
 PAGE_BYTES = _C.struct("table_page").size
@@ -31,9 +31,19 @@ _MOST_RULES = 1 << 16
 _MOST_ROWS = _ROWS << 15
 
 
-class Table(NamedTuple):
-    pages: bytes
-    status: str  # one line, for people
+class WholeClaim(Claim):
+    """Code in which the hook always finds the caller, so that the kernel needs no rule there."""
+
+    __slots__ = ()
+
+
+class Table:
+    def __init__(
+        self, pages: bytes, status: str, postponed: Callable[[int], Rule] = lambda _: rules.GUESS
+    ) -> None:
+        self.pages = pages
+        self.status = status  # one line, for people
+        self._postponed = postponed
 
     def rule_at(self, offset: int) -> Rule:
         """The rule at an offset in the file."""
@@ -42,30 +52,68 @@ class Table(NamedTuple):
             page = pages[found * PAGE_BYTES : (found + 1) * PAGE_BYTES]
             row = bisect_right(page[:_VALUES_AT].cast("I"), offset, 1) - 1
             found = page[_VALUES_AT:].cast("H")[row]
-        return Rule.unpack(self.pages, PAGE_BYTES + found * RULE_BYTES)
+        rule = Rule.unpack(self.pages, PAGE_BYTES + found * RULE_BYTES)
+        if rule._replace(flags=0, runtime=0, part=0) != rules.POSTPONED:
+            return rule
+        real = self._postponed(offset)
+        return real._replace(flags=real.flags | rule.flags, runtime=rule.runtime, part=rule.part)
 
 
-def unwind_table(module: Module, claims: Mapping[int, Sequence[Claim]] | None = None) -> Table:
+class _Postponed:
+    """The rules that the kernel does without. Each function is disassembled when it is met."""
+
+    def __init__(self, module: Module, packed: bytes) -> None:
+        self._module = module
+        self._starts, self._ends = map(columns.numbers, columns.unpack(packed))
+        self._spans: dict[int, Span] = {}
+
+    def __call__(self, offset: int) -> Rule:
+        address = self._module.address_of(offset) or 0
+        index = bisect_right(self._starts, address) - 1
+        if index not in self._spans:
+            from dtl.unwind.builder import disassemble
+            from dtl.unwind.text import Stretch
+
+            function = Stretch(self._starts[index], self._ends[index])
+            self._spans[index] = disassemble(self._module, function)
+        start, _, steps, found = self._spans[index]
+        return found[bisect_right(steps, address - start) - 1] if found else rules.GUESS
+
+
+_Claims = Mapping[int, Sequence[Claim]]
+_claimed: WeakKeyDictionary[Module, _Claims] = WeakKeyDictionary()
+
+
+def unwind_table(module: Module, claims: _Claims | None = None) -> Table:
     """Damage to the module gives a warning, and guesses for the code that it affects.
 
-    `claims` has those of each runtime, by its number.
+    `claims` has those of each runtime, by its number. A caller that gives none does not care for
+    them, and may get the table that was built with some.
     """
+    claims = _claimed[module] = _claimed.get(module, {}) if claims is None else claims
 
     def build() -> bytes:
         from dtl.unwind.builder import build_rows
 
-        with _no_collections():
-            offsets, found, summary = build_rows(module)
-        for runtime, own in (claims or {}).items():
+        offsets, found, summary, postponed = build_rows(module, _spared(claims))
+        for runtime, own in claims.items():
             starts = ((module.offset_of(claim.start), claim) for claim in own)
             placed = sorted((start, claim) for start, claim in starts if start is not None)
             offsets, found = _marked(offsets, found, placed, runtime)
-        pages = pack_pages(offsets, found)
-        return pages + b"\n" + summary.encode()
+        functions = columns.pack_rows([each[:2] for each in postponed], "nn")
+        return columns.pack([pack_pages(offsets, found), summary.encode(), functions])
 
-    key = f"{module.key}-{_FORMAT}" + (f"-{cache.digest(repr(claims).encode())}" if claims else "")
-    pages, _, status = module.cached("unwind", key, build).rpartition(b"\n")
-    return Table(pages, status.decode())
+    key = f"{module.key}-{_FORMAT}-{module.thorough}"
+    if claims:
+        key += cache.digest(marshal.dumps([(n, [*map(tuple, claims[n])]) for n in claims], 2))
+    pages, status, functions = columns.unpack(module.cached("unwind", key, build))
+    return Table(pages, status.decode(), _Postponed(module, functions))
+
+
+def _spared(claims: _Claims) -> range:
+    """The addresses over which a hook unwinds by itself. Only padding lies between its claims."""
+    own = [claim for each in claims.values() for claim in each if isinstance(claim, WholeClaim)]
+    return range(min(own).start, max(own).end) if own else range(0)
 
 
 def _marked(
@@ -96,18 +144,6 @@ def _marked(
         new_rules += *found[copied:first], *marked, found[last - 1]
         copied = last
     return new_offsets + offsets[copied:], new_rules + found[copied:]
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """A build makes a million tuples and no cycle. Searching them would add a third to its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def table_of_guesses() -> Table:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from benchmark import (
     exchanges,
     faults,
+    first_answer,
     forks,
     hits,
     lines,
@@ -122,6 +123,28 @@ COMPARISONS = (
         slow=True,
         warm=False,
     ),
+    *(
+        Comparison(
+            f"profile-{program}",
+            f"a half-second profile of {program}",
+            partial(first_answer.profile, program),
+            (
+                Ratio("dtl, cold", "perf", "s"),
+                Ratio("dtl, warm", "perf", "s"),
+                Ratio("dtl, cold, memory", "perf, cold, memory", "MiB"),
+            ),
+            warm=False,
+        )
+        for program in ("node", "chromium", "clang", "rustc")
+    ),
+    Comparison(
+        "dlopen",
+        "`dlopen` of libLLVM under `-Z`, cold",
+        first_answer.dlopen,
+        (_time("no hold"), Ratio("dtl, with a stack", "no hold", "s")),
+        warm=False,
+    ),
+    Comparison("make", "`make -j2` under `-x follow`", first_answer.make, (_time("no tracer"),)),
     Comparison(
         "naming",
         "naming 100,000 addresses in libLLVM",

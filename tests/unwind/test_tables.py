@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dtl.unwind import interpreter, rules
-from dtl.unwind.cfi import FrameSection
+from dtl.unwind.cfi import FrameSection, fdes
 from dtl.unwind.rules import SAME, Kind, Rule, Where
 from dtl.unwind.sources import eh_frame, function_ranges
 from dtl.unwind.tables import Table, pack_pages, unwind_table
@@ -205,3 +205,18 @@ def test_files_damaged_anywhere_give_a_table(build, tmp_path, compiler):
         (path := tmp_path / str(number)).write_bytes(data)
         if damaged := open_module(path, lambda _: None):
             assert unwind_table(damaged).rule_at(places[0][0]).kind in Kind
+
+
+@pytest.mark.parametrize(
+    ("path", "registers"), [*zip(LIBRARIES, rules.BY_MACHINE.values(), strict=True)]
+)
+def test_phrases_give_the_rules_that_single_instructions_give(path, registers):
+    section = eh_frame(open_module(path))
+    slow = {fde[0]: interpreter.span_of(fde, registers) for fde in fdes(section, pytest.fail)}
+    fast = list(interpreter.spans(section, registers, pytest.fail))
+    ordinary = [
+        s for s in fast if s.rules != (rules.SIGNAL,) and not slow[s.start].rules[-1].addend
+    ]
+
+    assert len(ordinary) > 3000
+    assert ordinary == [slow[span.start] for span in ordinary]

@@ -8,7 +8,7 @@ from fnmatch import translate
 from functools import partial
 
 from dtl.binary.module import Module
-from dtl.binary.symtab import DERIVED, Symbol, is_part
+from dtl.binary.symtab import DERIVED, Symbol, SymbolTable, is_part
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.source_names import go_source_names, source_names, without_generics
 
@@ -60,7 +60,7 @@ def find_symbols(module: Module, pattern: str) -> list[Symbol]:
     if pattern.endswith("@plt"):
         return [stub.symbols[0] for stub in module.imports.stubs if matcher(pattern)(stub.name)]
     # `*` and `[` are also parts of names, as in `operator[]` and Go's `main.(*T).f`.
-    found = _named(module, _literal_names(module.functions.names, pattern))
+    found = _named(module, _literal_names(module.functions, pattern))
     if not found and "." in pattern:
         found = _by_go_source_name(module, pattern)
     if not found and "@" in pattern:
@@ -85,18 +85,17 @@ def _named(module: Module, names: Iterable[str]) -> list[Symbol]:
     return [symbol for each in functions for symbol in each.symbols if symbol.name in wanted]
 
 
-def _literal_names(names: Iterable[str], wanted: str) -> Iterator[str]:
+def _literal_names(functions: SymbolTable, wanted: str) -> Iterator[str]:
     """Demangles only the names that hold the wanted one's last word."""
     plain = without_generics(wanted).replace("(anonymous namespace)", "")
     words = re.findall(r"[A-Za-z_]\w*", plain.partition("(")[0])
     word = words[-1] if words else ""
     if "operator" in wanted or any(each in word for each in _ABBREVIATED):
         word = ""
-    for name in names:
-        if word in name:
-            whole = _NUMBERED.sub(r"\1", _CLONE.sub("", name)) if "." in name else name
-            if wanted == name or (not is_part(name) and wanted in spellings(whole)):
-                yield name
+    for name in functions.names_with(word):
+        whole = _NUMBERED.sub(r"\1", _CLONE.sub("", name)) if "." in name else name
+        if wanted == name or (not is_part(name) and wanted in spellings(whole)):
+            yield name
 
 
 def _by_go_source_name(module: Module, wanted: str) -> list[Symbol]:

@@ -137,8 +137,7 @@ class Process:
     def exporter(self, name: str) -> Module | None:
         """The module to whose function the loader binds a name. For a file, any could be."""
         for module in self.loaded if self.pid > 0 else ():
-            defines = module.open_path and name in module.functions.names
-            if defines and any(symbol.exported for symbol in module.functions.named(name)):
+            if module.open_path and any(symbol.exported for symbol in module.functions.named(name)):
                 return module
         return None
 

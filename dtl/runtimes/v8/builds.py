@@ -9,7 +9,8 @@ from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.runtimes.v8.layouts import TYPES, VERSIONS, WITNESSES, Offsets, Version
 from dtl.runtimes.v8.naming import Naming
-from dtl.unwind.runtime import Claim, RuntimeFile
+from dtl.unwind.runtime import RuntimeFile
+from dtl.unwind.tables import WholeClaim
 
 _FORMAT = 1  # of the cached claims and sizes of bytecodes
 _LAYOUT = header("v8_layout.h").struct("v8_layout").codec(*TYPES, *Offsets._fields)
@@ -32,7 +33,7 @@ def examine(module: Module) -> RuntimeFile | None:
             raise _Unknown(f"a build of {name} whose objects have an unusual layout")
         packed = module.cached("v8", f"{module.key}-{_FORMAT}", partial(_derive, module, version))
         rows, sizes = columns.unpack(packed)
-        claims = [Claim(*row) for row in columns.unpack_rows(rows, "nnn")]
+        claims = [WholeClaim(*row) for row in columns.unpack_rows(rows, "nnn")]
         if not claims or not sizes:
             raise _Unknown(f"a build of {name} whose built-ins dtl cannot find")
     except _Unknown as what:

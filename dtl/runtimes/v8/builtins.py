@@ -12,7 +12,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from dtl.arch.machines import for_name
 from dtl.binary.module import Module
 from dtl.runtimes.v8.layouts import Version
 from dtl.unwind.runtime import PART_INTERPRETER, Claim
+from dtl.unwind.text import Text
 
 _C = header("v8_layout.h")
 _FRAMED, _LOST, _HANDLER = _C["V8_FRAMED"], _C["V8_LOST"], _C["V8_HANDLER"]
@@ -89,18 +90,17 @@ def _dispatches(code: Mapping[int, Instruction]) -> bool:
 
 def _builtins(module: Module, version: Version) -> list[tuple[int, int]]:
     """The start and end of each, from the table whose second row leads to the second of them."""
-    section, text = module.section(".text"), module.section_data(".text")
-    first, signature = max((text.find(each), each) for each in _DEOPTIMIZER)
-    second = text.find(signature, first + 1) - first
-    if not section or first < 0 or second <= 0:
+    text = Text(module)
+    entries = next(filter(None, ([*islice(text.find(each), 2)] for each in _DEOPTIMIZER)), [])
+    if len(entries) < 2:
         return []
+    base, second = entries[0], entries[1] - entries[0]
     data, at = module.section_data(".rodata"), 0
     for _ in range(_MOST_CANDIDATES):
         if (at := data.find(struct.pack("<I", second), at + 1)) < 0:
             break
         bounds = list(_bounds(data, at - version.builtin_bytes, version.builtin_bytes))
         if len(bounds) >= _FEWEST_BUILTINS:
-            base = section.address + first
             return [(base + start, base + end) for start, end in bounds]
     return []
 
@@ -126,7 +126,9 @@ class _State(NamedTuple):
     place: int = _ON_STACK  # a v8_part; it counts only while there is no frame
 
 
-_UNKNOWN = _State(0, _LOST)
+_BARE, _UNKNOWN = _State(), _State(0, _LOST)
+_FRAMING = ("mov", "leave", "pop")  # in a frame, nothing else changes the state
+_JUMPING, _GOING_ON = (Flow.JUMP, Flow.BRANCH), (Flow.NEXT, Flow.CALL, Flow.BRANCH)
 
 
 class _SharesFrame(Exception):
@@ -141,8 +143,8 @@ def _parts(code: Mapping[int, Instruction], entry: int) -> dict[int, int]:
     # If it builds a frame with the return address popped, that frame is its caller's. The caller
     # cannot be unwound until then, so it is left out, and its own return address is followed.
     if any(
-        each.text == "push rbp" and _IN_REGISTER <= state.place < _ON_STACK and not state.frames
-        for each, state in ((code[at], state) for at, state in states.items())
+        not frames and _IN_REGISTER <= place < _ON_STACK and code[at].text == "push rbp"
+        for at, (frames, place) in states.items()
     ):
         states = _follow(code, entry, _State(0, _ON_STACK + 1))
     parts = {at: _FRAMED if state.frames else state.place for at, state in states.items()}
@@ -182,29 +184,32 @@ def _may_overwrite(each: Instruction, place: int) -> bool:
 def _follow(code: Mapping[int, Instruction], entry: int, initial: _State) -> dict[int, _State]:
     """What no jump leads to is a case of a switch, or else catches an exception, in the frame."""
     states: dict[int, _State] = {}
-    unreached, last = initial, None
+    unreached, last, jump = initial, None, Flow.JUMP
     for root, instruction in code.items():
         pending = [] if root in states else [(root, unreached)]
+        may_share = root == entry and initial == _BARE
         while pending:
             address, state = pending.pop()
             each, known = code.get(address), states.get(address)
-            if each is None or known in (state, _UNKNOWN):
+            if each is None:
                 continue
             if known is not None:
-                if known.frames and state.frames:
+                if known in (state, _UNKNOWN) or (known.frames and state.frames):
                     continue
                 if root != entry:  # what is only assumed does not overrule what is known
                     continue
                 state = _UNKNOWN
             states[address] = state
-            state = _after(each, state, may_share=root == entry and initial == _State())
-            if each.flow in (Flow.JUMP, Flow.BRANCH) and each.target is not None:
-                pending.append((each.target, state))
-            if each.flow in (Flow.NEXT, Flow.CALL, Flow.BRANCH):
-                pending.append((each.end, state))
+            _, raw, mnemonic, _, flow, target, _ = each
+            if not state.frames or mnemonic in _FRAMING:
+                state = _after(each, state, may_share)
+            if target is not None and flow in _JUMPING:
+                pending.append((target, state))
+            if flow in _GOING_ON:
+                pending.append((address + len(raw), state))
         if root == entry:
             unreached = _State(1)
-        if instruction.indirect and instruction.flow is Flow.JUMP and last and _adds_base(last):
+        if instruction.target is None and instruction.flow is jump and last and _adds_base(last):
             unreached = states[root]
         last = instruction
     return states
