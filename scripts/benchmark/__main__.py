@@ -21,7 +21,9 @@ from benchmark import (
     machine,
     offline,
     pages,
+    peers,
     python,
+    returns,
     runs,
     short,
     soak,
@@ -63,6 +65,9 @@ def _memory(other: str = "bpftrace") -> Ratio:
     return Ratio("dtl, memory", f"{other}, memory", "MiB")
 
 
+_FORCED = "dtl, `-x uretprobes`"
+_PEERS = tuple(map(_hit, peers.NAMES))
+_SHARES = tuple(Ratio(ours, "all of them", "functions") for ours in ("dtl", _FORCED))
 _TABLES = (_time("pyelftools"), Ratio("dtl, cached", "pyelftools", "s"))
 _WAITS = tuple(
     Ratio(f"dtl, {when}", "no tracer", "ms") for when in ("attaching", "exit", "SIGKILL")
@@ -72,14 +77,44 @@ COMPARISONS = (
         "emulated",
         "`count()` at an emulated entry",
         partial(hits.count_at, "pushes"),
-        (_hit(), _hit("an empty program")),
+        (*_PEERS, _hit("an empty program")),
     ),
     Comparison(
-        "stepped", "`count()` at an `endbr64` entry", partial(hits.count_at, "tests"), (_hit(),)
+        "stepped", "`count()` at an `endbr64` entry", partial(hits.count_at, "tests"), _PEERS
     ),
-    Comparison("stack", "`@[ustack()] = count()`, 20 frames", hits.deep_stack, (_hit(),)),
-    Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, (_hit(),)),
-    Comparison("latency", "entry and return into `quantize()`", hits.latency, (_hit(),)),
+    Comparison("stack", "`@[ustack()] = count()`, 20 frames", hits.deep_stack, _PEERS),
+    Comparison("sqlite", "stacks of `malloc` in sqlite3", hits.sqlite, _PEERS),
+    Comparison("latency", "entry and return into `quantize()`", hits.latency, _PEERS),
+    Comparison(
+        "timed-stack", "entry and return, timed, by `ustack()`", returns.timed_by_stack, _PEERS
+    ),
+    Comparison("unwanted", "entry and return, one call in 1,000 timed", returns.unwanted, _PEERS),
+    Comparison(
+        "leaks",
+        "`leaks.d` on sqlite3, time added",
+        returns.leaks,
+        tuple(Ratio(ours, peer, "s") for ours in ("dtl", _FORCED) for peer in peers.NAMES[1:]),
+    ),
+    Comparison(
+        "libc-returns",
+        "returns in libc with no step",
+        partial(returns.unstepped, "libc"),
+        _SHARES,
+        warm=False,
+    ),
+    Comparison(
+        "sqlite-returns",
+        "returns in libsqlite3 with no step",
+        partial(returns.unstepped, "libsqlite3"),
+        _SHARES,
+        warm=False,
+    ),
+    Comparison(
+        "long-nop",
+        "`count()` at a USDT probe with a ten-byte nop",
+        returns.long_nop,
+        (_hit("a plain nop"),),
+    ),
     Comparison("printf", "`printf`, a million hits, to a file", hits.printing, (_hit(),)),
     Comparison("string", "a `std::string` as a key", values.string_key, (_hit(),)),
     Comparison("print", "`print()` of a string and a vector", values.printed, (_hit(),)),

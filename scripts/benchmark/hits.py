@@ -7,8 +7,10 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import IO, cast
 
+from benchmark.peers import each_peer
 from benchmark.tools import (
     DTL,
     SCRATCH,
@@ -98,7 +100,7 @@ def count_at(function: str) -> dict[str, float]:
     theirs = ["bpftrace", "-e", f"uprobe:{program}:{function} {{ @ = count(); }}"]
     return {
         "dtl": counted(program, function, ours),
-        "bpftrace": counted(program, function, theirs),
+        **each_peer(lambda: counted(program, function, theirs)),
         "an empty program": each_call(program, function, None),
     }
 
@@ -109,7 +111,7 @@ def deep_stack() -> dict[str, float]:
     expect("dtl's frames", OUTPUT.read_text().count("`"), 20)
     program = build("calls", "-fno-omit-frame-pointer")
     theirs = ["bpftrace", "-e", f"uprobe:{program}:pushes {{ @[ustack] = count(); }}"]
-    return {"dtl": cost, "bpftrace": counted(program, "deep", theirs)}
+    return {"dtl": cost, **each_peer(lambda: counted(program, "deep", theirs))}
 
 
 def latency() -> dict[str, float]:
@@ -124,7 +126,7 @@ def latency() -> dict[str, float]:
     """
     return {
         "dtl": counted(program, "pushes", [DTL, "-n", ours]),
-        "bpftrace": counted(program, "pushes", ["bpftrace", "-e", theirs]),
+        **each_peer(lambda: counted(program, "pushes", ["bpftrace", "-e", theirs])),
     }
 
 
@@ -145,25 +147,31 @@ def printing() -> dict[str, float]:
     return results
 
 
+def in_sqlite(rows: int, *tracer: str) -> float:
+    """Nanoseconds of CPU time that the workload takes. PID in a tracer's words is sqlite3's."""
+    with started("env", f"LD_LIBRARY_PATH={own_libc().parent}", "sqlite3") as target:
+        target.ask("select 1;")
+        expect_own(own_libc(), mappings(target.pid))
+        command = [word.replace("PID", str(target.pid)) for word in tracer]
+        clock = ~target.pid << 3 | 2  # as clock_getcpuclockid(3) makes it
+        with tracing(command, target.pid, OUTPUT) if tracer else nullcontext():
+            before = time.clock_gettime_ns(clock)
+            target.ask(f"{WORKLOAD.format(rows=rows)}select 1;")
+            return time.clock_gettime_ns(clock) - before
+
+
 def sqlite() -> dict[str, float]:
-    """Nanoseconds added to each malloc. sqlite3 times its own statements."""
-    workload = WORKLOAD.format(rows=sized(40_000))
-
-    def run(*tracer: str) -> float:
-        with started("env", f"LD_LIBRARY_PATH={own_libc().parent}", "sqlite3") as target:
-            target.ask("select 1;")
-            expect_own(own_libc(), mappings(target.pid))
-            clock = "select (julianday('now') - 2460000) * 86400e9"
-            command = [word.replace("PID", str(target.pid)) for word in tracer]
-            with tracing(command, target.pid, OUTPUT) if tracer else nullcontext():
-                before = float(target.ask(f"{clock};"))
-                return float(target.ask(f"{workload}{clock};")) - before
-
+    """Nanoseconds added to each malloc."""
+    run = partial(in_sqlite, sized(40_000))
     untraced = run()
     ours = run(DTL, "-n", "pid$target:libc:malloc:entry { @[ustack()] = count(); }")
     calls = total(OUTPUT.read_text())
     expect("dtl's unfinished stacks", OUTPUT.read_text().count("[stack ends"), 0)
-    probe = f"uprobe:{own_libc()}:malloc /pid == PID/"
-    theirs = run("bpftrace", "-e", probe + " { @[ustack] = count(); }")
-    expect("bpftrace's count of malloc", total(OUTPUT.read_text()), calls)
-    return {"dtl": (ours - untraced) / calls, "bpftrace": (theirs - untraced) / calls}
+
+    def theirs() -> float:
+        probe = f"uprobe:{own_libc()}:malloc /pid == PID/"
+        taken = run("bpftrace", "-e", probe + " { @[ustack] = count(); }")
+        expect("bpftrace's count of malloc", total(OUTPUT.read_text()), calls)
+        return (taken - untraced) / calls
+
+    return {"dtl": (ours - untraced) / calls, **each_peer(theirs)}

@@ -6,6 +6,7 @@ import fcntl
 import functools
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,7 @@ ENVIRONMENT = {
     "PATH": f"{Path(DTL).parent}:{os.environ['PATH']}",
     _ATTACHED: "1",
 }
+_POLL_SECONDS = 0.01
 _SIGNALS_TO_BPFTRACE = 600  # a second apart; it removes 200 probes in half a minute
 
 
@@ -120,10 +122,7 @@ def tracing(
         assert tracer.stderr
         fcntl.fcntl(tracer.stderr, fcntl.F_SETPIPE_SZ, 1 << 20)  # it is read only at the end
         try:
-            said = []
-            while not re.search(_LIVE, line := tracer.stderr.readline()):
-                said.append(line)
-                expect(f"{command} is running; it said {said}", bool(line), True)
+            _await_live(tracer, output)
             if settle:
                 time.sleep(0.3)  # what is left of its start-up would compete with the target
             yield tracer.pid
@@ -134,6 +133,16 @@ def tracing(
             out.write(last_words := tracer.stderr.read())
         status = -signal.SIGKILL if ending == signal.SIGKILL else 0
         expect(f"the exit status of {command}, which said {last_words!r}", tracer.wait(), status)
+
+
+def _await_live(tracer: subprocess.Popen[str], output: Path) -> None:
+    """Some tracers say so on their standard output, and some on their standard error."""
+    assert tracer.stderr
+    said = ""
+    while not re.search(_LIVE, said + output.read_text(errors="replace")):
+        if select.select([tracer.stderr], [], [], _POLL_SECONDS)[0]:
+            said += (more := os.read(tracer.stderr.fileno(), 1 << 16).decode(errors="replace"))
+            expect(f"{tracer.args!r} is running; it said {said}", bool(more), True)
 
 
 def _insist(bpftrace: subprocess.Popen[str]) -> None:
