@@ -127,6 +127,12 @@ if platform.machine() == "x86_64":  # elsewhere the kernel emulates `ret`
         assert traps(process, "protected", "return") == {0: True}
         assert not any(traps(process, "recurses", "return").values())
 
+    def test_a_process_that_can_exec_has_its_stacks_taken_at_the_exits(build, spawn):
+        program = build(f'{SHAPES} int execv(); void again(void) {{ execv("", 0); }}', "-w")
+        process = ready(spawn, program)
+        assert traps(process, "calls_recursive", "return") == {0: True}
+        assert traps(process, "calls_recursive", "return", Needs.USER_STACK) == {7: False}
+
     def test_no_stack_is_taken_under_a_uretprobe(timed, spawn):
         with context_of(ready(spawn, timed).pid) as (context, _):
             provider = PidProvider(context)

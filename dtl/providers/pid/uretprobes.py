@@ -89,7 +89,9 @@ class Chooser:
         offset = sole.address - spot.address if sole else 0
         found = [steps.fire_return(enabled.id, enabled.group, offset, True, probe.results)]
         if walks:
-            if self._process.copies[spot.module] != 1:
+            # The exit's address must hold for every hit, and an exec of the same file moves it.
+            execs = any(name.startswith(("exec", "fexec")) for name in self._imported)
+            if execs or self._process.copies[spot.module] != 1:
                 return None
             found.insert(0, steps.returned(self._process.address(spot) + offset))
         gated = bool(closure and enabled.gated and self._gates_stay_shut(spot, closure))
