@@ -20,6 +20,7 @@ MAX_READ = 1 << 30  # a sparse file can claim any size at no cost to its owner
 _SNAPSHOT_SIZE = 256 << 10  # a file up to this size is kept in memory
 _MAX_HASHED = 256 << 20
 _SAMPLED_CHUNKS = 64  # of a file that is too large to hash
+_WORTH_THREADS, _MOST_HASHERS = 32 << 20, 4
 _MAX_LINKS = 40
 _MAX_DEPTH = 128
 _CHUNK = 1 << 20
@@ -151,12 +152,25 @@ class File(Blob):
         if name and (known := cache.load("digest", key)):
             return known.decode()
         try:
-            digest = _hash(self.chunks() if self.size <= _MAX_HASHED else self._sample(key))
+            digest = self._whole_digest() if self.size <= _MAX_HASHED else _hash(self._sample(key))
         except CorruptFile:
             return os.urandom(20).hex()  # nothing that is derived from it may be found again
         if name:
             cache.store("digest", key, digest.encode())
         return digest
+
+    def _whole_digest(self) -> str:
+        """Reading and hashing both leave the interpreter free, so threads share a large file."""
+        workers = min(len(os.sched_getaffinity(0)), _MOST_HASHERS)
+        if self.size < _WORTH_THREADS or workers == 1:
+            return _hash(self.chunks())
+        from concurrent.futures import ThreadPoolExecutor
+
+        def of_chunk(offset: int) -> bytes:
+            return cache.digest(self.read(offset, min(_CHUNK, self.size - offset))).encode()
+
+        with ThreadPoolExecutor(workers, "dtl digest") as pool:
+            return cache.digest(*pool.map(of_chunk, range(0, self.size, _CHUNK)))
 
     def _sample(self, key: str) -> Iterator[bytes]:
         yield key.encode()

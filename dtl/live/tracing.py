@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from dtl.live.stops import Stops
     from dtl.process.control import Processes
 
+_OF_ONE_PROCESS = re.compile(r"(pid|line)(\d+|\$target)")
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
 
 
@@ -109,6 +111,7 @@ class Tracing:
         self._rounds = Rounds(context, self.control)
         self._generations = 0
         self._begun: set[int] = set()
+        self._unprepared: set[int] = set()  # pids whose tables wait for their first probe
         self.generation: Generation | None = None
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
@@ -249,12 +252,23 @@ class Tracing:
         self.roster.add(pids)
         if self.stacks:
             for pid in pids:
-                self.stacks.prepare(pid)
+                if self._may_walk(pid):
+                    self.stacks.prepare(pid)
+                else:
+                    self._unprepared.add(pid)
         if self.generation:
             for pid in pids if self.generation.needs & Needs.THREAD else ():
                 self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
             self._main_threads.watch(self.uprobes)
+
+    def _may_walk(self, pid: int) -> bool:
+        """False if no stack can be taken in a process before it gets its first uprobe."""
+        if not self.generation or self.files or self._context.options.nolazy or pid in self.uprobes:
+            return True
+        walking = (each for each in self.generation.clauses if each.needs & Needs.USER_STACK)
+        providers = (each.description.provider for clause in walking for each in clause.enablings)
+        return not all(map(_OF_ONE_PROCESS.fullmatch, providers))
 
     def follow_files(self, numbers: Sequence[int]) -> None:
         """Put probes in files that are new, by the numbers that stand for them."""
@@ -277,6 +291,7 @@ class Tracing:
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
         self.roster.remove(pid)
+        self._unprepared.discard(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
         if self.generation:
@@ -427,6 +442,9 @@ class Tracing:
         return Budget(self.maps, self.control, providers, attachments, has_exited)
 
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
+        if self.stacks and pid in self._unprepared:
+            self._unprepared.discard(pid)
+            self.stacks.prepare(pid)
         (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)
 
     def _copy_guard(self) -> CopyGuard:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -40,7 +41,8 @@ def resources(pid):
     """Descriptors, rows in the unwinder's maps, and resident pages."""
     rows = 0
     for descriptor in os.listdir(f"/proc/{pid}/fd"):
-        with open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
+        fields = {}
+        with suppress(FileNotFoundError), open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
             fields = dict(line.split()[:2] for line in file if len(line.split()) > 1)
         if fields.get("map_type:") == "1":
             dump = ["bpftool", "-j", "map", "dump", "id", fields["map_id:"]]
@@ -59,13 +61,14 @@ def test_ten_thousand_loads_at_one_address_keep_their_names_and_leak_nothing(hos
             rounds += 1
             assert one_round(target) == "same address\n"
             seen.append(resources(tracer.process.pid))
-            return (rounds > 2 and seen[-1][:2] == seen[-2][:2] == seen[-3][:2]) or rounds == 12
+            # The plug-ins' tables are built meanwhile, which takes memory once.
+            is_flat = rounds > 2 and seen[-1][2] - seen[-3][2] < 256
+            return (is_flat and seen[-1][:2] == seen[-2][:2] == seen[-3][:2]) or rounds == 12
 
         wait_until(settled)
         found = finish(target, tracer)
 
     assert rounds < 12
-    assert seen[-1][2] - seen[-3][2] < 256
     assert found == {through("first"): 2500 * rounds, through("other"): 2500 * rounds}
 
 
