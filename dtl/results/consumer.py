@@ -85,9 +85,12 @@ class Consumer:
     def feed(self, events: Iterable[RawEvent]) -> Iterator[Event]:
         for event in events:
             if isinstance(event, Batch):
+                self._prepare(event)
                 yield from self._batch(event)
             elif isinstance(event, Delta):
                 self._tidier.tidy(self._totals.values())
+                if any(field.kind in STACKS for field in event.shape.keys):
+                    self._namer.prepare(key for keys, _ in event.changes for key in keys)
                 self._totals_of(event.shape).receive(event)
             elif isinstance(event, IntervalEnd):
                 yield from self._end_interval()
@@ -152,6 +155,13 @@ class Consumer:
         if shape not in self._totals:
             self._totals[shape] = Totals(shape, self._namer)
         return self._totals[shape]
+
+    def _prepare(self, batch: Batch) -> None:
+        used = set(map(itemgetter(CLAUSE), batch.rows))
+        places = {x: [n for step in self._clause(batch, x) for n in step.unnamed] for x in used}
+        if any(places.values()):
+            raws = {id(row[n]): row[n] for row in batch.rows for n in places[row[CLAUSE]]}
+            self._namer.prepare(raws.values())
 
     def _batch(self, batch: Batch) -> Iterator[Event]:
         if self._text and (lines := self._plain_lines(batch)) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import call
 from typing import Any, Protocol
 
@@ -19,6 +19,9 @@ _Step = Callable[[Any], Any]
 
 
 class Names(Protocol):
+    def prepare(self, stacks: Iterable[RawStack], /) -> None:
+        """They are about to be named."""
+
     def stack(self, raw: RawStack, /) -> Stack: ...
 
     def symbol(self, raw: RawSymbol, /) -> str: ...
@@ -28,6 +31,10 @@ class Namer:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.frames = FrameTable()
+
+    def prepare(self, values: Iterable[Any]) -> None:
+        """For raw values that are about to be named."""
+        self.names.prepare(value for value in values if isinstance(value, RawStack))
 
     def name(self, value: Any) -> Any:
         """Anything but a stack or an address is left as it is."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -34,8 +35,8 @@ def plain_frame(
 
 
 class Namer:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, *, whole_units: bool = False) -> None:
+        self._module, self._whole_units = module, whole_units
         self.transfers = Transfers(module, self._outline)
 
     def symbol(self, address: int, exact: bool) -> Function | None:
@@ -80,6 +81,14 @@ class Namer:
             return frames[-1:]
         return [each for each in frames if each.function != ""]
 
+    def prepare(self, addresses: Collection[int], options: Options) -> None:
+        """For addresses that lie inside instructions whose frames are about to be asked for."""
+        if (options.lines or not options.rawstacks) and self._dwarf:
+            self._dwarf.anticipate()
+            for address in addresses:  # the symbols are read meanwhile
+                function_at(self._module, address)
+            self._dwarf.prepare(addresses, lines=options.lines)
+
     def _place(self, address: int) -> Place | None:
         if self._dwarf:
             return self._dwarf.place(address)
@@ -98,7 +107,7 @@ class Namer:
             return None
         from dtl.binary.dwarf.index import DwarfIndex
 
-        return DwarfIndex(self._module, file)
+        return DwarfIndex(self._module, file, whole=self._whole_units)
 
     @cached_property
     def _go(self) -> GoTable | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Set
-from itertools import chain
+from collections.abc import Iterable, Set
+from itertools import chain, tee
 
 from dtl.base.errors import Warn
 from dtl.binary.module import Module
@@ -29,6 +29,7 @@ from dtl.symbols.sandbox import DEMANGLER
 from dtl.symbols.tail_calls import missing_calls
 
 _MAX_REMEMBERED = 1 << 20
+_MANY_ADDRESSES = 8
 _UNKNOWN = Frame(FrameKind.UNKNOWN_TAIL_CALLS)
 
 
@@ -52,6 +53,17 @@ class Symbolizer:
         if options != self._options:
             self._options = options
             self._forget()
+
+    def prepare(self, stacks: Iterable[RawStack]) -> None:
+        """For stacks that are about to be named, so that their DWARF is read side by side."""
+        keys, locations = tee(chain.from_iterable(raw.locations for raw in stacks))
+        by_image: dict[Image, set[int]] = {}
+        for each in dict(zip(map(id, keys), locations, strict=True)).values():
+            if isinstance(each, Location) and each not in self._by_location:
+                by_image.setdefault(each.image, set()).add(each.address - (not each.exact))
+        for image, addresses in by_image.items():
+            if len(addresses) >= _MANY_ADDRESSES and (module := self._modules.of_image(image)):
+                self._namer(module).prepare(addresses, self._options)
 
     def stack(self, raw: RawStack) -> Stack:
         ids = [*map(id, raw.locations)]
@@ -158,7 +170,7 @@ class Symbolizer:
 
     def _namer(self, module: Module) -> Namer:
         if module not in self._namers:
-            self._namers[module] = Namer(module)
+            self._namers[module] = Namer(module, whole_units=self._options.nolazy)
         return self._namers[module]
 
 

@@ -9,7 +9,7 @@ import inspect
 import sys
 import time
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from io import BytesIO
 
 
@@ -63,7 +63,8 @@ def frames(_module, _name, section):
                 entry.get_decoded()
 
 
-def entries(unit):
+def entries(*arguments):
+    unit = arguments[-1]
     for _ in _dwarf(unit.sections.elf).get_CU_at(unit.offset).iter_DIEs():
         pass
 
@@ -78,8 +79,11 @@ READERS = {
     "symbols": (symbols, ["binary.elf_symbols:_read"]),
     "relocations": (relocations, ["binary.relocations:_read_slots"]),
     "frames": (frames, ["unwind.builder:_cfi_spans"]),
-    "entries": (entries, ["binary.dwarf.index:pack_outline", "binary.dwarf.catalogue:_rows_of"]),
-    "lines": (lines, ["binary.dwarf.index:pack_lines"]),
+    "entries": (
+        entries,
+        ["binary.dwarf.outline:Outliner.__init__", "binary.dwarf.catalogue:_rows_of"],
+    ),
+    "lines": (lines, ["binary.dwarf.pieces:pack_lines"]),
 }
 # Where dtl's parsing is apart from its building of tables, which pyelftools would not spare it.
 PARSERS = {"entries": ["binary.dwarf.units:Unit.walk", "binary.dwarf.units:Unit.attributes"]}
@@ -90,7 +94,7 @@ def wrap(place, around):
     *outer, name = path.split(".")
     owner = reduce(getattr, outer, importlib.import_module(f"dtl.{module}"))
     ours = getattr(owner, name)
-    setattr(owner, name, lambda *arguments: around(ours, *arguments))
+    setattr(owner, name, lambda *arguments, **named: around(partial(ours, **named), *arguments))
 
 
 def main():

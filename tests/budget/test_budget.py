@@ -83,7 +83,8 @@ def limited(program, tmp_path_factory):
             caller.go()
             assert [caller.process.stdout.readline() for _ in range(3)] == ["back\n"] * 3
             calls, trapped = caller.finish()
-            err = tracer.finish().err
+            tracer.finish()
+            err = tracer.err
     events = [*map(json.loads, dtl("report", path, "--format", "json").lines)]
     return SimpleNamespace(
         calls=calls, trapped=trapped, err=err, path=path, events=events, values=values_of(events)
@@ -168,9 +169,8 @@ def test_without_a_budget_one_warning_names_the_probe_and_nothing_is_lost(progra
         caller.go()
         tracer.wait_for(f"slowing pid {caller.pid} by more than half")
         calls, _ = caller.finish()
-        result = tracer.finish()
-    assert result.lines == [str(calls)]
-    assert result.err.count(f"pid{caller.pid}:caller:work:entry costs most") == 1
+        assert tracer.finish().lines == [str(calls)]
+        assert tracer.err.count(f"pid{caller.pid}:caller:work:entry costs most") == 1
 
 
 @pytest.mark.kernel
@@ -184,9 +184,8 @@ def test_a_probe_that_is_a_small_part_of_the_work_gets_no_warning(build, spawn):
     target = spawn(build(source, "-O2"))
     with Tracer("-p", target.pid, "-n", COUNT) as tracer:
         target.stdin.close()
-        result = tracer.finish()
-    assert int(result.lines[0]) > 0
-    assert "slowing" not in result.err
+        assert int(tracer.finish().lines[0]) > 0
+        assert "slowing" not in tracer.err
 
 
 @pytest.mark.parametrize(("text", "percent"), [("5%", 5), ("0.5%", 0.5), ("200", 200)])

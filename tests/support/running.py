@@ -38,6 +38,8 @@ class Result(NamedTuple):
 
 
 def _checked(result, status):
+    """The warning of a slowdown is left out, as it depends on how long a busy target ran."""
+    result = result._replace(err=re.sub(r"dtl: probes are slowing pid .*\n", "", result.err))
     assert "Traceback (most recent call last)" not in result.err, result.err
     assert status is None or result.status == status, f"status {result.status}\n{result.err}"
     return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from elftools.common.utils import struct_parse
 from elftools.construct import Struct, Validator
@@ -17,6 +17,7 @@ from elftools.dwarf.structs import DWARFStructs
 
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.units import Unit, initial_length, is_live
+from dtl.binary.dwarf.usual_forms import LineHeader
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.parsing import PAGE, Stream, parsing
@@ -180,17 +181,6 @@ def _new(unit: Unit, entries: Any) -> Iterator[tuple[int, int, Any]]:
         else:  # a default location has neither start nor end
             start = address(entry, "start_", 0)
             yield start, address(entry, "end_", start + entry.get("length", _WORD)), entry
-
-
-class LineHeader(NamedTuple):
-    start: int  # of the program
-    step: int  # the least size of an instruction
-    line_base: int
-    line_range: int
-    operand_counts: list[int]  # by opcode, up to the first special one
-    directories: list[str]  # by number
-    files: list[tuple[str, int]]  # by number: the name, and the directory's number
-    is_statement: int = 1  # at the start of a sequence
 
 
 class _HasPath(Validator):  # type: ignore[misc]

@@ -1,52 +1,101 @@
-"""A module's DWARF by address. A unit is read when first touched, and then kept on disk."""
+"""A module's DWARF by address. A function is read when first touched, and then kept on disk."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
-from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
-from dtl.binary.dwarf.lines import LineTable, Place, pack_lines
-from dtl.binary.dwarf.outline import Outline, pack_outline
+from dtl.binary.dwarf.lines import Place
+from dtl.binary.dwarf.outline import Outline
+from dtl.binary.dwarf.pieces import Piece, Pieces, Reader
+from dtl.binary.dwarf.skim import Spans, pack_spans
 from dtl.binary.dwarf.units import DebugSections, Unit, is_live
-from dtl.binary.files import CorruptFile
+from dtl.binary.files import MALFORMED, CorruptFile
 from dtl.binary.module import Module
-from dtl.binary.ranges import Ranges, pack_ranges
 
 _Span = tuple[int, int, int]  # start, end, the unit's offset
 _MAX_SPANS = 1 << 23
 
 
+class _NotCached(Exception):
+    """Ends a look into the cache, in place of building what it lacks."""
+
+
 class DwarfIndex:
-    def __init__(self, module: Module, file: DebugFile) -> None:
-        self._module, self._file = module, file
+    """With `whole`, a unit is read all at once, and in this process."""
+
+    def __init__(self, module: Module, file: DebugFile, *, whole: bool = False) -> None:
+        self._module, self._file, self._whole = module, file, whole
         self.path = file.path
         supplement = module.dwarf_supplement
         shared = supplement and DebugSections(module, supplement.elf)
         self.sections = DebugSections(module, file.elf, shared)
         self._key = f"{module.debug_key}-{supplement.elf.blob.digest if supplement else ''}"
-        self._outlines: dict[int, Outline] = {}
-        self._lines: dict[int, LineTable] = {}
+        self._reader = Reader(self.sections, whole=whole)
+        self._pieces = Pieces(self._piece, whole=whole)
+        self._only_cached = False
+        self._handed: dict[Piece, bytes] = {}  # by other processes
 
     def outline(self, address: int) -> Outline | None:
-        """That of the unit whose code holds an address."""
+        """That of the function whose code holds an address, or of its whole unit."""
         offset = self.unit_at(address)
-        if offset is None:
-            return None
-        if offset not in self._outlines:
-            packed = self.derive("outline", offset, self.sections.unit, pack_outline)
-            self._outlines[offset] = Outline(packed)
-        return self._outlines[offset]
+        return None if offset is None else self._pieces.outline(offset, address)
 
     def place(self, address: int) -> Place | None:
         offset = self.unit_at(address)
-        if offset is None:
-            return None
-        if offset not in self._lines:
-            packed = self.derive("lines", offset, self.sections.stored_unit, pack_lines)
-            self._lines[offset] = LineTable(packed)
-        return self._lines[offset].place(address)
+        return None if offset is None else self._pieces.lines(offset).place(address)
+
+    def anticipate(self) -> None:
+        """If nothing is cached yet, starts to decompress in another thread."""
+
+        def start() -> bytes:
+            self._file.elf.inflate_ahead(".debug_info", ".debug_line")
+            raise _NotCached
+
+        if "_units" not in vars(self):
+            with suppress(_NotCached):
+                self._module.cached("units", self._key, start)
+
+    def prepare(self, addresses: Iterable[int], *, lines: bool) -> None:
+        """Reads on every core what these addresses will need, if that is much."""
+        if self._whole:
+            return
+        wanted: dict[int, list[int]] = {}
+        for address in addresses:
+            offset = self.unit_at(address)
+            if offset is not None and not self._is_cached(offset, address, lines):
+                wanted.setdefault(offset, []).append(address)
+        if len(wanted) > 1 and not self.sections.supplement:
+            from dtl.binary.dwarf.spreading import read_side_by_side
+
+            with suppress(OSError, *MALFORMED):  # it is met again, and told
+                for offset, pieces in read_side_by_side(self._file.elf, wanted, lines):
+                    self._handed = pieces
+                    for address in wanted[offset] if pieces else ():
+                        self._pieces.touch(offset, address, lines)
+            self._handed = {}
+
+    def _is_cached(self, offset: int, address: int, lines: bool) -> bool:
+        self._only_cached = True
+        try:
+            self._pieces.touch(offset, address, lines)
+        except _NotCached:
+            return False
+        finally:
+            self._only_cached = False
+        return True
+
+    def _piece(self, piece: Piece) -> bytes:
+        def build() -> bytes:
+            if self._only_cached:
+                raise _NotCached
+            data = self._handed.get(piece) or self._attempt(lambda: self._reader.read(piece))
+            return data or piece.blank()
+
+        function = f"-{piece.function}" if piece.function else ""
+        return self._module.cached(piece.kind, f"{self._key}-{piece.unit}{function}", build)
 
     def derive(
         self,
@@ -64,14 +113,11 @@ class DwarfIndex:
         return self._module.attempt("DWARF", read, b"", self._file.path)
 
     def unit_at(self, address: int) -> int | None:
-        ranges, offsets = self._units
-        index = ranges.innermost(address)
-        return None if index is None else offsets[index]
+        return self._units.owner(address)
 
     @cached_property
-    def _units(self) -> tuple[Ranges, list[int]]:
-        ranges, offsets = columns.unpack(self._module.cached("units", self._key, self._pack_units))
-        return Ranges(ranges), list(columns.numbers(offsets))
+    def _units(self) -> Spans:
+        return Spans(self._module.cached("units", self._key, self._pack_units))
 
     def _pack_units(self) -> bytes:
         spans: list[_Span] = []
@@ -85,8 +131,7 @@ class DwarfIndex:
         gather(lambda: self._declared_spans(listed))
         # Every unit that had a copy of a C++ inline function claims it. The linker kept the first.
         spans.sort(key=lambda span: (span[0], -span[1], -span[2]))
-        ranges = pack_ranges([span[0] for span in spans], [span[1] for span in spans])
-        return columns.pack([ranges, columns.pack_numbers(span[2] for span in spans)])
+        return pack_spans(spans)
 
     def _listed_spans(self) -> Iterator[_Span]:
         from dtl.binary.dwarf.decoding import address_ranges

@@ -1,4 +1,4 @@
-"""All that stacks need of one unit: its inlined calls and its call sites."""
+"""All that stacks need of a function, or of a whole unit: its inlined calls and call sites."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from dtl.binary import columns
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.forms import Value
 from dtl.binary.dwarf.lines import LineProgram, Place
+from dtl.binary.dwarf.skim import WHOLE_UNIT, Skim
 from dtl.binary.dwarf.units import Attributes, Unit
 from dtl.binary.files import CorruptFile
 from dtl.binary.ranges import Ranges, pack_ranges
 
 _CALL_SITES = frozenset((codes.CALL_SITE, codes.GNU_CALL_SITE))
 _CODE = frozenset((codes.SUBPROGRAM, codes.INLINED_SUBROUTINE, *_CALL_SITES))
-_NAMESPACES = frozenset((codes.NAMESPACE, codes.CLASS, codes.STRUCTURE, codes.UNION))
 _MAX_REFERENCES = 8  # from an inlined copy to its name; they could form a cycle
 _MAX_DEPTH = 1024
 _OUTSIDE, _DISCARDED = 0, -1  # in place of the number of an inlined call
@@ -77,27 +77,46 @@ class _Callee(NamedTuple):
 
 def pack_outline(unit: Unit | None) -> bytes:
     """What Outline takes."""
-    builder = _Builder()
-    if unit:
-        builder.read(unit)
-    return builder.pack()
+    return Outliner(unit).pack(WHOLE_UNIT) if unit else _Builder({}, {}).pack()
+
+
+class Outliner:
+    """What the outlines of one unit's functions have in common."""
+
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+        self.skim = Skim(unit)
+        self._skims = {(id(unit.sections), unit.offset): self.skim}
+        self._callees: dict[tuple[int, Value], _Callee] = {}
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return LineProgram(self._unit).files if codes.STMT_LIST in self._unit.top else []
+
+    def pack(self, function: int) -> bytes:
+        """What Outline takes, for the entry at that position."""
+        builder = _Builder(self._callees, self._skims)
+        builder.read(self._unit, self._files, function)
+        return builder.pack()
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(
+        self, callees: dict[tuple[int, Value], _Callee], skims: dict[tuple[int, int], Skim]
+    ) -> None:
+        self._callees, self._skims = callees, skims
         self._strings = {"": 0}
         self._ranges: list[tuple[int, int, int]] = []  # start, call's number, end
         self._calls: list[tuple[int, int, int, int]] = []  # name, file, line, outer call's number
         self._sites: list[tuple[int, int, int, int]] = []
         self._complete: list[int] = []
-        self._callees: dict[tuple[int, Value], _Callee] = {}
-        self._namespaces: dict[tuple[int, int], dict[int, tuple[int, ...]]] = {}
 
-    def read(self, unit: Unit) -> None:
-        files = LineProgram(unit).files if codes.STMT_LIST in unit.top else []
+    def read(self, unit: Unit, files: list[str], top: int) -> None:
         budget = (1 << 16) + len(unit.data)  # entries could all share one long list of ranges
         within = [_OUTSIDE]  # by depth
-        for position, depth, tag in unit.walk(_CODE):
+        for position, depth, tag in unit.walk(_CODE, top):
+            if top and position != top and not depth:  # a function with no children
+                break
             if depth > _MAX_DEPTH or budget < 0:
                 raise CorruptFile("a unit is implausibly intricate")
             del within[depth + 1 :]
@@ -174,11 +193,9 @@ class _Builder:
         if unit.number(codes.LANGUAGE) in codes.WITHOUT_NAMESPACES:
             return ""
         key = (id(unit.sections), unit.offset)
-        if key not in self._namespaces:
-            self._namespaces[key] = _find_namespaces(unit)
-        parts = (
-            unit.attributes(at).get(codes.NAME) for at in self._namespaces[key].get(position, ())
-        )
+        if key not in self._skims:
+            self._skims[key] = Skim(unit)
+        parts = (unit.attributes(at).get(codes.NAME) for at in self._skims[key].scopes(position))
         return "".join(
             f"{unit.string(part) if part else '(anonymous namespace)'}::" for part in parts
         )
@@ -195,20 +212,3 @@ class _Builder:
                 columns.pack_numbers(self._complete),
             ]
         )
-
-
-def _find_namespaces(unit: Unit) -> dict[int, tuple[int, ...]]:
-    """For each function that is declared in namespaces or classes, their positions."""
-    found = {}
-    within: list[tuple[int, ...]] = [()]
-    for position, depth, tag in unit.walk(frozenset((codes.SUBPROGRAM,))):
-        del within[depth + 1 :]
-        outer = within[depth]
-        if tag == codes.SUBPROGRAM and outer:
-            found[position] = outer
-        is_scope = tag in _NAMESPACES and depth < _MAX_REFERENCES * 4
-        # An unnamed class is a lambda's, and no namespace.
-        if is_scope and tag != codes.NAMESPACE:
-            is_scope = codes.NAME in unit.attributes(position)
-        within.append((*outer, position) if is_scope else ())
-    return found

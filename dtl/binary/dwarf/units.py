@@ -17,10 +17,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.binary.dwarf import codes, forms
+from dtl.binary.dwarf.abbreviations import Abbreviation, Abbreviations
 from dtl.binary.dwarf.forms import Value
 from dtl.binary.elf import ElfFile, text_at
 from dtl.binary.files import CorruptFile
-from dtl.binary.leb128 import sleb, uleb
+from dtl.binary.leb128 import uleb
 from dtl.binary.module import Module
 
 if TYPE_CHECKING:
@@ -29,22 +30,15 @@ if TYPE_CHECKING:
 Attributes = Mapping[int, Value]
 
 ORIGIN_SHIFT = 40
-_MAX_ATTRIBUTES = 128  # of one entry; those of no size would otherwise cost time for free
 _MAX_UNITS = 1 << 20
 _KEPT_UNITS = 64
+_KEPT_STRINGS = 1 << 14
 _MAX_STRING = 4096
 _LONGEST_HEADER = 40
 _TYPE_UNITS, _SPLIT_UNITS = (2, 6), (4, 5)  # kinds in a header of DWARF 5
 _GNU_DWO_ID = 0x2131
 _SKELETON_READS = (codes.COMP_DIR, codes.RANGES)  # whose values point into its own sections
 _FROM_SKELETON = (codes.STMT_LIST, codes.LOW_PC, codes.HIGH_PC, *_SKELETON_READS)
-
-
-class Abbreviation(NamedTuple):
-    tag: int
-    has_children: bool
-    fields: tuple[tuple[int, int, int], ...]  # attribute, form, implicit constant
-    plan: tuple[int, ...]  # to step over the fields: bytes, or minus a form of no fixed size
 
 
 def initial_length(data: bytes) -> tuple[int, int]:
@@ -97,9 +91,11 @@ class DebugSections:
         self.supplement = supplement
         self.range_lists: dict[tuple[int, Value], list[tuple[int, int]]] = {}  # by unit, and place
         self.range_reads: Counter[str] = Counter()  # that those took, by section
+        self._strings: dict[tuple[str, int], str] = {}
         self._whole: dict[str, bytes] = {}
         self._units: dict[int, Unit] = {}
         self._abbreviations: dict[tuple[int, int, int], Abbreviations] = {}
+        self._declared: dict[tuple[int, int], dict[bytes, Abbreviation]] = {}  # by those sizes
 
     @property
     def linked(self) -> DebugSections:
@@ -122,7 +118,11 @@ class DebugSections:
         return section.size if section and not section.compressed else len(self.data(name))
 
     def string(self, section: str, offset: int) -> str:
-        return text_at(self.part(section, offset, _MAX_STRING), 0)
+        if (text := self._strings.get((section, offset))) is None:
+            text = text_at(self.part(section, offset, _MAX_STRING), 0)
+            if len(self._strings) < _KEPT_STRINGS:
+                self._strings[section, offset] = text
+        return text
 
     def place_of(self, offset: int) -> tuple[str, int]:
         """The section that holds an offset, and where in it."""
@@ -210,49 +210,9 @@ class DebugSections:
         if key not in self._abbreviations:
             if len(self._abbreviations) > _KEPT_UNITS:
                 self._abbreviations.clear()
-            self._abbreviations[key] = Abbreviations(self.data(".debug_abbrev"), offset, sizes)
+            data, known = self.data(".debug_abbrev"), self._declared.setdefault(key[1:], {})
+            self._abbreviations[key] = Abbreviations(data, offset, sizes, known)
         return self._abbreviations[key]
-
-
-class Abbreviations(dict[int, Abbreviation]):
-    """By code. The table is read only as far as the codes that are asked for."""
-
-    def __init__(self, data: bytes, position: int, sizes: Mapping[int, int]) -> None:
-        self._data, self._position, self._sizes = data, position, sizes
-
-    def __missing__(self, wanted: int) -> Abbreviation:
-        data = self._data
-        while wanted not in self:
-            code, position = uleb(data, self._position)
-            if not code:
-                raise CorruptFile("an entry has an unknown abbreviation")
-            tag, position = uleb(data, position)
-            has_children, position = bool(data[position]), position + 1
-            fields = []
-            while True:
-                attribute, position = uleb(data, position)
-                form, position = uleb(data, position)
-                constant = 0
-                if form == forms.IMPLICIT_CONST:
-                    constant, position = sleb(data, position)
-                if not form:
-                    break
-                fields.append((attribute, form, constant))
-                if len(fields) > _MAX_ATTRIBUTES:
-                    raise CorruptFile("an abbreviation has no end")
-            self[code] = Abbreviation(tag, has_children, tuple(fields), self._plan(fields))
-            self._position = position
-        return self[wanted]
-
-    def _plan(self, fields: list[tuple[int, int, int]]) -> tuple[int, ...]:
-        plan: list[int] = []
-        for _, form, _ in fields:
-            step = self._sizes.get(form, -form)
-            if plan and step >= 0 and plan[-1] >= 0:
-                plan[-1] += step
-            else:
-                plan.append(step)
-        return tuple(plan)
 
 
 class Unit:
@@ -297,8 +257,14 @@ class Unit:
     def attributes(self, position: int) -> Attributes:
         data, sizes = self.data, self.sizes
         code, position = uleb(data, position)
-        found = {}
-        for attribute, form, constant in self.abbreviations[code].fields:
+        abbreviation, found = self.abbreviations[code], dict[int, Value]()
+        if abbreviation.layout:
+            numbers, names, kinds, implied = abbreviation.layout
+            # The three are of one length, and strict=True would double the time that this takes.
+            found.update(zip(names, zip(kinds, numbers.unpack_from(data, position))))  # noqa: B905
+            found.update(implied)
+            return found
+        for attribute, form, constant in abbreviation.fields:
             size = sizes.get(form)
             if size is None:
                 form, value, position = forms.read(data, position, form, sizes)
@@ -310,10 +276,13 @@ class Unit:
             found[attribute] = (form, value)
         return found
 
-    def walk(self, tags: frozenset[int], top: int = 0) -> Iterator[tuple[int, int, int]]:
+    def walk(
+        self, tags: frozenset[int], top: int = 0, *, skim: bool = False
+    ) -> Iterator[tuple[int, int, int]]:
         """The (position, depth, tag) of each entry that has one of these tags or has children.
 
         With `top`, the walk starts at that entry and ends with its children, if it has any.
+        With `skim`, it leaves out the children of any other entry that says where they end.
         """
         data, sizes, abbreviations = self.data, self.sizes, self.abbreviations
         position, end, depth = top or self._first, len(data), 0
@@ -328,7 +297,7 @@ class Unit:
                 if depth <= 0:
                     return
                 continue
-            tag, has_children, _, plan = abbreviations[code]
+            tag, has_children, _, plan, names_sibling, _ = abbreviations[code]
             for step in plan:
                 if step >= 0:
                     position += step
@@ -336,6 +305,11 @@ class Unit:
                     position = forms.read(data, position, -step, sizes)[2]
             if has_children or tag in tags:
                 yield start, depth, tag
+            if skim and names_sibling and depth:
+                sibling = int.from_bytes(data[position - 4 : position], "little")
+                if position < sibling <= end:
+                    position = sibling
+                    continue
             depth += has_children
 
     def string(self, value: Value) -> str:
@@ -400,12 +374,12 @@ class Unit:
         return self.address(self.top.get(codes.LOW_PC, (forms.ADDR, 0)))
 
     def _range_list(self, value: Value) -> list[tuple[int, int]]:
-        from dtl.binary.dwarf.decoding import range_list
-
         if value[0] == forms.SKELETON:
             return self.skeleton._range_list(self.skeleton.top[value[1]])
         known, key = self.sections.range_lists, (self.offset, value)
         if key not in known:
+            from dtl.binary.dwarf.usual_forms import range_list
+
             known[key] = range_list(self, value)
         return known[key]
 
