@@ -17,6 +17,7 @@ from benchmark import (
     first_answer,
     forks,
     hits,
+    inlined,
     lines,
     machine,
     offline,
@@ -186,6 +187,13 @@ COMPARISONS = (
         offline.naming,
         (_time("dladdr"),),
         slow=True,
+        warm=False,
+    ),
+    Comparison(
+        "libjvm",
+        "inlined frames and lines for 2,300 addresses in libjvm, cold",
+        inlined.libjvm,
+        (_time("llvm-symbolizer"),),
         warm=False,
     ),
     Comparison(
