@@ -34,6 +34,8 @@ SHAPES = rf"""{FUNCTION}
     FUNCTION(protected, "push %rbx; cmp %rdi, %rsi; jne 1f; pop %rbx; ret; "
                         "1: call __stack_chk_fail@plt");
     FUNCTION(recurses, "push %rbx; dec %rdi; js 1f; call recurses; 1: pop %rbx; ret");
+    FUNCTION(peeks, "push %rbx; pop %rbx; mov (%rsp), %rax; ret");
+    FUNCTION(jumps_to_peeks, "push %rbx; pop %rbx; jmp peeks");
     FUNCTION(calls_recursive, "push %rbx; call recurses; pop %rbx; ret");
     int main(void) {{ puts("ready"); fflush(stdout); return getchar(); }}"""
 TIMED = """
@@ -126,6 +128,12 @@ if platform.machine() == "x86_64":  # elsewhere the kernel emulates `ret`
         assert traps(process, "calls_recursive", "return", noslide=True) == {7: False}
         assert traps(process, "protected", "return") == {0: True}
         assert not any(traps(process, "recurses", "return").values())
+
+    def test_a_return_address_that_is_read_is_not_replaced_on_demand(build, spawn):
+        process, forced = ready(spawn, build(SHAPES)), {"uretprobes": True, "destructive": True}
+        assert traps(process, "recurses", "return", **forced) == {0: True}
+        for name in ("peeks", "jumps_to_peeks"):
+            assert not any(traps(process, name, "return", **forced).values())
 
     def test_a_process_that_can_exec_has_its_stacks_taken_at_the_exits(build, spawn):
         program = build(f'{SHAPES} int execv(); void again(void) {{ execv("", 0); }}', "-w")

@@ -76,6 +76,9 @@ class Chooser:
         outline, code = self._router.outline(spot), self._knowledge.of(spot.module).code
         if probe.siblings or Needs.REGISTERS in needs or outline.loops:
             return None
+        # It would fire after the returns of functions that came by this stub, and not before.
+        if self._router.is_passed_through(spot):
+            return None
         # A uretprobe cannot tell which exit was taken.
         sole = outline.exits[0] if [each.returns for each in outline.exits] == [True] else None
         if (needs & _SHOWS_EXIT and not sole) or not code.is_entry(spot.address):
@@ -205,13 +208,26 @@ class Chooser:
         """Not if the function itself would notice, or is no real one, or has cheap exits anyway."""
         code = self._knowledge.of(spot.module).code
         function = code.function(spot.address)
-        if not (function and function.symbols and outline.discreet) or is_part(function.name):
+        if not (function and function.symbols) or is_part(function.name) or self._peeks(spot):
             return False
         targets = (each.target for each in outline.exits if each.target is not None)
         if not all(t in spot.module.imports.stub_slots or code.is_entry(t) for t in targets):
             return False
         cheap = {each.exit for each in outline.approaches if all(s.cheap for s in each.stands)}
         return any(each.address not in cheap for each in outline.exits)
+
+    def _peeks(self, function: Spot) -> bool:
+        """Whether it reads its return address, or jumps to code that does, as `setjmp` has it."""
+        seen, work = {function}, [function]
+        while work:
+            outline = self._router.outline(spot := work.pop())
+            if not outline.discreet:
+                return True
+            for jump in (each for each in outline.exits if not each.returns):
+                onward = set(self._router.route(spot.module, jump).spots) - seen
+                seen |= onward
+                work += onward
+        return False
 
 
 def _is_system(module: Module) -> bool:
