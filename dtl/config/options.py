@@ -144,6 +144,8 @@ def _size(text: str) -> int:
 
 
 def _percentage(text: str) -> float:
+    if text == "none":
+        return 0
     found = re.fullmatch(r"([0-9]{1,5}(\.[0-9]{1,4})?)%?", text)
     if not found or not 0.01 <= float(found[1]) <= 10_000:
         raise ValueError(f"takes a share of one CPU, from 0.01% to 10000%, not '{text}'")
