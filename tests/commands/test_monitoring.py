@@ -97,9 +97,8 @@ def prometheus(spawn, tmp_path):
                 cwd=tmp_path,
                 stderr=stream,
             )
-        own = wait_until(
-            lambda: re.search(r'"Listening on" address=(\S+)(?s:.*)is ready', log.read_text())
-        )[1]
+        own = wait_until(lambda: re.search(r'"Listening on" address=(\S+)\s', log.read_text()))[1]
+        wait_until(lambda: "is ready" in log.read_text(), "Prometheus")
 
         def query(expression):
             with fetch(f"http://{own}/api/v1/query?{urlencode({'query': expression})}") as answer:

@@ -107,7 +107,10 @@ def test_doctor_tells_a_user_what_to_get(user):
 def test_doctor_finds_all_well_for_root():
     lines = dtl("doctor").lines
 
-    limited = [line.split()[1].rstrip(":") for line in lines if not line.startswith("ok")]
+    (fbt,) = (line for line in lines if "the fbt provider" in line)  # a host may forbid it
+    assert fbt.startswith("ok") or "fbt needs fentry" in fbt
+    others = (line for line in lines if line != fbt and not line.startswith("ok"))
+    limited = [line.split()[1].rstrip(":") for line in others]
     assert limited == ["uprobe_multi"] * (not has_uprobe_multi()) + ["wall"] * bool(
         visits.problem()
     )

@@ -136,7 +136,10 @@ def test_every_tracepoint_attaches():
 
 def test_a_listed_tracepoint_has_its_types_and_an_id_that_names_it():
     listed = dtl("-lv", "-n", "sdt:::task_rename").lines
-    assert listed[3:] == ["args[0]: struct task_struct *", "args[1]: char *"]
+    assert listed[3:] == [
+        *("args[0]: struct task_struct *", "args[1]: char *", "Variables"),
+        *("locals->task: struct task_struct *", "locals->comm: char *"),
+    ]
     assert dtl("-l", "-i", listed[1].split()[0]).lines[1] == listed[1]
 
 
