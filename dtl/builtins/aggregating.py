@@ -20,13 +20,14 @@ from dtl.abi.linkage import Library, MapKind, MapSpec
 from dtl.abi.scales import Linear, LogLinear, Powers, Scale
 from dtl.builtins import scale_arguments
 from dtl.builtins.stack_actions import locate
+from dtl.config.memory import Share, row_bytes
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import AggregationRef, Call, Expression
 from dtl.lang import types
 from dtl.lang.diagnostics import error
 
 _MOST_KEY_BYTES = 64 * 1024
-_BYTES_A_ROW = 128  # what a row is charged against aggsize
+_DEFAULT_ROWS = 1 << 18
 _BUCKETS_A_KEY = 4  # each bucket in use is a row, so a histogram has that many times the rows
 _OWN_MAPS = 16  # a program can name only 64 maps, so later aggregations share
 _LEAST_KEYLESS_ROWS = 1 << 16
@@ -114,10 +115,9 @@ def _layout(gen: Emitter, declared: Declared) -> AggregationLayout:
     known = gen.allocator.aggregations
     if declared.id not in known:
         shape, located = declared.shape, tuple(sorted(declared.located))
-        words = 1 + len(located) + (shape.scale is not None)
-        key_size = WORD * words + sum(key.slot_size for key in shape.keys)
-        maps = list(dict.fromkeys(each.map for each in known.values()))
-        spec = _map_for(shape, key_size, maps, gen.options.aggsize)
+        maps = {each.map.name: each.map for each in known.values()}
+        spec = _map_for(declared, len(maps))
+        spec = maps.get(spec.name) or _sized(gen, spec)
         known[declared.id] = AggregationLayout(declared.id, shape, spec, located)
     return known[declared.id]
 
@@ -131,18 +131,38 @@ def finish(gen: Emitter) -> None:
             known[declared.id] = known[declared.id]._replace(kernel_keys=keys)
 
 
-def _map_for(shape: Shape, key_size: int, maps: list[MapSpec], aggsize: int) -> MapSpec:
-    rows, widest = max(aggsize // _BYTES_A_ROW, 1), WORD * max(ROW_WORDS.values())
+def _map_for(declared: Declared, maps: int) -> MapSpec:
+    """After that many others, and with the rows that it has by default if memory allows."""
+    shape, rows, widest = declared.shape, _DEFAULT_ROWS, WORD * max(ROW_WORDS.values())
     if not shape.keys:
-        rows = max(rows // _BUCKETS_A_KEY, _LEAST_KEYLESS_ROWS)
-        return MapSpec(layout.KEYLESS_MAP, MapKind.HASH, 2 * WORD, widest, rows)
-    if len(maps) >= _OWN_MAPS:
+        return MapSpec(layout.KEYLESS_MAP, MapKind.HASH, 2 * WORD, widest, _LEAST_KEYLESS_ROWS)
+    words = 1 + len(declared.located) + (shape.scale is not None)
+    key_size = WORD * words + sum(key.slot_size for key in shape.keys)
+    if maps >= _OWN_MAPS:
         size = 1 << (key_size - 1).bit_length()
         return MapSpec(f"agg_of_{size}", MapKind.HASH, size, widest, rows * _BUCKETS_A_KEY)
     if shape.scale is not None:
         rows *= _BUCKETS_A_KEY
     value_size = WORD * ROW_WORDS[shape.function]
-    return MapSpec(f"agg_{len(maps)}", MapKind.HASH, key_size, value_size, rows)
+    return MapSpec(f"agg_{maps}", MapKind.HASH, key_size, value_size, rows)
+
+
+def _sized(gen: Emitter, spec: MapSpec) -> MapSpec:
+    """To aggsize; or else all the maps lose the same share of their rows, so that they fit."""
+    aggsize, rows = gen.options.aggsize, spec.entries
+    fitting = aggsize // row_bytes(spec.key_size, spec.value_size)
+    if spec.name == layout.KEYLESS_MAP:
+        rows = max(rows, fitting)
+    elif aggsize:
+        rows = fitting * (_BUCKETS_A_KEY if spec.name.startswith("agg_of_") else 1)
+    elif most := Share.AGGREGATIONS.bytes():
+        maps: dict[str, MapSpec] = {}
+        for declared in gen.namespace.aggregations.values():
+            each = _map_for(declared, len(maps))
+            maps[each.name] = each
+        wanted = sum(x.entries * row_bytes(x.key_size, x.value_size) for x in maps.values())
+        rows = min(rows, rows * most // wanted)
+    return spec._replace(entries=max(rows, 1))
 
 
 def cut_of(gen: Emitter, id: int) -> str:

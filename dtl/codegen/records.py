@@ -11,6 +11,7 @@ from dtl.abi.linkage import Library, MapKind, MapSpec, data_map
 from dtl.builtins import speculation
 from dtl.builtins.records import Plan, at
 from dtl.builtins.stamps import emit_stamp
+from dtl.config.memory import Share
 from dtl.config.options import MIB, Options, parse_period
 from dtl.ir.builtin import Emitter
 from dtl.ir.tree import Call, Clause, loops_in
@@ -25,10 +26,16 @@ def output_library(clauses: Sequence[Clause], options: Options) -> Library:
     wanted = options.bufsize
     if not wanted or options.bufpolicy != "switch":
         # Under the other policies the session keeps `bufsize` bytes, and the ring only feeds it.
-        wanted = max(wanted, _suitable_size(clauses, options))
+        suitable = _suitable_size(clauses, options)
+        wanted = max(wanted, min(suitable, max(busy_ring_bytes(), 2 * options.specsize)))
     size = max(1 << (wanted - 1).bit_length(), mmap.PAGESIZE)
     maps = (MapSpec("records", MapKind.RINGBUF, entries=size), data_map("output", OUTPUT.size))
     return Library(maps=maps, constants={"wake_bytes": size // 4})
+
+
+def busy_ring_bytes() -> int:
+    """For a script that can flood, as far as memory allows."""
+    return min(BUSY_RING_BYTES, 1 << (Share.RING.bytes() or BUSY_RING_BYTES).bit_length() - 1)
 
 
 def _suitable_size(clauses: Sequence[Clause], options: Options) -> int:

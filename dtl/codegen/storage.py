@@ -8,12 +8,16 @@ Associative arrays of about one shape share a hash map, as a program may use onl
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from dtl.abi.layout import HANDLES, WORD
 from dtl.abi.linkage import MapKind, MapSpec, data_map
 from dtl.base.errors import DtlError
 from dtl.builtins.goroutines import BLOCK_KEY_BYTES, OWNER
+from dtl.config.memory import Share, is_default
 from dtl.config.options import Options
 from dtl.ir.allocation import Allocator, Location
+from dtl.ir.namespace import Namespace
 from dtl.ir.tree import Lifetime, Variable
 from dtl.lang.types import Opaque, String, Type, slot_size
 
@@ -59,9 +63,9 @@ def key_size(variable: Variable) -> int:
 
 
 class Storage:
-    def __init__(self, allocator: Allocator, options: Options) -> None:
+    def __init__(self, allocator: Allocator, options: Options, namespace: Namespace) -> None:
         self._live_blocks = allocator.before.blocks  # their maps exist, and so cannot grow
-        self._options = options
+        self._options, self._namespace = options, namespace
         self._blocks = allocator.blocks
         self._locations = allocator.locations
         self._holders = allocator.holders
@@ -120,7 +124,18 @@ class Storage:
     def _sized(self, name: str, key: int, value: int) -> MapSpec:
         # The kernel's buckets come in powers of two, so the elements may as well.
         wanted = max(self._options.dynvarsize // (key + value + _ELEMENT_OVERHEAD), 1)
-        return MapSpec(name, MapKind.HASH, key, value, 1 << (wanted - 1).bit_length())
+        rows = 1 << (wanted - 1).bit_length()
+        if is_default(self._options, "dynvarsize"):
+            # A power of two still, since the C depends on it and is cached.
+            rows = 1 << Share.VARIABLES.rows(rows, key, value, self._shapes).bit_length() - 1
+        return MapSpec(name, MapKind.HASH, key, value, rows)
+
+    @cached_property
+    def _shapes(self) -> int:
+        """About how many hash maps the variables need."""
+        variables = [each for each in self._namespace.names.values() if isinstance(each, Variable)]
+        sizes = {(_rounded(key_size(x)), _rounded(size_of(x))) for x in variables if is_hashed(x)}
+        return max(len(sizes), 1)
 
     def global_blocks(self) -> dict[str, int]:
         return {

@@ -33,7 +33,7 @@ class Writer:
         self.namespace = namespace
         self.options = options
         self.allocator = allocator
-        self.storage = Storage(allocator, options)
+        self.storage = Storage(allocator, options, namespace)
         self.code = CText()
         self.headers = dict.fromkeys(("script.h", "record.h"))
         self.declarations: dict[str, None] = {}

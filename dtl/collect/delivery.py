@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Set
+from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from dtl.binary.module import Module
@@ -77,14 +78,14 @@ class Results:
         if self.outlet and self.outlet.lifetime:
             raw = self.outlet.lifetime.passing(raw, self._symbolizer)
         if self._recorder is None:
-            return _deliver(self.consumer.feed(raw), self._writer)
+            return _deliver(chain(self.consumer.feed(raw), self.consumer.refusals()), self._writer)
         left = list(self._recorder.feed(raw))
         self._recorder.flush()
         return left
 
     def finish(self) -> list[Event]:
         left = self.feed([IntervalEnd()]) if self.outlet and self.outlet.in_intervals else []
-        left += _deliver(self.consumer.finish(), self._writer)
+        left += _deliver(chain(self.consumer.finish(), self.consumer.refusals()), self._writer)
         if output := self._writer or self._recorder:
             if self.outlet and isinstance(output, Described):
                 output.describe(self.outlet.describe(ended=True))

@@ -49,12 +49,16 @@ def drain(
 ) -> Iterator[Delta]:
     """No firing that began in an epoch up to `closed` may still be running."""
     groups: dict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
+    taken: list[bytes] = []
     for row in table.items():
         (head,) = _HEAD.unpack_from(row[0])
         if head >> AGGREGATION_BITS <= closed:
             groups[head].append(row)
-    for rows in groups.values():
-        table.delete_many([key for key, _ in rows])
+            taken.append(row[0])
+            if len(taken) == _DELTA_ROWS:  # so that the rows are never all in memory twice
+                table.delete_many(taken)
+                taken = []
+    table.delete_many(taken)
     for head, value in _vacate(slots, closed) if slots else ():
         groups[head].append((_HEAD.pack(head), value))
     for head, rows in sorted(groups.items()):

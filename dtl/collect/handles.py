@@ -56,6 +56,13 @@ class Search:
                 part = data[start : start + MIB]
                 yield set(memoryview(part)[: len(part) // WORD * WORD].cast("Q"))
 
+    def probes(self, unread: Callable[[], Iterable[bytes]]) -> set[int]:
+        """The ids that records may have, which are the high halves of their first words."""
+        found: set[int] = set()
+        for data in self._records(unread):
+            found.update(memoryview(data)[: len(data) // WORD * WORD].cast("I")[1::2])
+        return found
+
     def marked(self, handles: Iterable[int]) -> list[int]:
         """Those that a clause may have read from a variable during the search."""
         marks = self.marks
@@ -73,9 +80,7 @@ class Search:
         if table_of_marks := maps.get("handle_marks"):
             self.marks = table_of_marks.memory[:_MARKS]
         if in_records(layouts):
-            yield from self._speculated()
-            settle(self._control)
-            yield from unread()
+            yield from self._records(unread)
         names = {
             each.map.name
             for each in layouts.aggregations.values()
@@ -83,6 +88,11 @@ class Search:
         }
         for table in filter(None, map(maps.get, names)):
             yield from (keys for keys, _ in table.batches())
+
+    def _records(self, unread: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+        yield from self._speculated()
+        settle(self._control)
+        yield from unread()
 
     def _speculated(self) -> Iterator[bytes]:
         states, buffers = self._maps.get("speculations"), self._maps.get("speculated")

@@ -27,6 +27,7 @@ from dtl.abi.layout import (
 from dtl.collect.decoding import Places, record_decoder
 from dtl.collect.draining import drain
 from dtl.collect.losses import Losses
+from dtl.config.memory import room, row_bytes
 from dtl.config.options import MIB, Options
 from dtl.kernel.control import Control
 from dtl.kernel.maps import Maps
@@ -50,6 +51,7 @@ _COMMIT_TAG = COMMIT_RECORD.to_bytes(4, "little")
 _BATCH_BYTES = 256 * 1024  # bytes of records at a time, so that they stay in the processor's cache
 _KEPT_BYTES = 4 * MIB  # under bufpolicy ring or fill, if bufsize is not set
 _DROP_INTERVAL = 1.0
+_AMPLE_BYTES = 2048 * MIB
 
 
 class Reader:
@@ -78,6 +80,8 @@ class Reader:
         self._drops = self._words[_DROPS : _DROPS + OUTPUT.member("drops").size // WORD]
         self.losses = Losses(self._drops, other_drops)
         self._drops_due = 0.0
+        self._may_advise = not options.aggsize
+        self._tight_room = left if (left := room() or 0) < _AMPLE_BYTES else 0
         self._policy, self._room = options.bufpolicy, options.bufsize or _KEPT_BYTES
         self._kept: deque[bytes] = deque()
         self._filled = False
@@ -108,7 +112,7 @@ class Reader:
         events = list(self._admit(records))
         if time.monotonic() >= self._drops_due:
             self._drops_due = time.monotonic() + _DROP_INTERVAL
-            events += self.losses.news()
+            events += self._news()
         return events
 
     def sync(self) -> Iterator[RawEvent]:
@@ -138,7 +142,7 @@ class Reader:
 
     def finish(self) -> Iterator[RawEvent]:
         yield from self.sync()
-        yield from self.losses.news()
+        yield from self._news()
 
     def unread(self) -> Iterator[bytes]:
         """The records that have yet to be decoded, as bytes in no order."""
@@ -150,11 +154,30 @@ class Reader:
         """The decoders remember what handles stood for, and those that are freed can come again."""
         self._decoders.clear()
 
+    def forget_probes(self, ids: Iterable[int]) -> None:
+        for id in ids:
+            self._probes.pop(id, None)
+
     def close(self) -> None:
         self._wakeups.close()
         self._ring.close()
         self._drops.release()
         self._words.release()
+
+    def _news(self) -> Iterator[RawEvent]:
+        for drop in self.losses.news():
+            yield drop
+            if self._tight_room and "raise -x" in drop.message:
+                yield Notice(
+                    f"dtl's cgroup leaves {self._tight_room // MIB} MiB for its tables, and the "
+                    "default limits were sized to fit; raise the cgroup's memory limit first"
+                )
+                self._tight_room = 0
+            if drop.kind == "aggregation" and self._may_advise:
+                self._may_advise = False
+                specs = [each.map for each in self._layouts().aggregations.values()]
+                size = max(x.entries * row_bytes(x.key_size, x.value_size) for x in specs)
+                yield Notice(f"without -x aggsize, the largest aggregation has {size // MIB} MiB")
 
     def _waiting(self) -> Iterator[RawEvent]:
         """What the ring holds now, however fast more arrives."""

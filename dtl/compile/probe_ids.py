@@ -1,6 +1,8 @@
-"""Probe ids. They are never reused, as records that carry one are decoded long after."""
+"""Probe ids. They are never reused, as scripts, outputs and recordings keep them."""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Iterable
 
 from dtl.providers.base import Probe
 from dtl.providers.registry import Providers, declarations
@@ -31,6 +33,14 @@ class ProbeIds:
 
     def probe(self, number: int) -> Probe:
         return self._probes[number]
+
+    def of_processes(self, pids: Collection[int]) -> dict[int, Probe]:
+        probes = self._probes.items()
+        return {id: each for id, each in probes if each.scope.is_user_code and each.pid in pids}
+
+    def forget(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            del self._ids[self._probes.pop(number)]
 
     def listing(self) -> list[tuple[int, Probe]]:
         """The probes that exist with no target."""

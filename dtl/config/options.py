@@ -38,7 +38,7 @@ class OptionError(DtlError):
 class Options(NamedTuple):
     """Every option that has an effect. docs/options.md says what each one does."""
 
-    aggsize: int = 32 * MIB
+    aggsize: int = 0  # 0: a number of rows, as memory allows
     aggskipzero: bool = False
     aggsortkey: bool = False
     aggsortkeypos: int = 0

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.delivery import Results
+from dtl.live.departed import KEPT_PROCESSES
 from dtl.live.tracing import Tracing
 
 if TYPE_CHECKING:
@@ -31,8 +32,11 @@ class Reclaimer:
 
     def __init__(self, tracing: Tracing, results: Results, modules: Modules) -> None:
         self._tracing, self._results, self._modules = tracing, results, modules
-        self._most = tracing.options.maxstacks
+        # Where memory is short, the maps have fewer rows than maxstacks asks for.
+        tables = filter(None, map(tracing.maps.get, ("stack_chunks", "kernel_stacks")))
+        self._most = min([tracing.options.maxstacks, *(each.spec.entries for each in tables)])
         self._stacks_at, self._code_at = 0.0, time.monotonic() + _CODE_PERIOD
+        self._probes_at = 0.0
         self._kept = self._drains = self._drops = 0  # at the last search
         self._code_sizes: tuple[int, ...] = ()
         self._idle: IdleModules | None = None
@@ -40,6 +44,8 @@ class Reclaimer:
     def poll(self, probing: AbstractContextManager[object]) -> None:
         """`probing` keeps other threads from taking up modules."""
         now = time.monotonic()
+        if now >= self._probes_at and len(self._tracing.departed) > 2 * KEPT_PROCESSES:
+            self._free_probes(probing)
         with_code = now >= self._code_at and self._code_is_due()
         if not (with_code or self._stacks_are_due(now)):
             return
@@ -58,6 +64,16 @@ class Reclaimer:
         self._stacks_at = now + cost * (_REST[0] + (_REST[1] - _REST[0]) * kept_share)
         if with_code:
             self._code_at = now + max(_CODE_PERIOD, _CODE_REST * cost)
+
+    def _free_probes(self, probing: AbstractContextManager[object]) -> None:
+        from dtl.collect.handles import Search, Unsettled
+
+        tracing, started = self._tracing, time.thread_time()
+        with probing, contextlib.suppress(Unsettled):
+            search = Search(tracing.maps, tracing.control, tracing.allocation, tracing.options)
+            tracing.free_probes(search.probes(tracing.reader.unread))
+        cost = time.thread_time() - started
+        self._probes_at = time.monotonic() + max(_CODE_PERIOD, _CODE_REST * cost)
 
     def _stacks_are_due(self, now: float) -> bool:
         tracing = self._tracing
@@ -130,5 +146,6 @@ class Reclaimer:
             self._modules.forget(idle, images)
         if idle:
             self._results.forget(idle)
+            self._tracing.forget_modules()
             del idle
             gc.collect()  # a module and its indexes refer to each other

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +20,6 @@ from dtl.compile.compilation import Compilation
 from dtl.ir.allocation import Allocation
 from dtl.ir.tree import Clause
 from dtl.kernel.control import (
-    HITS,
     MOST_PROBES,
     Control,
     base_library,
@@ -30,6 +29,7 @@ from dtl.kernel.control import (
 from dtl.kernel.links import wait_for_hits
 from dtl.kernel.maps import Maps
 from dtl.live.attachments import Attachments
+from dtl.live.departed import Departed, Hits
 from dtl.live.forks import ForkRelief
 from dtl.live.generation import Generation, Surroundings, needs_of
 from dtl.live.goroutines import Goroutines
@@ -41,7 +41,7 @@ from dtl.live.slowdown import Slowdown
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
 from dtl.live.watchpoints import Watchpoints
-from dtl.providers.base import Needs, Probe, Trap
+from dtl.providers.base import Needs, Probe
 
 if TYPE_CHECKING:
     from dtl.collect.kernel_stacks import KernelStacks
@@ -54,12 +54,6 @@ if TYPE_CHECKING:
 
 _OF_ONE_PROCESS = re.compile(r"(pid|line)(\d+|\$target)")
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
-
-
-class Hits(NamedTuple):
-    total: int
-    nanoseconds: int  # spent in the probe's clauses
-    trap: Trap
 
 
 class Stats(NamedTuple):
@@ -104,6 +98,7 @@ class Tracing:
             watchpoints=Watchpoints(self.maps, context.warn),
             planned=lambda probes: self.budget.admit(probes) if self.budget else None,
         )
+        self.departed = Departed(self._around)
         self._goroutines = Goroutines(self.maps, context)
         self._sweeper = Sweeper(self._goroutines)
         self._missed = 0  # by the programs of earlier generations
@@ -292,6 +287,7 @@ class Tracing:
         """Take down a process's probes; with `wait`, before returning."""
         self.roster.remove(pid)
         self._unprepared.discard(pid)
+        self.departed.add(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
         if self.generation:
@@ -329,16 +325,20 @@ class Tracing:
         self._around.watchpoints.poll(following=holding)
         self._sweeper.poll(self.maps)
 
+    def free_probes(self, recorded: Collection[int]) -> None:
+        """Those of processes that went a while ago, but for the ids that records may still have."""
+        needed = {x for c in self._compilation.clauses for each in c.enablings for x in each.probes}
+        needed.update(self.generation.live if self.generation else ())
+        self.reader.forget_probes(self.departed.free(needed, recorded))
+
+    def forget_modules(self) -> None:
+        """After the session has freed some."""
+        self._around.providers.forget()
+
     def stats(self) -> Stats:
-        table, providers = self.maps.get("hits"), self._around.providers
-        found = {}
-        for key, value in table.items() if table else ():
-            probe = self._around.ids.probe(*struct.unpack("I", key))
-            total, nanoseconds = HITS.unpack(value)
-            found[probe] = Hits(total, nanoseconds, providers.of(probe).trap(probe))
         live = len(self.generation.live) if self.generation else 0
         walks = self.stacks.ends() if self.stacks else {}
-        return Stats(live, self.reader.losses.totals(), found, walks)
+        return Stats(live, self.reader.losses.totals(), self.departed.hits(), walks)
 
     def halt(self) -> None:
         """No probe fires from now on. It takes no lock, so a signal handler can call it."""

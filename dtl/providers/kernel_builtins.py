@@ -13,6 +13,7 @@ from dtl.abi.linkage import (
     data_map,
     header_unit,
 )
+from dtl.config.memory import Share, is_default
 from dtl.config.options import Options
 
 KERNEL_STACKS = "kernel_stacks"
@@ -44,6 +45,9 @@ UNSEEN = Library(maps=(data_map("unseen_drops", 8),))
 
 def kernel_stack_library(options: Options) -> Library:
     """Has `dtl_kstack(f, frames)`."""
-    stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, _STACK.size, options.maxstacks)
+    rows = options.maxstacks
+    if is_default(options, "maxstacks"):
+        rows = Share.KERNEL_STACKS.rows(rows, 8, _STACK.size)
+    stacks = MapSpec(KERNEL_STACKS, MapKind.HASH, 8, _STACK.size, rows)
     size = header("kstack_store.h").struct(KERNEL_STACK_TOTALS).size
     return Library((header_unit("kstack_store.h"),), (stacks, data_map(KERNEL_STACK_TOTALS, size)))

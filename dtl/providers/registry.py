@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 
 from dtl.base.errors import DtlError, did_you_mean
@@ -67,6 +67,14 @@ class Providers:
         if declared not in self._made:
             self._made[declared] = declared.make(self.context)
         return self._made[declared]
+
+    def forget(self, pids: Collection[int] = ()) -> None:
+        """Drops what is known of these processes, and of the modules that the session has freed."""
+        self._owners = {
+            probe: owner
+            for probe, owner in self._owners.items()
+            if not (probe.scope.is_user_code and probe.pid in pids)
+        }
 
     def owner(self, probe: Probe) -> Declaration:
         """Whose a probe from `match` is."""

@@ -43,6 +43,7 @@ RECORDED_OPTIONS = (*OUTPUT_OPTIONS, "lines", "nodemangle", "rawstacks")
 _ROWS_AT_ONCE = 16  # rows stay near their stacks, so a file that is cut short has both
 _json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _TAGS = {Fault: "fault", Drop: "drop", Notice: "notice"}
+_MOST_STACKS = 1 << 18
 
 
 class Recorder:
@@ -53,6 +54,7 @@ class Recorder:
         self._lines: list[str] = []
         self._numbers: dict[str, dict[Any, int]] = defaultdict(dict)
         self._encoders: dict[int, Callable[[RawRow], str]] = {}
+        self._forgotten = 0  # stacks, which are defined anew if they come again
         self._probes: set[int] = set()
         self._addresses: dict[Image, list[int]] = defaultdict(list)
         self._unexported: dict[Image, list[int]] = defaultdict(list)
@@ -111,7 +113,10 @@ class Recorder:
         number = numbers.get(thing)
         if number is None:
             description = describe(thing)
-            number = numbers[thing] = len(numbers)
+            if tag == "stack" and len(numbers) >= _MOST_STACKS:
+                self._forgotten += len(numbers)
+                numbers.clear()
+            number = numbers[thing] = len(numbers) + self._forgotten * (tag == "stack")
             self._define(tag, number, *description)
         return number
 

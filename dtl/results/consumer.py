@@ -9,10 +9,21 @@ from typing import Any, NamedTuple
 from dtl.abi.layout import STACKS, STAMP, SYMBOLS, Action, Shape
 from dtl.base.errors import DtlError
 from dtl.builtins.registry import playback_of
+from dtl.config.memory import Share
 from dtl.config.options import Options
 from dtl.ir.playback import Command, Occurrence, Playback, public_values
 from dtl.model.frames import Image
-from dtl.model.values import Aggregation, Event, Item, Notice, ProbeName, Record, Stamp, decode
+from dtl.model.values import (
+    Aggregation,
+    Drop,
+    Event,
+    Item,
+    Notice,
+    ProbeName,
+    Record,
+    Stamp,
+    decode,
+)
 from dtl.output.printf import Printer
 from dtl.output.text import Margin, TextWriter
 from dtl.output.text_values import safe
@@ -32,7 +43,7 @@ from dtl.results.events import (
     Stopped,
 )
 from dtl.results.naming import Namer, Names
-from dtl.results.totals import Tidier, Totals, in_slices, snapshot
+from dtl.results.totals import Quota, Tidier, Totals, in_slices, snapshot
 
 _ORIGIN = itemgetter(CPU, PROBE)
 _CLAUSE_AND_PROBE = itemgetter(CLAUSE, PROBE)
@@ -65,6 +76,7 @@ class Consumer:
         self._namer = Namer(names)
         self._tidier = Tidier(self._namer)
         self._live = live
+        self._quota = Quota(most) if live and (most := Share.TOTALS.bytes()) else None
         self.write_to(writer)
         self.terminal = self._text.terminal if self._text else terminal
         self._clauses: dict[int, tuple[_Step, ...]] = {}
@@ -112,7 +124,17 @@ class Consumer:
             if totals.shape.name == name:
                 totals.clear()
 
+    def refusals(self) -> Iterator[Drop]:
+        """The rows that have found no room in the totals since the last call."""
+        while self._quota and self._quota.refused:
+            name, lost = self._quota.refused.popitem()
+            text = f"{lost} row drop{'s' * (lost != 1)} from {name} (no memory for further keys)"
+            yield Drop("row", lost, text)
+
     def forget(self, name: str) -> None:
+        for totals in self._totals.values():
+            if totals.shape.name == name:
+                totals.truncate(0)
         self._totals = {shape: t for shape, t in self._totals.items() if shape.name != name}
 
     def unnamed_images(self) -> set[Image]:
@@ -153,7 +175,7 @@ class Consumer:
 
     def _totals_of(self, shape: Shape) -> Totals:
         if shape not in self._totals:
-            self._totals[shape] = Totals(shape, self._namer)
+            self._totals[shape] = Totals(shape, self._namer, self._quota)
         return self._totals[shape]
 
     def _prepare(self, batch: Batch) -> None:

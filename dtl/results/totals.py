@@ -6,12 +6,13 @@ is sorted or truncated.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain, islice, repeat
 from math import isqrt
 from operator import add
+from sys import getsizeof
 from typing import Any
 
 from dtl.abi import scales
@@ -25,6 +26,7 @@ from dtl.results.naming import KeyCodec, Namer, Packed
 
 _SIGN = 1 << 63
 _SLICE_ROWS = 1024
+_ROW_BYTES = 240  # besides its keys: two tuples, a number, and a place in a dict
 _FEW_FRAMES = 10_000
 
 State = Any
@@ -42,9 +44,22 @@ _RESULTS: dict[str, Callable[..., int]] = {
 _MERGES: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
 
 
+class Quota:
+    """The bytes that some aggregations' totals may take between them."""
+
+    def __init__(self, most: int) -> None:
+        self.left = most
+        self.refused: Counter[str] = Counter()  # rows that found no room, by aggregation
+
+
+def _weight(keys: Packed) -> int:
+    return _ROW_BYTES + sum(map(getsizeof, keys))
+
+
 class Totals:
-    def __init__(self, shape: Shape, namer: Namer) -> None:
+    def __init__(self, shape: Shape, namer: Namer, quota: Quota | None = None) -> None:
         self.shape = shape
+        self._quota, self._charged = quota if shape.keys else None, 0
         self._codec = KeyCodec(shape.keys, namer)
         self.normal = 1
         self.printed = False
@@ -71,7 +86,19 @@ class Totals:
         pack, histogram = self._codec.pack, self.shape.scale is not None
         while self._pending and (epoch is None or self._pending[0].epoch <= epoch):
             for raw, state in self._pending.popleft().changes:
-                self._merge(pack(raw), {state[0]: state[1]} if histogram else state)
+                keys = pack(raw)
+                if not self._quota or self._admit(keys, self._quota):
+                    self._merge(keys, {state[0]: state[1]} if histogram else state)
+
+    def _admit(self, keys: Packed, quota: Quota) -> bool:
+        if self._codec.identity(keys) in self._states:
+            return True
+        if (weight := _weight(keys)) > quota.left:
+            quota.refused[self.shape.name] += 1
+            return False
+        quota.left -= weight
+        self._charged += weight
+        return True
 
     def unnamed_images(self) -> set[Image]:
         """Those of the addresses that it holds, and has yet to name."""
@@ -107,6 +134,9 @@ class Totals:
         ranked.sort(key=self._rank, reverse=count > 0)
         self._states = {row: self._states[row] for row in ranked[: abs(count)]}
         self._keys = {row: keys for row, keys in self._keys.items() if row in self._states}
+        if self._quota:
+            before, self._charged = self._charged, sum(map(_weight, self._states))
+            self._quota.left += before - self._charged
 
     def keep_first(self, count: int) -> int:
         """Keeps the rows that came first, and gives the number of the others."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, Unit, data_map
+from dtl.config.memory import Share, is_default
 from dtl.config.options import MIB, Options
 from dtl.unwind.runtime import Runtime, Traits
 
@@ -31,6 +32,8 @@ _SETS = {
 def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool = False) -> Library:
     """What a script needs if it calls anything in ustack.h; dtl_jstack needs `interpreted`."""
     chunks = max(2 * options.maxstacks, _FEWEST_CHUNKS)
+    if is_default(options, "maxstacks"):
+        chunks = Share.USER_STACKS.rows(chunks, _ID_BYTES, _size("chunk"))
     maps = (
         data_map("walk_totals", _size("walk_totals")),
         data_map("own_search", _size("own_search")),

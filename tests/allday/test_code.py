@@ -65,7 +65,6 @@ def test_programs_come_and_go(build, tmp_path):
     content, count = build(PROGRAM, "-O2").read_bytes(), 240
     script = HOLDING.format(mine=f"ppid == {os.getpid()}", stack="ustack()")
     with Session(script) as session:
-        session.start()
         watched, alive = Watched(session, "unique_"), WeakSet()
         for first in range(0, count, 20):
             paths = [tmp_path / f"program_{n}" for n in range(first, first + 20)]
@@ -93,7 +92,6 @@ def test_a_python_process_makes_functions_without_end(spawn):
     target, count = spawn(sys.executable, "-c", PYTHON), 1000
     script = HOLDING.format(mine=f"pid == {target.pid}", stack="jstack()")
     with Session(script, pid=target.pid) as session:
-        session.start()
         watched = Watched(session, "made_")
         # The first ones come again, long after their names have been freed.
         for done, first in enumerate([*range(0, count, 100), 0], 1):
