@@ -79,8 +79,11 @@ class ModuleFiles:
             return others | {each[0][1] for each in versions if mapped(each[0][1])}
 
     def forget(self, modules: Set[Module]) -> None:
-        """Their descriptors close once nothing else refers to them."""
+        """A large file's descriptor closes only once nothing refers to its module."""
         with self._lock:
+            for file in (each.elf.blob for each in modules):
+                if isinstance(file, File):
+                    file.release({})
             self.made = [each for each in self.made if each not in modules]
             self._by_identity = {
                 identity: kept

@@ -12,7 +12,7 @@ from dtl.base.errors import DtlError
 from dtl.check.names import NO_TARGET
 from dtl.check.program import Parsed, check, parse
 from dtl.codegen.generate import Generated, generate
-from dtl.codegen.records import BUSY_RING_BYTES
+from dtl.codegen.records import busy_ring_bytes
 from dtl.compile.probe_ids import ProbeIds
 from dtl.compile.target_uses import comparison_with_target, use_of_targeted
 from dtl.compile.world import LiveWorld
@@ -102,7 +102,7 @@ class Compilation:
             if (
                 self.is_provisional and not self.options.bufsize
             ):  # it cannot be sized by its clauses
-                self.options = self.options._replace(bufsize=BUSY_RING_BYTES)
+                self.options = self.options._replace(bufsize=busy_ring_bytes())
         return self.clauses
 
     def _check(

@@ -51,7 +51,7 @@ class Departed:
         probes = {id: probe for id, probe in probes.items() if probe.pid in old}
         self._add_up(probes)
         ids.forget(probes)
-        providers.forget(old)
+        providers.forget(old, probes)
         self._pids = {pid: None for pid in self._pids if pid not in old}
         return list(probes)
 

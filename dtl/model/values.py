@@ -186,7 +186,7 @@ class Fault(NamedTuple):
 class Drop(NamedTuple):
     """Data lost since the last Drop of this kind. `str(drop)` is the line that reports it."""
 
-    # record, aggregation, dynamic variable, speculative, speculation, stack, firing or clause;
+    # record, aggregation, row, dynamic variable, speculative, speculation, stack, firing or clause;
     # or millisecond, of the time for which -x budget had the probes out
     kind: str
     lost: int

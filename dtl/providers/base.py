@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import UNIQUE, Enum, IntFlag, auto, verify
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -202,6 +202,10 @@ class Provider(ABC):
     def values(self, probe: Probe) -> Mapping[str, Argument]:
         """What the probe offers by name, as `locals->name`."""
         return {}
+
+    def forget(self, pids: Collection[int], ids: Collection[int]) -> None:
+        """Drops what it keeps of these processes and probes, and of modules that are freed."""
+        return
 
     def listed(self) -> Sequence[Probe]:
         """The probes that exist with no target, in the order of their ids."""

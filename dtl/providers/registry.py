@@ -68,8 +68,10 @@ class Providers:
             self._made[declared] = declared.make(self.context)
         return self._made[declared]
 
-    def forget(self, pids: Collection[int] = ()) -> None:
+    def forget(self, pids: Collection[int] = (), ids: Collection[int] = ()) -> None:
         """Drops what is known of these processes, and of the modules that the session has freed."""
+        for provider in self._made.values():
+            provider.forget(pids, ids)
         self._owners = {
             probe: owner
             for probe, owner in self._owners.items()

@@ -7,7 +7,7 @@ function's entry, and a `skip` is a number of the steps that follow.
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -265,17 +265,20 @@ class StepTable:
         """
         self._entry = entry
         self._next = (space << 48) + 1  # a space is the top bits of a key
-        self._named: dict[Hashable, int] = {}
+        self._named: dict[tuple[int, int], int] = {}
         self._rows: dict[bytes, bytes] = {}
         self._followed: dict[bytes, bytes] = {}
         self._points: dict[str, list[Uprobes]] = {}
 
-    def store(self, name: Hashable, step: Step) -> int:
-        """The key of a lone step. It is the same for that name when the clauses have changed."""
+    def store(self, name: tuple[int, int], step: Step) -> int:
+        """The key of a lone step, by its probe's id and an address. It outlasts the clauses."""
         if name not in self._named:
             self._named[name] = self._allocate(1)
         self._write(self._named[name], [step])
         return self._named[name]
+
+    def forget(self, ids: Collection[int]) -> None:
+        self._named = {name: key for name, key in self._named.items() if name[0] not in ids}
 
     def follow(self, chain: int, destinations: Iterable[int]) -> None:
         """Lists run-time addresses for `if_followed`."""

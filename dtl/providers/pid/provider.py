@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import Scope
@@ -33,6 +34,7 @@ class PidProvider(Provider):
         self._table = StepTable(space=0)
         self._titles: dict[Place, str] = {}
         self._chains: dict[tuple[int, Module], int] = {}
+        self._new_chains = itertools.count()
         self._traps: dict[Probe, Spot] = {}
         self._planners: dict[Module, Planner] = {}  # the latest, to ask only if a trap matters
         self._hinted: set[str] = set()
@@ -182,6 +184,15 @@ class PidProvider(Provider):
                 "slowly until tracing has ended"
             )
 
+    def forget(self, pids: Collection[int], ids: Collection[int]) -> None:
+        kept = set(self.context.modules)
+        self._knowledge.forget(pids, kept)
+        self._table.forget(ids)
+        self._titles = {at: title for at, title in self._titles.items() if at.module in kept}
+        self._chains = {key: chain for key, chain in self._chains.items() if key[0] not in pids}
+        self._traps = {probe: spot for probe, spot in self._traps.items() if probe.pid not in pids}
+        self._planners = {module: each for module, each in self._planners.items() if module in kept}
+
     def trap(self, probe: Probe) -> Trap:
         planner = self._planners.get(place_of(probe).module)
         spot = self._traps.get(probe) or (planner.trap_of(probe) if planner else None)
@@ -195,4 +206,4 @@ class PidProvider(Provider):
         """A number for the returns that wait on tail calls. A later plan for the same clauses is
         about other modules and gets another; one for changed clauses takes over the waiting."""
         first = next((each for each in probes if each.probe.name == RETURN), probes[0]).probe
-        return self._chains.setdefault((first.pid, place_of(first).module), len(self._chains))
+        return self._chains.setdefault((first.pid, place_of(first).module), next(self._new_chains))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtl.binary.module import Module
@@ -54,6 +54,11 @@ class Knowledge:
         if key not in self._locals:
             self._locals[key] = Locals.of(self.of(key[0].module), probe)
         return self._locals[key]
+
+    def forget(self, pids: Collection[int], kept: Collection[Module]) -> None:
+        self.ifuncs = {key: spots for key, spots in self.ifuncs.items() if key[0] not in pids}
+        self._analyses = {key: each for key, each in self._analyses.items() if key in kept}
+        self._locals = {key: each for key, each in self._locals.items() if key[0].module in kept}
 
     def save(self) -> None:
         for analysis in self._analyses.values():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from dtl.abi.linkage import Hook
@@ -92,6 +92,10 @@ class UsdtProvider(Provider):
                         Scope.of_process(pid),
                     )
                     yield probe, bool(fits(probe.provider))
+
+    def forget(self, pids: Collection[int], ids: Collection[int]) -> None:
+        kept = set(self.context.modules)
+        self._sites = {module: sites for module, sites in self._sites.items() if module in kept}
 
     def _read(self, module: Module) -> list[_Sites]:
         if module not in self._sites:
