@@ -12,6 +12,7 @@ from dtl.config.options import Options
 from dtl.model.frames import Image
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Event, Record
+from dtl.output.text_values import forget_lines
 from dtl.output.writer import Described, Writer
 from dtl.providers.base import Context
 from dtl.results.consumer import Consumer
@@ -105,7 +106,9 @@ class Results:
         return recorded | self.consumer.unnamed_images()
 
     def forget(self, modules: Set[Module]) -> None:
+        """Lets go of these modules, and of the frames that were kept only to save work."""
         self._symbolizer.forget(modules)
+        forget_lines()
 
     def close(self) -> None:
         self._symbolizer.close()

@@ -144,8 +144,8 @@ class Reclaimer:
                 self._modules.forget(idle, images | anonymous)
         else:
             self._modules.forget(idle, images)
+        self._results.forget(idle)
         if idle:
-            self._results.forget(idle)
             self._tracing.forget_modules()
             del idle
             gc.collect()  # a module and its indexes refer to each other

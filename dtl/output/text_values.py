@@ -29,6 +29,10 @@ _MOST_LINES = 1 << 17
 _lines: dict[int, tuple[str, Frame]] = {}
 
 
+def forget_lines() -> None:
+    _lines.clear()
+
+
 def frame_line(frame: Frame) -> str:
     if len(_lines) > _MOST_LINES:
         _lines.clear()

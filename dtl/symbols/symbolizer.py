@@ -108,7 +108,9 @@ class Symbolizer:
 
     def forget(self, modules: Set[Module]) -> None:
         """Drops what it has worked out for modules that are no longer needed."""
-        gone = {each.image for each in modules if self._namers.pop(each, None)}
+        _runtime_frame.cache_clear()
+        if not (gone := {each.image for each in modules if self._namers.pop(each, None)}):
+            return
         self._by_location = {x: own for x, own in self._by_location.items() if x.image not in gone}
         self._by_call = {
             call: frames
