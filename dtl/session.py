@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Self
 from dtl.base.errors import DtlError, Warn
 from dtl.binary.modules import Modules
 from dtl.codegen.generate import Generated
-from dtl.codegen.records import BUSY_RING_BYTES
+from dtl.codegen.records import busy_ring_bytes
 from dtl.collect.delivery import Outlet, Results
 from dtl.compile.compilation import Change as Change
 from dtl.compile.compilation import Compilation, parse_scripts
@@ -76,7 +76,7 @@ class Session(Choosing):
         parsed = parse_scripts(as_scripts(script), arguments, as_options(options))
         options = parsed.options
         if editable and not options.bufsize:
-            options = options._replace(bufsize=BUSY_RING_BYTES)
+            options = options._replace(bufsize=busy_ring_bytes())
         self._wanted = [
             *((self.attach, each) for each in ([pid] if isinstance(pid, int | str) else pid)),
             (self.attach_cgroup, cgroup),

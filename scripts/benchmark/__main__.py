@@ -12,6 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmark import (
+    all_day,
     exchanges,
     faults,
     first_answer,
@@ -316,6 +317,7 @@ def _arguments() -> argparse.Namespace:
         "--update", action="store_true", help="write the figures into the manual and the README"
     )
     parser.add_argument("--soak", type=float, metavar="SECONDS", help=soak.__doc__)
+    parser.add_argument("--all-day", type=float, metavar="SECONDS", help=all_day.__doc__)
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not 0 < arguments.size <= 1:
         parser.error("--rounds is at least 1, and --size is above 0 and at most 1")
@@ -346,6 +348,8 @@ def main() -> int:
     Workloads.size = arguments.size
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that tracers and scratch files go too
         signal.signal(ending, signal.default_int_handler)
+    if arguments.all_day:
+        return all_day.run(arguments.all_day)
     if arguments.soak:
         print(soak.run(arguments.soak))
         return 0
