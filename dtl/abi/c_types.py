@@ -6,7 +6,8 @@ import operator
 import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 _TOKEN = re.compile(r"\w+|<<|>>|\S")
 _OPERATORS: dict[str, tuple[int, Callable[[int, int], int]]] = {  # with their precedence

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 
 MAX_WIDTH = 65536
 POINTER_WIDTH = 16

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import MapSpec, data_map
 from dtl.abi.scales import Scale
+from dtl.base.tuples import NamedTuple
 from dtl.lang import types
 from dtl.model.frames import SymbolStyle
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from enum import Enum, IntEnum, auto
 from types import MappingProxyType
-from typing import NamedTuple
 
 from dtl.abi.scope import MACHINE, Scope
+from dtl.base.tuples import NamedTuple
 
 EMPTY: Mapping[str, int] = MappingProxyType({})
 

@@ -7,8 +7,8 @@ marks in the kernel, and a mark always lies in its own bucket.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.values import Bucket, Histogram
 
 MOST_STEPS = 65535

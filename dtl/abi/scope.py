@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from enum import StrEnum
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 
 class Extent(StrEnum):

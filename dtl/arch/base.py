@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from operator import itemgetter
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 NEAR = 130  # bytes: the reach of x86-64's short jumps, counted from their first byte
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from dtl.arch.base import Flow, Instruction
+from dtl.base.tuples import NamedTuple
 
 Read = Callable[[int, int], bytes]  # an address and a size
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from dtl.arch import x86_operands
 from dtl.arch.base import Access, Architecture, Instruction, Operand
 from dtl.arch.x86_operands import FULL_NAMES
+from dtl.base.tuples import NamedTuple
 
 _LOAD = re.compile(r"\w+ ptr (\[r[sb]p(?: [+-] (?:0x[0-9a-f]+|\d+))?\])")
 

@@ -6,9 +6,9 @@ import json
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 
 MAX_SCRIPT_BYTES = 1 << 20
 

@@ -10,8 +10,8 @@ import mmap
 import os
 import re
 import struct
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import MAGIC, ElfFile
 from dtl.binary.files import MALFORMED, File
 

@@ -10,8 +10,8 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.moved_code import Memory, mismatch
 

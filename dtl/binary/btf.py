@@ -12,10 +12,10 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
 from functools import cache as memoized
-from typing import NamedTuple
 
 from dtl.base import cache
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 
 FOLDER = "/sys/kernel/btf"
 _KERNEL = "vmlinux"

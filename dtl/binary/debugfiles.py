@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import ElfFile, text_at
 from dtl.binary.files import MALFORMED, MAX_READ, Blob, Root, describe, open_regular
 

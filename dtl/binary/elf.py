@@ -7,9 +7,10 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary.compression import ZLIB, inflate
 from dtl.binary.files import MALFORMED, Blob, CorruptFile
 from dtl.binary.parsing import PAGE, Stream

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BytesIO
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.compression import unxz
 from dtl.binary.debugfiles import same_layout
 from dtl.binary.elf import SYMBOL, ElfFile, records, text_at

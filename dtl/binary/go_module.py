@@ -10,8 +10,8 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import CorruptFile
 from dtl.binary.pointers import WORD, Pointers

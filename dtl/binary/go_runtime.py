@@ -10,8 +10,8 @@ import json
 import re
 import struct
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import ElfFile, records
 from dtl.binary.files import CorruptFile
 from dtl.binary.go_module import find_go_module, is_go

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import uleb
 from dtl.binary.pointers import WORD, Pointers

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, compress, count, repeat
 from operator import add, lshift, or_
-from typing import NamedTuple
 from zlib import crc32
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.elf import MAX_NAME, SYMBOL, ElfFile
 from dtl.binary.elf_symbols import (

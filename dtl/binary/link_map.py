@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import DT_DEBUG, PT_DYNAMIC, ElfFile
 from dtl.binary.files import MALFORMED, File, Root, open_regular
 from dtl.binary.mappings import Mapping, proc_directory, read_memory, read_word, start_of_code

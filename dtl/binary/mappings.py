@@ -7,9 +7,9 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from dtl.base.libc import LIBC, last_error
+from dtl.base.tuples import NamedTuple
 
 _DELETED = " (deleted)"
 _STAT_STARTTIME, _STAT_STARTCODE = 22, 26  # fields of /proc/PID/stat, as proc(5) numbers them

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.files import Root
 from dtl.binary.mappings import proc_directory
 

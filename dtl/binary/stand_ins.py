@@ -14,8 +14,9 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import identity
 from dtl.binary.files import MALFORMED, File, open_regular
 from dtl.binary.link_map import inner_path, map_file

@@ -5,8 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.ranges import Ranges, pack_ranges
 

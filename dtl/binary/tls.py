@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.elf import SYMBOL, ElfFile, records, text_at
 from dtl.binary.module import Module

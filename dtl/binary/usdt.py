@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.module import Module
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from dtl.abi import layout
 from dtl.abi.headers import header
@@ -18,6 +17,7 @@ from dtl.abi.layout import (
 )
 from dtl.abi.linkage import Library, MapKind, MapSpec
 from dtl.abi.scales import Linear, LogLinear, Powers, Scale
+from dtl.base.tuples import NamedTuple
 from dtl.builtins import scale_arguments
 from dtl.builtins.stack_actions import locate
 from dtl.config.memory import Share, row_bytes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
 
 from dtl.abi.headers import header
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 from dtl.lang import forms, types
 from dtl.lang.types import Array, Language, Pointer, Struct, Type

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from dtl.abi import formats
 from dtl.abi.formats import Conversion, Format
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.builtins.wide_text import is_wide_character
 from dtl.ir.tree import Call, Expression, Text
 from dtl.lang import types

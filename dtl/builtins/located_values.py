@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 from dtl.abi.layout import WORD, FaultKind
 from dtl.abi.linkage import Library, header_unit
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.ir import conversions
 from dtl.ir.builtin import Builtin, Checking, Emitter, Kind
 from dtl.ir.tree import Call, Constant, Dereference, Element, Expression, Field

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.abi.layout import (
     HEADER_BYTES,
@@ -18,6 +17,7 @@ from dtl.abi.layout import (
     field_of,
 )
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.ir.builtin import Checking, Emitter
 from dtl.ir.tree import Call, Clause, Conditional, Constant, Expression, Text, loops_in
 from dtl.lang.diagnostics import error

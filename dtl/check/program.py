@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from dtl.base.source import Source, Span, tidy
+from dtl.base.tuples import NamedTuple
 from dtl.builtins.registry import RESERVED
 from dtl.check.checker import Checker
 from dtl.check.clauses import Clauses

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from dtl.abi.layout import WORD
 from dtl.base.ctext import CText
+from dtl.base.tuples import NamedTuple
 from dtl.builtins.stamps import FIRING_TIME
 from dtl.codegen.writer import Writer
 from dtl.ir.tree import Clause

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD
@@ -18,6 +17,7 @@ from dtl.abi.linkage import Library, Unit, data_map
 from dtl.base.ctext import CText
 from dtl.base.errors import DtlError
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.builtins import aggregating, support
 from dtl.codegen import records
 from dtl.codegen.arithmetic import negated

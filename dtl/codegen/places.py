@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
 from dtl.abi.linkage import Library, data_map
+from dtl.base.tuples import NamedTuple
 from dtl.builtins import located_values, support
 from dtl.codegen.arithmetic import bare, bit_field, c_type, literal, negated, wrapped
 from dtl.codegen.owners import Owners

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import mmap
 import os
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import ProgramKind, header_unit
+from dtl.base.tuples import NamedTuple
 from dtl.binary.mappings import Mapping, own_mapping
 from dtl.binary.moved_code import Sample
 from dtl.kernel import program

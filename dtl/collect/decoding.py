@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.abi.layout import (
     LOCATED,
@@ -18,6 +18,7 @@ from dtl.abi.layout import (
     Kind,
     RecordLayout,
 )
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Location, RawStack, RawSymbol
 from dtl.results.events import VALUES, RawRow
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from dtl.abi.layout import LOSSES_A_CPU, Loss
+from dtl.base.tuples import NamedTuple
 from dtl.model.values import Drop
 
 

@@ -6,10 +6,11 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence, Set
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.base.errors import DtlError, Warn
+from dtl.base.tuples import NamedTuple
 from dtl.binary.files import MALFORMED
 from dtl.binary.mappings import live_thread
 from dtl.binary.module import Module

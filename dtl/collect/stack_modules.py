@@ -16,10 +16,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from os.path import basename
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.base.errors import DtlError, Warn
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.announcements import Announcement, FileKey, FileKeys, parse

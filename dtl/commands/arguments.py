@@ -6,9 +6,9 @@ import getopt
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from dtl.base.errors import UsageError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.config import bundled
 from dtl.config.flags import BUNDLED_FLAGS, COMMANDS, SCRIPT_KEYS, TRACE, Command, Flag
 from dtl.config.options import OptionError, Options

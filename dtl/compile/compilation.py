@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.linkage import Library
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.check.names import NO_TARGET
 from dtl.check.program import Parsed, check, parse
 from dtl.codegen.generate import Generated, generate

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import textwrap
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.config.flags import COMMANDS
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -52,7 +51,7 @@ def read(name: str) -> Bundled:
     path = os.path.normpath(os.path.join(_folder(), f"{name}.d"))
     with open(path, encoding="utf-8") as file:
         text = file.read()
-    comment = re.sub(r"(?m)^ \*", "", text[text.index("/*") + 2 : text.index(" */")])
+    comment = re.sub(r"(?m)^ \* ?", "", text[text.index("/*") + 2 : text.index(" */")])
     usage = rf"(?m)^ +dtl -s {re.escape(name)}\.d *(.*)\n"
-    about = re.sub(r"\n{3,}", "\n\n", textwrap.dedent(re.sub(usage, "", comment)).strip())
+    about = re.sub(r"\n{3,}", "\n\n", re.sub(usage, "", comment).strip())
     return Bundled(name, path, text, about, tuple(re.findall(usage, comment)))

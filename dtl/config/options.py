@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 
 KIB = 1024
 MIB = 1024 * KIB

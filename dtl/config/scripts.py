@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.base.source import Source, read_script
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 
 

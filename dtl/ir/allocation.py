@@ -7,9 +7,9 @@ session's only when the code goes live, so code that is merely generated takes n
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from dtl.abi.layout import FaultSite, Layouts
+from dtl.base.tuples import NamedTuple
 
 
 class Location(NamedTuple):

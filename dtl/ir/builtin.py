@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from dtl.abi.layout import FaultKind
 from dtl.abi.linkage import Library
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 from dtl.ir.playback import Playback
 from dtl.ir.tree import Call, Clause, Expression

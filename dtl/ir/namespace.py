@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from dtl.base.tuples import NamedTuple
 from dtl.ir.tree import Clause, Constant, Expression, Parameter, Variable
 from dtl.lang.types import Space, Struct, Type
 from dtl.providers.base import Needs

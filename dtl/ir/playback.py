@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from dtl.abi.layout import Action, Kind
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 from dtl.model.values import Aggregation, Value, decode, encode
 from dtl.output.printf import Printer

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 from dtl.lang import syntax
 from dtl.lang.types import AGGREGATION, Member, Type
 from dtl.providers.base import Description, Needs, Probe

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from dtl.base.tuples import NamedTuple
 from dtl.lang.types import Type
 from dtl.providers.base import Argument, Description, Needs, Probe
 

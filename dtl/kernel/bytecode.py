@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 INSTRUCTION = struct.Struct("BBhi")  # opcode; source << 4 | destination; offset; value
 

@@ -11,13 +11,14 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import INCLUDE, header_text, include_folders
 from dtl.abi.linkage import Unit
 from dtl.base import cache
 from dtl.base.errors import DtlError
 from dtl.base.libc import memfd_create
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.bytecode import CALL, LOAD_64
 from dtl.kernel.bytecode import INSTRUCTION as INSTRUCTION
 from dtl.kernel.requirements import NO_BCC

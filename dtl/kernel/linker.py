@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary import btf
 from dtl.kernel.bytecode import CALL, EXIT, INSTRUCTION, LOAD_64, MOVE_CONSTANT, SUBPROGRAM
 from dtl.kernel.compiler import READ_USER, Function, Reference

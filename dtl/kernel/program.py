@@ -7,10 +7,10 @@ import functools
 import os
 import struct
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from dtl.abi.linkage import UPROBE_SESSION, ProgramKind
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.bytecode import EXIT, INSTRUCTION, MOVE_CONSTANT, Instruction, encode
 from dtl.kernel.linker import Linked, Linker

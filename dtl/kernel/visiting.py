@@ -7,11 +7,11 @@ import struct
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import ProgramKind
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.bytecode import CALL, INSTRUCTION
 from dtl.kernel.compiler import Function, Reference
 from dtl.kernel.linker import Linked, Linker

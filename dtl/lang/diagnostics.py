@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError
 from dtl.base.source import Span
+from dtl.base.tuples import NamedTuple
 
 MAX_SHOWN = 50
 _WIDTH = 160  # of the part of a source line that is shown

@@ -7,8 +7,7 @@ the struct, in bytes unless they say otherwise.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from dtl.base.tuples import NamedTuple
 from dtl.lang.types import Member, Struct, Type
 
 MOST_BYTES = 1 << 48

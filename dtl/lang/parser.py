@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.base.source import MAX_SCRIPT_BYTES, Source, Span
+from dtl.base.tuples import NamedTuple
 from dtl.lang import hints
 from dtl.lang.builder import Builder
 from dtl.lang.diagnostics import MAX_SHOWN, CompileError, Diagnostic, error

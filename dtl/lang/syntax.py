@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from dtl.base.source import Source, Span
+from dtl.base.tuples import NamedTuple
 from dtl.lang.types import Integer
 
 

@@ -12,9 +12,10 @@ from __future__ import annotations
 import functools
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 
 _FORMAT = 1  # of the cached tables
 

@@ -10,7 +10,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from dtl.base.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from dtl.lang.forms import Form

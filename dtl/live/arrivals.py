@@ -8,10 +8,10 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import MapSpec
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.maps import Maps
 from dtl.kernel.ring import Ring
 from dtl.live.stops import Stops, await_stop

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from types import MappingProxyType
-from typing import NamedTuple
 
 from dtl.abi.linkage import (
     Hook,
@@ -24,6 +23,7 @@ from dtl.abi.linkage import (
 )
 from dtl.abi.scope import MACHINE, Scope
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.kernel import links
 from dtl.kernel.compiler import Function, compile_units
 from dtl.kernel.linker import Linker

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, ProgramKind, data_map, header_unit
+from dtl.base.tuples import NamedTuple
 from dtl.binary.link_map import Loaded
 from dtl.builtins.goroutines import OWNERS
 from dtl.collect.stacks import StackStore

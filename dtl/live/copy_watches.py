@@ -6,11 +6,11 @@ import struct
 from collections.abc import Iterable
 from enum import IntFlag
 from itertools import pairwise
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.control import base_library
 from dtl.kernel.maps import Maps
 from dtl.kernel.ring import Ring

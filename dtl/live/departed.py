@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.control import HITS
 from dtl.live.generation import Surroundings
 from dtl.process import procfs

@@ -6,11 +6,12 @@ import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Uprobes
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.compile.probe_ids import ProbeIds
 from dtl.ir.gates import gates
 from dtl.ir.tree import Clause

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD
 from dtl.abi.linkage import Library
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary.go_module import is_go
 from dtl.binary.mappings import live_thread, proc_directory, read_memory
 from dtl.builtins.goroutines import GO_PROCESS, GO_PROCESSES

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.ir.conversions import root
 from dtl.ir.tree import Address, Assign, Call, Clause, Expression, If, Lifetime, Loop, Stored
 from dtl.providers.base import Needs, Probe

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.abi.linkage import Uprobes
+from dtl.base.tuples import NamedTuple
 from dtl.binary.mappings import Mapping, read_mappings
 from dtl.binary.module import Module
 from dtl.binary.modules import Loaded, Modules

@@ -11,12 +11,13 @@ import threading
 import time
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Visits
 from dtl.base.errors import DtlError
 from dtl.base.libc import LIBC, syscall
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.control import Control
 from dtl.kernel.program import Program
 from dtl.kernel.syscalls import MACHINE, address

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dtl.abi.linkage import Timer
+from dtl.base.tuples import NamedTuple
 from dtl.kernel.program import Program
 
 _SECOND = 1_000_000_000

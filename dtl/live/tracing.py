@@ -8,11 +8,12 @@ import struct
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.linkage import Hook, Library, Once, ProgramKind, Uprobes
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader

@@ -6,12 +6,13 @@ import struct
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Watch, Watches
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError, Warn
+from dtl.base.tuples import NamedTuple
 from dtl.binary.mappings import proc_directory, read_memory
 from dtl.kernel.maps import Maps
 from dtl.kernel.syscalls import MACHINE

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 
 class ImageKind(StrEnum):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 
 class Run(NamedTuple):

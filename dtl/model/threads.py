@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Stack
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, Stack
 
 _ROUNDING = 1e-13  # more than adding up the shares of a histogram's buckets can lose

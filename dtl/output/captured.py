@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.layout import WORD, FaultKind
+from dtl.base.tuples import NamedTuple
 from dtl.lang import forms
 from dtl.lang.forms import Part
 

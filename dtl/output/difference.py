@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
 
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, FrameKind, Stack
 from dtl.model.values import Key, Symbol, encode, printable
 from dtl.output.jsonlines import json_value

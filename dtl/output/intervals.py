@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Stack
 from dtl.model.values import Aggregation, Histogram
 from dtl.output.profile import Keys, frames_of, function_label, is_additive, key_label

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from json.encoder import encode_basestring_ascii
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.abi.layout import Action, Kind
+from dtl.base.tuples import NamedTuple
 from dtl.model.values import ProbeName
 from dtl.output.jsonlines import json_value, probe_object, to_json
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, FrameKind, ImageKind, Stack
 from dtl.model.values import Aggregation, Histogram, Key, printable
 

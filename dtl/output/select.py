@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO
 
 from dtl.base.errors import UsageError, Warn, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 from dtl.output.writer import Writer
 

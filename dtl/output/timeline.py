@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Stack
 from dtl.model.values import (
     Aggregation,

@@ -7,8 +7,8 @@ import os
 import struct
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.lang import types
 from dtl.lang.types import Member, Type
 from dtl.model.values import Value, decode

@@ -6,9 +6,10 @@ import operator
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Stack
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Drop, Event, Fault, Notice, Record, add_histograms

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.process import procfs
 
 _UNIT_KINDS = (".service", ".scope", ".slice", ".socket", ".mount", ".swap")

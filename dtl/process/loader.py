@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.process import procfs
 
 _AT_PHDR, _AT_BASE, _AT_ENTRY = 3, 7, 9

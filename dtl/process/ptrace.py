@@ -10,9 +10,9 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum, IntFlag
-from typing import NamedTuple
 
 from dtl.base.libc import LIBC, last_error
+from dtl.base.tuples import NamedTuple
 
 LIBC.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 LIBC.ptrace.restype = ctypes.c_long

@@ -11,9 +11,10 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from dtl.base.errors import DtlError, UsageError
+from dtl.base.tuples import NamedTuple
 from dtl.process import procfs
 from dtl.process.target import Target
 

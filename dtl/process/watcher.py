@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.process import procfs
 from dtl.process.family import Change, Family, OnChange
 from dtl.process.target import Target

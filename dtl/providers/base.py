@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from enum import UNIQUE, Enum, IntFlag, auto, verify
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Hook
@@ -15,6 +15,7 @@ from dtl.abi.scope import MACHINE, Extent, Scope
 from dtl.arch.base import Instruction, Probing
 from dtl.arch.machines import host
 from dtl.base.errors import Warn
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.providers.base import Context, Description, Provider, fits
 
 _PROCESS_SUFFIX = re.compile(r"(\$target|\d+)$")

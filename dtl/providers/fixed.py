@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import (
@@ -20,6 +19,7 @@ from dtl.abi.linkage import (
     header_unit,
 )
 from dtl.base.errors import did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.providers.base import Argument, Description, Enabled, Needs, Probe, Provider, described
 
 KERNEL = "vmlinux"

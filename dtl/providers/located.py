@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.lang.types import Integer, Pointer, Struct, Type
 
 Hole = tuple[int, int, str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import (
@@ -17,6 +16,7 @@ from dtl.abi.linkage import (
     header_unit,
 )
 from dtl.arch.machines import host
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import terms
 from dtl.binary.dwarf.terms import Piece, Term
 

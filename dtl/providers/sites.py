@@ -11,10 +11,10 @@ import re
 import struct
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library, MapKind, MapSpec, header_unit
+from dtl.base.tuples import NamedTuple
 from dtl.binary.btf import Btf, Kind
 from dtl.lang import types
 from dtl.lang.types import Array, Integer, Struct

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import (
@@ -25,6 +25,7 @@ from dtl.abi.linkage import (
 )
 from dtl.arch.base import Condition, Operand
 from dtl.arch.machines import host
+from dtl.base.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from dtl.binary.module import Module

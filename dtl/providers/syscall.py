@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from dtl.abi.linkage import Hook, Library, MapKind, MapSpec, ProgramKind, Tracepoint, header_unit
 from dtl.base.errors import did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.lang import types
 from dtl.providers.base import (
     Argument,

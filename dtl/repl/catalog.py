@@ -7,10 +7,10 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.module import Module
 from dtl.binary.usdt import read_notes

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from prompt_toolkit.document import Document
 
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.builtins.registry import BUILTINS
 from dtl.config.scripts import Script

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 BLANK_KINDS = ("space", "comment", "remark")
 

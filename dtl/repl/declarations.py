@@ -8,9 +8,9 @@ stands in for the dropped one.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from dtl.abi.scales import Linear, LogLinear
+from dtl.base.tuples import NamedTuple
 from dtl.builtins.aggregating import Declared
 from dtl.ir.tree import Assign, Clause, Statement, Stored, Variable, nested
 from dtl.lang import types

@@ -6,13 +6,13 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, Stack
 from dtl.model.values import Aggregation, Histogram, Key, decode
 from dtl.output.profile import key_label, one_line, profile_of

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import count
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.config.options import Options
 from dtl.ir.tree import Clause, Variable
 from dtl.lang.diagnostics import CompileError

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.abi.layout import STACKS, STAMP, SYMBOLS, Action, Shape
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.builtins.registry import playback_of
 from dtl.config.memory import Share
 from dtl.config.options import Options

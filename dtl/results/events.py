@@ -7,9 +7,10 @@ Typed, as its Field says; or None, in an action that did not run.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.abi.layout import Action, Shape
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import RawSymbol
 from dtl.model.values import Drop, Fault, Notice, ProbeName
 

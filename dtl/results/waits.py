@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.threads import Gil, Wait
 
 _LOCKS = (None, "mutex", "rwlock")  # as enum lock_kind

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Image
 
 

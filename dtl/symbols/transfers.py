@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.address_cache import Note
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from dtl.arch.base import Flow, Instruction
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.symtab import Function
 from dtl.model.frames import Location, RawStack

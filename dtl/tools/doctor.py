@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from dtl.base import cache
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary import btf
 from dtl.kernel import links, requirements
 from dtl.kernel.compiler import bcc_problem

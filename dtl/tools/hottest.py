@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.model.values import Aggregation
 from dtl.output.profile import frames_of, function_label
 

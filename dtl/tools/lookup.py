@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from dtl.arch.base import Flow
 from dtl.base.errors import DtlError, UsageError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.providers.base import Context
 from dtl.providers.pid.code import Code

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from dtl.base.errors import UsageError
+from dtl.base.tuples import NamedTuple
 from dtl.config import bundled
 from dtl.config.flags import BUNDLED_FLAGS, COMMANDS, TRACE, Command, Flag
 from dtl.config.options import Options

@@ -7,8 +7,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 from operator import itemgetter
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import SYMBOL, records, text_at
 from dtl.binary.files import CorruptFile
 from dtl.binary.module import Module

@@ -7,8 +7,8 @@ import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.files import MALFORMED, CorruptFile, describe
 from dtl.binary.leb128 import sleb, uleb
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from dtl.arch.base import Architecture, StackEffect
+from dtl.base.tuples import NamedTuple
 from dtl.unwind import rules
 from dtl.unwind.rules import LOST, SAME, Kind, Registers, Rule, Saved, Where
 from dtl.unwind.sweep import Step

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
 
 from dtl.abi.headers import header
+from dtl.base.tuples import NamedTuple
 
 _C = header("walk_state.h")
 

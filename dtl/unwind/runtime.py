@@ -13,10 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from enum import Flag, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Library
+from dtl.base.tuples import NamedTuple
 from dtl.binary.mappings import proc_directory, read_memory
 from dtl.model.frames import RuntimeFrame
 

@@ -6,9 +6,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from dtl.arch.base import Architecture, Flow, Instruction, StackEffect
+from dtl.base.tuples import NamedTuple
 
 NO_EFFECT = StackEffect()
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.unwind.rules import Span
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import forms
 from dtl.binary.files import CorruptFile
 from dtl.binary.leb128 import sleb, uleb

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.entries import Die
 from dtl.binary.module import Module

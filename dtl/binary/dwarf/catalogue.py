@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.debugfiles import DebugFile
 from dtl.binary.dwarf import codes, forms, searching

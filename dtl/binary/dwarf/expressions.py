@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary.address_cache import Note
 from dtl.binary.dwarf import codes, forms, terms
 from dtl.binary.dwarf.entries import Die

@@ -10,8 +10,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.anatomy import Anatomy, Mismatch
 from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.types import INHERITANCE, MEMBER_LOCATION, VARIANT, VARIANT_PART

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from dtl.arch.base import Operand
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary.address_cache import Note
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.entries import Die

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from functools import cached_property
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.forms import Value

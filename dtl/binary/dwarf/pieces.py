@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.lines import LineTable, pack_lines
 from dtl.binary.dwarf.outline import Outline, Outliner, pack_outline
 from dtl.binary.dwarf.skim import WHOLE_UNIT, Spans, pack_spans

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.catalogue import start_of_copy
 from dtl.binary.dwarf.entries import Die

@@ -10,8 +10,8 @@ import struct
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.units import ORIGIN_SHIFT, DebugSections, Unit
 from dtl.binary.elf import ElfFile
 from dtl.binary.files import MALFORMED, CorruptFile

@@ -16,9 +16,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from typing import BinaryIO, NamedTuple, Self, cast
+from typing import BinaryIO, Self, cast
 
 from dtl.base.libc import memfd_create
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.pieces import Piece, Pieces, Reader
 from dtl.binary.dwarf.units import DebugSections, initial_length
 from dtl.binary.elf import ElfFile

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.index import DwarfIndex

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from dtl.arch.base import Operand
+from dtl.base.tuples import NamedTuple
 
 OPTIMIZED_AWAY = "was optimized away"
 IN_VECTOR_REGISTER = "is in a floating-point register, which a probe cannot read"

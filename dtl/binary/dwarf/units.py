@@ -14,8 +14,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import codes, forms
 from dtl.binary.dwarf.abbreviations import Abbreviation, Abbreviations
 from dtl.binary.dwarf.forms import Value

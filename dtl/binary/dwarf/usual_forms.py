@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import struct
 from contextlib import suppress
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import forms
 from dtl.binary.dwarf.units import Unit, is_live
 from dtl.binary.files import MALFORMED, CorruptFile

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 from dtl.base import cache
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.statements import is_rewritten
 from dtl.binary.module import Module
 from dtl.providers.base import Description

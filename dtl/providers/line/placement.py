@@ -8,9 +8,9 @@ that spans two.
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.arch.base import Flow
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import codes
 from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.statements import Statement

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 from dtl.arch.base import Access, Operand
 from dtl.arch.machines import host
+from dtl.base.tuples import NamedTuple
 from dtl.providers import steps
 from dtl.providers.base import Enabled, Needs
 from dtl.providers.pid.compilers import is_go_assembly

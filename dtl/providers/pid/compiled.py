@@ -7,8 +7,9 @@ from collections import Counter
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf.entries import Die
 from dtl.binary.dwarf.scopes import Scope, read_scopes
 from dtl.binary.dwarf.statements import Statement, Statements, is_rewritten

@@ -11,9 +11,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 from dtl.arch.base import Flow, Instruction, Operand
+from dtl.base.tuples import NamedTuple
 from dtl.binary.symtab import Function, is_part
 from dtl.providers.pid.code import Code
 from dtl.providers.pid.outline import Approach, Outline, Transfer

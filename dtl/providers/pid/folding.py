@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.symtab import LOCAL, WEAK, Function, Symbol
 from dtl.providers.base import Probe
 from dtl.providers.pid.analysis import Analysis

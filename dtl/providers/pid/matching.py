@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.symtab import DERIVED, Symbol, is_part
 from dtl.providers.base import Description, Probe

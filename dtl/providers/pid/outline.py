@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from dtl.arch.base import Condition, Operand
+from dtl.base.tuples import NamedTuple
 
 
 class Transfer(NamedTuple):

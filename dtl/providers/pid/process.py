@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.abi.scope import Extent
+from dtl.base.tuples import NamedTuple
 from dtl.binary.imports import PLT_SECTIONS
 from dtl.binary.mappings import live_thread, proc_directory, read_word, shortenings
 from dtl.binary.module import Module

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from dtl.arch.base import Flow, Operand, Shape
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import codes, expressions, locations, terms
 from dtl.binary.dwarf.locations import FILE_ADDRESS, Surroundings
 from dtl.binary.dwarf.terms import IN_VECTOR_REGISTER as IN_VECTOR_REGISTER

@@ -7,9 +7,9 @@ witness is a caller that reads the register.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dtl.arch.base import Operand, Shape
+from dtl.base.tuples import NamedTuple
 from dtl.binary.dwarf import terms
 from dtl.binary.dwarf.terms import Piece, Pieces
 from dtl.lang import types

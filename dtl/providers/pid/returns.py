@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from operator import or_
-from typing import NamedTuple
 
 from dtl.arch.base import Operand
 from dtl.arch.machines import host
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.providers import steps
 from dtl.providers.base import Enabled, Needs

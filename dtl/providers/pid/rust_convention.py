@@ -7,8 +7,7 @@ struct around one scalar.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from dtl.base.tuples import NamedTuple
 from dtl.lang import forms, types
 from dtl.lang.types import Array, Floating, Integer, Struct, Type
 from dtl.providers.pid.signature import Signature

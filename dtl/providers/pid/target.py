@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.providers.base import Context, Probe
 from dtl.providers.pid.analysis import Analysis

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
+from dtl.base.tuples import NamedTuple
 from dtl.binary.imports import PLT_SECTIONS
 from dtl.binary.module import Module
 from dtl.binary.symtab import is_part

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import Scope
 from dtl.arch.base import Operand
 from dtl.arch.machines import for_name
 from dtl.base.errors import did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.breakpoints import NOP10
 from dtl.binary.module import Module
 from dtl.binary.usdt import Note, NoteArgument, read_notes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import (
@@ -20,6 +19,7 @@ from dtl.abi.linkage import (
 )
 from dtl.abi.scope import Scope
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.lang.types import UINTPTR
 from dtl.process import procfs

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from dtl.base.errors import DtlError, did_you_mean
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.symtab import Symbol
 from dtl.lang import types

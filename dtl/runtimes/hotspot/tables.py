@@ -6,8 +6,7 @@ read from the file.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from dtl.base.tuples import NamedTuple
 from dtl.binary.elf import text_at
 from dtl.binary.module import Module
 from dtl.unwind.runtime import Process

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.model.threads import Gil
 from dtl.runtimes.python.builds import known_layout

@@ -5,7 +5,7 @@ These structures are frozen within a minor version. A test holds them to each ve
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dtl.base.tuples import NamedTuple
 
 _BIASED_COUNT_BYTES = 16  # what a free-threaded build adds to the head of every object
 

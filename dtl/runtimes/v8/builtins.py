@@ -14,11 +14,11 @@ import struct
 from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import NamedTuple
 
 from dtl.abi.headers import header
 from dtl.arch.base import Flow, Instruction
 from dtl.arch.machines import for_name
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.runtimes.v8.layouts import Version
 from dtl.unwind.runtime import PART_INTERPRETER, Claim

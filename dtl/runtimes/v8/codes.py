@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from dtl.abi.headers import header
+from dtl.base.tuples import NamedTuple
 from dtl.model.frames import RuntimeFrame
 from dtl.runtimes.v8 import deopts, positions
 from dtl.runtimes.v8.layouts import Version

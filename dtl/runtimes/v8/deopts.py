@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 from itertools import islice
-from typing import NamedTuple
 
+from dtl.base.tuples import NamedTuple
 from dtl.runtimes.v8.layouts import Deopt
 from dtl.runtimes.v8.positions import numbers
 

@@ -6,7 +6,7 @@ most of the offsets in one version or another. These are from V8's src/objects, 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dtl.base.tuples import NamedTuple
 
 
 class Offsets(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from dtl.abi.headers import header
+from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.model.frames import RuntimeFrame
 from dtl.runtimes.v8.codes import KINDS, Function, Script

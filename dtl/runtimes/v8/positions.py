@@ -8,7 +8,8 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import NamedTuple
+
+from dtl.base.tuples import NamedTuple
 
 _ENTRY = -1  # the offset of bytecode at which a function is entered
 _MOST_NUMBER_BITS = 70
