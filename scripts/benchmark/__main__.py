@@ -51,7 +51,7 @@ class Comparison(NamedTuple):
     work: str
     measure: Callable[[], Round]
     ratios: tuple[Ratio, ...]
-    slow: bool = False  # a round takes many seconds, so there are at most three
+    slow: bool = False  # a round takes many seconds, so there are at most five
     warm: bool = True  # a round that is not counted fills the caches first
 
 
@@ -134,7 +134,7 @@ COMPARISONS = (
         "unused-providers",
         "start to exit, no kernel provider named",
         tracepoints.unused,
-        (_time("dtl without them"),),
+        (_time("the first release"),),
     ),
     Comparison(
         "warm",
@@ -336,7 +336,7 @@ def _rounds(comparison: Comparison, count: int, cold: bool) -> list[Round]:
             if comparison.warm and not cold:
                 comparison.measure()
             return [
-                comparison.measure() for _ in range(min(count, 3) if comparison.slow else count)
+                comparison.measure() for _ in range(min(count, 5) if comparison.slow else count)
             ]
         except (WrongResult, subprocess.CalledProcessError) as error:
             machine.log(f"{comparison.name} failed: {error}")

@@ -16,7 +16,7 @@ from dtl.providers.syscall import system_calls
 
 _CALLS = 3_000_000
 _STARTS = 5
-_BEFORE = "75e09f9"  # the last commit that has none of these providers
+_BEFORE = "6b40536"  # the first release, which has none of these providers
 # bpftrace needs tracefs, which is mounted for it alone.
 _WITH_TRACEFS = 'mount -t tracefs tracefs /sys/kernel/tracing && exec "$@"'
 
@@ -63,4 +63,4 @@ def unused() -> dict[str, float]:
 
     pairs = [(run(ROOT), run(_earlier_tree())) for _ in range(_STARTS)]
     ours, earlier = map(median, zip(*pairs, strict=True))
-    return {"dtl": ours, "dtl without them": earlier}
+    return {"dtl": ours, "the first release": earlier}
