@@ -177,7 +177,9 @@ def symbol_address(checker: Checker, name: str, span: Span) -> Expression:
         if found is None:
             raise CompileError  # the clause waits; see waiting.py
     if found is None:
-        raise error("D_IDENT_UNDEF", span, f"{module or 'the kernel'} has no symbol {symbol}")
+        has_no_process = module and checker.world.target() is None
+        hint = "a program's variable needs a target, such as -p PID" if has_no_process else ""
+        raise error("D_IDENT_UNDEF", span, f"{module or 'the kernel'} has no symbol {symbol}", hint)
     space = Space.USER if module else Space.KERNEL
     address = Late(found.constant, None, Pointer(found.type or t.VOID, space), span)
     if found.thread_local:

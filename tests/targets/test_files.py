@@ -113,6 +113,11 @@ def test_a_star_never_stands_for_every_file():
     assert {line.split()[1] for line in dtl("-ln", "sysc*::read:").lines[1:]} == {"syscall"}
 
 
+def test_a_variable_is_refused_with_the_reason(caller):
+    script = f'pid*:"{caller}":main:entry {{ trace(a.out`environ); }}'
+    assert "needs a target" in dtl("-e", "-n", script, status=1).err
+
+
 def test_a_process_that_copies_the_probed_code_is_guarded(build, private_copy, spawn, tmp_path):
     source = Path(__file__).parents[1] / "safety/programs/copies.c"
     program = private_copy(build(source, "-O2", "-fno-toplevel-reorder", "-pthread"))
