@@ -135,7 +135,7 @@ def printing() -> dict[str, float]:
     action = '{ printf("=%d %d %d\\n", tid, arg0, arg1); }'
     ours = [DTL, "-n", f'BEGIN {{ setopt("quiet"); }} pid$target:a.out:pushes:entry {action}']
     results = {"dtl": each_call(program, "pushes", ours, calls)}
-    expect("dtl's lines", OUTPUT.read_text().count("="), calls)
+    expect("dtl's lines", len(re.findall(r"=\d+ -?\d+ 3\n", OUTPUT.read_text())), calls)
     theirs = ["bpftrace", "-e", f"uprobe:{program}:pushes {action}"]
     results["bpftrace"] = each_call(program, "pushes", theirs, calls)
     lost = sum(map(int, re.findall(r"Lost (\d+) events", OUTPUT.read_text())))

@@ -51,8 +51,8 @@ def _random_page(count: int) -> Path:
     frames = [frame(f"Class{n % 300}::method{n}(int)", 256 * n) for n in range(8000)]
     paths, rows = [frames[:1]], {}
     while len(rows) < count:
-        path = generator.choice(paths)
-        kept = path[: generator.randint(max(1, len(path) - 8), min(len(path), 60))]
+        path = generator.choice(paths)[:60]
+        kept = path[: generator.randint(max(1, len(path) - 8), len(path))]
         paths.append(kept + generator.choices(frames, k=generator.randint(1, 12)))
         rows[Stack(reversed(paths[-1]))] = int(generator.paretovariate(1.2))
     (page := SCRATCH / f"{count}.html").write_bytes(written("flamegraph", counts(rows))[0])
