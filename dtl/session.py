@@ -34,8 +34,8 @@ from dtl.live.features import kernel_has
 from dtl.live.follower import Follower
 from dtl.live.readout import Readout
 from dtl.live.real_inodes import real_inode
+from dtl.live.stats import Stats as Stats
 from dtl.live.targets import Targets
-from dtl.live.tracing import Stats as Stats
 from dtl.live.tracing import Tracing
 from dtl.model.values import Aggregation, Event, Notice
 from dtl.providers.base import Argument, Context, Probe

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from dtl.abi.linkage import Hook, Library, Once, ProgramKind, Uprobes
 from dtl.abi.scope import Extent
 from dtl.base.errors import DtlError
-from dtl.base.tuples import NamedTuple
 from dtl.codegen.generate import Generated
 from dtl.collect.decoding import Places
 from dtl.collect.reader import Reader
@@ -30,7 +29,7 @@ from dtl.kernel.control import (
 from dtl.kernel.links import wait_for_hits
 from dtl.kernel.maps import Maps
 from dtl.live.attachments import Attachments
-from dtl.live.departed import Departed, Hits
+from dtl.live.departed import Departed
 from dtl.live.forks import ForkRelief
 from dtl.live.generation import Generation, Surroundings, needs_of
 from dtl.live.goroutines import Goroutines
@@ -39,10 +38,11 @@ from dtl.live.probe_names import ProbeNames
 from dtl.live.roster import Roster
 from dtl.live.rounds import Rounds
 from dtl.live.slowdown import Slowdown
+from dtl.live.stats import Stats
 from dtl.live.thread_arrays import Sweeper
 from dtl.live.ticker import Ticker
 from dtl.live.watchpoints import Watchpoints
-from dtl.providers.base import Needs, Probe
+from dtl.providers.base import Needs
 
 if TYPE_CHECKING:
     from dtl.collect.kernel_stacks import KernelStacks
@@ -55,17 +55,6 @@ if TYPE_CHECKING:
 
 _OF_ONE_PROCESS = re.compile(r"(pid|line)(\d+|\$target)")
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
-
-
-class Stats(NamedTuple):
-    probes: int  # that are live
-    drops: Mapping[str, int]  # by Drop.kind
-    by_probe: Mapping[Probe, Hits]  # with the option `stats`, or in an editable session
-    walks: Mapping[str, int]  # with the option `stats`: stack walks, by how they ended
-
-    @property
-    def hits(self) -> int:
-        return sum(hits.total for hits in self.by_probe.values())
 
 
 class Tracing:
