@@ -17,7 +17,7 @@ from dtl.commands.messages import say
 from dtl.config.flags import TARGET_FLAGS
 from dtl.config.options import parse_duration
 from dtl.config.scripts import Script
-from dtl.model.run import Run
+from dtl.model.run import OWN_PROBES, Run
 from dtl.process.names import process_label
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _MOST_WARNINGS = 50
 _SHORTEST_INTERVAL = 0.1  # seconds
-_OWN_PROBES = ("dtrace:", "profile:::tick-")
 
 
 def _interval(arguments: Arguments, path: str | None) -> float | None:
@@ -138,7 +137,7 @@ class Outputs:
             started=self._began[1] + origin - self._began[0],
             origin=origin,
             nanoseconds=now - origin,
-            hits=tuple(each for each in gained.items() if not each[0].startswith(_OWN_PROBES))
+            hits=tuple(each for each in gained.items() if not each[0].startswith(OWN_PROBES))
             if self._session.options.hits
             else None,
             warnings=tuple(self._warnings),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from dtl.live.trap_cost import measure_traps
+from dtl.model.run import OWN_PROBES
 from dtl.model.values import printable
 from dtl.providers.base import Trap
 from dtl.session import Session, Stats
@@ -36,9 +37,7 @@ def _probe_lines(stats: Stats, costs: Mapping[Trap, int]) -> Iterator[str]:
         yield f"{total:>14} {added / 1e6:>12.3f} {added // total:>10}  {name}"
     if idle := len(stats.by_probe) - len(fired):
         yield f"{0:>14} {'':>23}  {idle} more probe{'s' * (idle > 1)}"
-    # BEGIN, END and ticks run in dtl's own thread.
-    own = ("dtrace:", "profile:::tick-")
-    added = sum(added for added, _, name in fired if not name.startswith(own))
+    added = sum(added for added, _, name in fired if not name.startswith(OWN_PROBES))
     yield f"Estimated time added to the traced threads: {added / 1e6:.3f} ms"
 
 

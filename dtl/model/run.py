@@ -7,6 +7,9 @@ from collections.abc import Sequence
 
 from dtl.base.tuples import NamedTuple
 
+OWN_PROBES = ("dtrace:", "profile:::tick-")
+"""How the names start of those that run in dtl's own thread: BEGIN, END and ticks."""
+
 
 class Run(NamedTuple):
     """A member is empty, or None, if it is not known, as for a recording of an earlier release."""

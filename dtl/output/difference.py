@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from fractions import Fraction
@@ -11,7 +10,7 @@ from dtl.base.errors import Warn
 from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, FrameKind, Stack
 from dtl.model.values import Key, Symbol, encode, printable
-from dtl.output.jsonlines import json_value
+from dtl.output.jsonlines import json_value, to_json
 from dtl.output.profile import Keys, Profile, Weights, is_additive, key_label, whole_function
 from dtl.output.whole_run import Outcome, ProfileWriter
 
@@ -145,4 +144,4 @@ class JsonDifference(ProfileWriter):
                 for row in changes(profile)
             ]
             line = {"type": "difference", "name": profile.name, "function": profile.function}
-            yield json.dumps(line | {"rows": rows}, separators=(",", ":")).encode() + b"\n"
+            yield to_json(line | {"rows": rows}).encode() + b"\n"

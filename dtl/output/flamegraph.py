@@ -5,7 +5,6 @@ This module gives it its data. An integer that may not fit JavaScript's numbers 
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
@@ -18,6 +17,7 @@ from dtl.model.frames import Frame
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Histogram, printable
 from dtl.output.intervals import Intervals, row_label
+from dtl.output.jsonlines import to_json
 from dtl.output.profile import (
     Profile,
     call_tree,
@@ -176,6 +176,6 @@ class FlameGraphWriter(ProfileWriter):
             style=_asset("page.css"),
             script="".join(_asset(f"{name}.js") for name in _SCRIPTS),
             # With no "<" in it, no name can close the script element or open a comment.
-            data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+            data=to_json(data).replace("<", "\\u003c"),
         )
         yield page.encode()

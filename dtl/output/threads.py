@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ from dtl.model.frames import Stack
 from dtl.model.run import Run
 from dtl.model.threads import Dump, Goroutine, Process, Thread, Wait
 from dtl.model.values import Aggregation, Item, Key, Notice, ProbeName, Record, Row, Stamp, encode
-from dtl.output.jsonlines import JsonWriter, Object, json_text, json_value
+from dtl.output.jsonlines import JsonWriter, Object, json_text, json_value, to_json
 from dtl.output.profile import one_line
 from dtl.output.text import TextWriter
 from dtl.output.text_values import frame_line
@@ -33,8 +32,7 @@ def write_dump(dump: Dump, stream: BinaryIO, writer: Writer, options: Options, w
     if isinstance(writer, TextWriter):
         stream.write(encode(dump_text(dump, options)))
     elif isinstance(writer, JsonWriter):
-        lines = (json.dumps(each, separators=(",", ":")) for each in _objects(dump))
-        stream.writelines(f"{line}\n".encode() for line in lines)
+        writer.write_lines(f"{to_json(each)}\n" for each in _objects(dump))
     else:
         is_profile = isinstance(writer, ProfileWriter)
         for event in _records(dump) if options.timeline and not is_profile else _aggregations(dump):

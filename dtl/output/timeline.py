@@ -6,7 +6,6 @@ whose return is not probed, or never happens, is an instant like any other recor
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -26,7 +25,7 @@ from dtl.model.values import (
     Value,
 )
 from dtl.output.intervals import row_label
-from dtl.output.jsonlines import json_text, json_value
+from dtl.output.jsonlines import json_text, json_value, to_json
 
 Object = dict[str, object]
 _Track = tuple[int, int]  # a process, and a thread or a goroutine of it
@@ -183,5 +182,5 @@ class TimelineWriter:
 
     def _event(self, track: _Track, timestamp: int, **fields: object) -> None:
         event = {**fields, "pid": track[0], "tid": track[1], "ts": timestamp / 1000}
-        self._stream.write(f"{self._separator}{json.dumps(event, separators=(',', ':'))}".encode())
+        self._stream.write(f"{self._separator}{to_json(event)}".encode())
         self._separator = ",\n"

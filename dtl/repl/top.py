@@ -15,7 +15,7 @@ from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, Window
 from dtl.base.tuples import NamedTuple
 from dtl.model.frames import Frame, Stack
 from dtl.model.values import Aggregation, Histogram, Key, decode
-from dtl.output.profile import key_label, one_line, profile_of
+from dtl.output.profile import is_additive, key_label, one_line, profile_of
 from dtl.output.text_values import histogram_text
 from dtl.repl.highlight import STYLE
 
@@ -23,7 +23,6 @@ _INTERVAL = 0.5
 _BAR = 10
 _KEYS = "q leave | space pause | enter details | up, down scroll"
 _COLUMNS = f"{'VALUE':>14} {'PER SECOND':>11} {'SHARE':>6} {'':{_BAR}} "
-_NOT_ADDITIVE = ("min", "max", "avg", "stddev")
 
 
 class _Row(NamedTuple):
@@ -80,19 +79,19 @@ class Top:
         if aggregation is None:
             return
         now = time.monotonic()
-        weights = profile_of(aggregation).weights
-        additive = aggregation.function not in _NOT_ADDITIVE
+        profile = profile_of(aggregation)
+        weights = profile.weights
+        additive = is_additive(aggregation.function)
         total = sum(map(abs, weights.values())) if additive else 0
         elapsed = now - self._taken_at if additive and self._taken_at else 0
         earlier = {row.keys: row.value for row in self._rows}
-        histograms = {keys: v for keys, v in aggregation.rows if isinstance(v, Histogram)}
         self._rows = [
             _Row(
                 keys,
                 value,
                 (value - earlier.get(keys, 0)) / elapsed if elapsed else None,
                 abs(value) / total if total else None,
-                histograms.get(keys),
+                profile.histograms.get(keys),
             )
             for keys, value in sorted(weights.items(), key=lambda row: -row[1])
         ]

@@ -109,6 +109,18 @@ DTL_INLINE struct dtl_firing *dtl_as_map_value(struct dtl_firing *f)
 	return bpf_map_lookup_elem(DTL_MAP(firings), &slot);
 }
 
+/* The base of a thread's thread-local storage: %fs on x86-64, and tpidr_el0 on aarch64. */
+DTL_INLINE u64 dtl_thread_pointer(u64 task)
+{
+	u64 thread = task + DTL_OFFSET(task_struct, thread);
+
+#ifdef DTL_AARCH64
+	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, uw)); /* its first member */
+#else
+	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, fsbase));
+#endif
+}
+
 /* The running thread is not the probe's, so a script may not read its memory or registers. */
 DTL_INLINE int dtl_is_stand_in(struct dtl_firing *f)
 {

@@ -10,17 +10,6 @@
 #define NR_EXIT_GROUP 231
 #endif
 
-DTL_INLINE u64 thread_pointer(u64 task)
-{
-	u64 thread = task + DTL_OFFSET(task_struct, thread);
-
-#ifdef DTL_AARCH64
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, uw)); /* tp_value comes first */
-#else
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, fsbase));
-#endif
-}
-
 DTL_INLINE u64 memory_of(u64 task)
 {
 	return DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, mm));
@@ -47,7 +36,7 @@ DTL_INLINE u64 runtime_word(u64 address)
 /* The thread's current g, or 0 if it has none, as before the runtime starts and in C's threads. */
 DTL_INLINE u64 current_g(struct dtl_go_process *go)
 {
-	u64 word = go->tls_offset, base = thread_pointer(bpf_get_current_task());
+	u64 word = go->tls_offset, base = dtl_thread_pointer(bpf_get_current_task());
 
 	if (go->tls_slot && DTL_READ_USER(&word, sizeof(word), go->tls_slot))
 		return 0;

@@ -29,17 +29,6 @@ DTL_INLINE u64 word_at(u64 address)
 	return word;
 }
 
-DTL_INLINE u64 thread_pointer(void)
-{
-	u64 thread = bpf_get_current_task() + DTL_OFFSET(task_struct, thread);
-
-#ifdef DTL_AARCH64
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, uw)); /* its first member */
-#else
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, fsbase));
-#endif
-}
-
 DTL_IMPORT(dtl_tls_generation, u64 slots, u64 index);
 DTL_IMPORT(dtl_tls_block, u64 pointer, u64 index, u64 is_musl, u64 slots);
 
@@ -84,7 +73,7 @@ DTL_FUNCTION(dtl_tls_block, u64 pointer, u64 index, u64 is_musl, u64 slots)
 DTL_FUNCTION(dtl_thread_local, u64 how, u64 slot, u64 offset, u64 slots)
 {
 	u64 way = how & (TLS_MUSL - 1), anchor = how >> TLS_ANCHOR_SHIFT;
-	u64 pointer = thread_pointer(), found;
+	u64 pointer = dtl_thread_pointer(bpf_get_current_task()), found;
 
 	if (!pointer || way == TLS_NONE)
 		return 0;

@@ -118,6 +118,23 @@ DTL_INLINE void fire_event(void *context, struct enabling *probe, u64 arg0, u64 
 	finish_event(f, context, probe);
 }
 
+/* For a perf event's sample, whose cookie is the probe and its group. */
+DTL_INLINE void fire_sample(u64 *context, u64 takes_kernel_stacks)
+{
+	u64 pc = context[DTL_REG_PC], cookie = bpf_get_attach_cookie(context);
+	int in_kernel = (s64)pc < 0;
+	struct dtl_firing *f;
+
+	if (!current_is_visible() || !(f = begin_event(DTL_HOOK_SAMPLE)))
+		return;
+	set_argument(f, 0, in_kernel ? pc : 0);
+	set_argument(f, 1, in_kernel ? 0 : pc);
+	if (in_kernel && takes_kernel_stacks)
+		take_kernel_stack(f, context, 0);
+	dtl_fire(f, cookie >> 32, cookie);
+	dtl_leave(f);
+}
+
 /*
  * Whether an event between the running thread and another may be shown. A wakeup by a timer or a
  * device often runs in the idle task, which is in no pid namespace, and so counts as visible.

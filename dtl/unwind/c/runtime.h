@@ -186,16 +186,9 @@ DTL_INLINE void *runtime_instance(struct dtl_firing *f)
 	return instance && instance->has_data ? instance->data : NULL;
 }
 
-/* The base of the thread's thread-local storage: %fs on x86-64, and tpidr_el0 on aarch64. */
 DTL_INLINE u64 runtime_thread_pointer(void)
 {
-	u64 thread = bpf_get_current_task() + DTL_OFFSET(task_struct, thread);
-
-#ifdef DTL_AARCH64
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, uw)); /* its first member */
-#else
-	return DTL_KERNEL(u64, thread + DTL_OFFSET(thread_struct, fsbase));
-#endif
+	return dtl_thread_pointer(bpf_get_current_task());
 }
 
 /*
