@@ -49,6 +49,12 @@ def problem() -> str:
     return opened if isinstance(opened, str) else ""
 
 
+def has(kind: str, key: str) -> bool:
+    """Whether `load` is likely to find it."""
+    folder = _open_directory(directory())
+    return isinstance(folder, int) and os.access(_entry_name(kind, key), os.R_OK, dir_fd=folder)
+
+
 def load(kind: str, key: str) -> bytes | None:
     folder = _open_directory(directory())
     if isinstance(folder, str):

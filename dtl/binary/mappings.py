@@ -13,6 +13,7 @@ from dtl.base.tuples import NamedTuple
 
 _DELETED = " (deleted)"
 _STAT_STARTTIME, _STAT_STARTCODE = 22, 26  # fields of /proc/PID/stat, as proc(5) numbers them
+_IN_USE = 0x40  # in the top byte of an entry of pagemap: "swapped", and above it "present"
 
 _MMAP = ctypes.CFUNCTYPE(*[ctypes.c_long] * 7, use_errno=True)(("mmap", LIBC))
 
@@ -104,6 +105,17 @@ def read_word(directory: str, address: int) -> int:
     if len(word) < 8:
         raise OSError(f"cannot read {address:#x}")
     return int.from_bytes(word, "little")
+
+
+def has_touched(pid: int, start: int, end: int) -> bool:
+    """False only if none of these addresses is in the process's page tables."""
+    first, last = start // mmap.PAGESIZE, -(-end // mmap.PAGESIZE)
+    try:
+        with open(f"{proc_directory(pid)}/pagemap", "rb", buffering=0) as file:
+            entries = os.pread(file.fileno(), 8 * (last - first), 8 * first)
+    except (OSError, OverflowError):
+        return True
+    return max(entries[7::8], default=_IN_USE) >= _IN_USE
 
 
 def start_of_code(directory: str) -> int:

@@ -147,6 +147,9 @@ class Module:
                 cache.store(kind, key, data)
         return data
 
+    def has_cached(self, kind: str, key: str) -> bool:
+        return cache.has(kind, f"{key}-{_FORMAT}")
+
     def address_cache(self, kind: str) -> AddressCache:
         """For small facts that are derived one at a time. `close` saves them for the next run."""
         if kind not in self._address_caches:

@@ -1,4 +1,4 @@
-"""What the ids in the kernel's words stand for, and the loading of unwind tables.
+"""What the ids in the kernel's words stand for, and when their tables are loaded.
 
 The kernel gives an id to each mapping that is new to it, and announces it. This finds out which
 modules' code the mapping holds, loads their tables under ids of their own, and then tells the
@@ -11,10 +11,8 @@ import itertools
 import struct
 import threading
 import time
-from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from os.path import basename
 
 from dtl.abi.headers import header
@@ -23,11 +21,12 @@ from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.announcements import Announcement, FileKey, FileKeys, parse
+from dtl.collect.table_loader import Needs, TableLoader
 from dtl.kernel.maps import Maps
 from dtl.kernel.ring import Ring
 from dtl.model.frames import Image, ImageKind
 from dtl.unwind import words
-from dtl.unwind.tables import PAGE_BYTES, Table, table_of_guesses, unwind_table
+from dtl.unwind.tables import Table
 
 _C = header("mapping_keys.h")
 _ID = struct.Struct("Q")
@@ -37,7 +36,6 @@ _PLACEMENT_BYTES = _C.struct("placement").size
 _PLACEMENTS = _C.struct("walk_totals").offset("placements")
 _SPAN = _C["MODULE_SPAN"]
 _WORD = (1 << 64) - 1
-_KEPT_TABLES = 32
 _PATIENCE = 0.1  # seconds, for an announcement that another CPU has yet to finish
 
 
@@ -77,20 +75,19 @@ class ModuleIds:
         maps: Maps,
         modules: Modules,
         warn: Warn,
-        table_of: Callable[[int, Module], Table] = lambda _, module: unwind_table(module),
+        table_of: Callable[[int, Module], Table],
     ) -> None:
-        self._maps, self._modules, self._warn, self._table_of = maps, modules, warn, table_of
+        self._maps, self._modules, self._warn = maps, modules, warn
+        self.tables = TableLoader(maps, lambda number: self.origin(number).module, table_of)
         self._ring = Ring(maps["announcements"])
         self._keys = FileKeys(maps)
         self.lock = threading.RLock()  # never held while code is examined or a table is built
         self._examining = threading.Lock()
-        self._loading = threading.RLock()
         self._origins = {words.UNKNOWN_MODULE: _UNKNOWN}
         self._ids: dict[Module, int] = {}
         self._by_key: dict[FileKey, Module] = {}
         self._unexamined: dict[int, Announcement] = {}
         self._parts: dict[int, Sequence[_Part]] = {}
-        self._loaded: set[int] = set()
         self._placed: set[int] = set()
         self._wanted: deque[int] = deque()
         self._building = 0  # the id that was last taken from those, until it is placed
@@ -99,15 +96,14 @@ class ModuleIds:
         self._changes = itertools.count(1)
         self.retired: set[int] = set()  # see idle_modules.py
         self._builder: threading.Thread | None = None
-        self.table = lru_cache(maxsize=_KEPT_TABLES)(self._table)
         self._origins[words.VDSO_MODULE] = Origin(modules.vdso(), _UNKNOWN.image)
-        self._load(words.VDSO_MODULE)
-        self._load(words.UNKNOWN_MODULE)
+        self.tables.load(words.VDSO_MODULE)
+        self.tables.load(words.UNKNOWN_MODULE)
 
     def fileno(self) -> int:
         return self._ring.fileno()
 
-    def prepare(self, module: Module, starts: Sequence[int] = ()) -> None:
+    def prepare(self, module: Module, starts: Sequence[int], needs: Needs) -> None:
         """Loads a module's table, so that no walk through a loader's mapping of it is deferred,
         nor one through a mapping that begins at one of these offsets."""
         blob = module.elf.blob
@@ -120,16 +116,24 @@ class ModuleIds:
             ]
             self._by_key.update((key.untouched(), module) for key in keys)
             number = self._id_of(module)
-        self._place(number, [_whole(module)])
+        self._place(number, [_whole(module)], needs)
         for key in keys:
             self._maps["mapping_ids"].update(key.pack(), _KNOWN_MAPPING.pack(number), only_new=True)
+
+    def cover(self, path: str, offsets: Iterable[int]) -> None:
+        """Loads whatever of a prepared module's table a walk from these places in it would lack."""
+        with self.lock:
+            found = [(n, each) for each, n in self._ids.items() if each.open_path == path]
+        for number, module in found:
+            self.tables.cover(number, (offset - module.elf.blob.start for offset in offsets))
+            return
 
     def poll(self) -> None:
         """Opens what has been announced, at once, since it may not be there for long."""
         with self.lock:
             for record in self._ring.take():
                 self._accept(parse(record))
-            if self._wanted and self._builder is None:
+            if (self.tables.poll() or self._wanted) and self._builder is None:
                 self._builder = threading.Thread(target=self._build, name="unwind", daemon=True)
                 self._builder.start()
 
@@ -187,7 +191,7 @@ class ModuleIds:
             self.retired -= ready
             self._placed -= ready
             self._maps["placements"].delete_many([*map(_ID.pack, ready)])
-            self._unload(ready & self._loaded)
+            self.tables.unload(ready)
             held = {module for each in self.holdings().values() for module in each.modules}
             self._by_key = {key: each for key, each in self._by_key.items() if each in held}
         return freed
@@ -197,22 +201,13 @@ class ModuleIds:
         modules = [module] if module else [part.module for part in self._parts.get(number, ())]
         return Holding(tuple(modules), image.pid if image else 0, image)
 
-    def _unload(self, numbers: set[int]) -> None:
-        if numbers:
-            self._loaded -= numbers
-            self.table.cache_clear()
-            tables = self._maps["unwind_tables"]
-            keys = [key for packed, _ in tables.batches() for key in array("Q", packed)]
-            tables.delete_many([_ID.pack(key) for key in keys if key // _SPAN in numbers])
-            rules = self._maps["rule_cache"]
-            rules.update(bytes(rules.spec.key_size), bytes(rules.spec.value_size))
-
     def _note_change(self) -> None:
         _ID.pack_into(self._maps["walk_totals"].memory, _PLACEMENTS, next(self._changes))
 
     def close(self) -> None:
         with self.lock:
             self._wanted.clear()
+            self.tables.abandon()
             builder = self._builder
         if builder:
             builder.join()
@@ -291,20 +286,24 @@ class ModuleIds:
     def _build(self) -> None:
         while True:
             with self.lock:
-                if not self._wanted:
+                chore = None if self._wanted else self.tables.next_chore()
+                if not (self._wanted or chore):
                     self._builder, self._building = None, 0
                     return
-                number = self._building = self._wanted.popleft()
+                number = self._building = chore.number if chore else self._wanted.popleft()
             try:
-                self._place(number, self._parts_of(number))
+                if chore:
+                    self.tables.do(chore)
+                else:
+                    self._place(number, self._parts_of(number), Needs(is_urgent=True))
             except DtlError as error:
                 self._warn(f"cannot load an unwind table: {error}")
 
-    def _place(self, number: int, parts: Sequence[_Part]) -> None:
+    def _place(self, number: int, parts: Sequence[_Part], needs: Needs) -> None:
         """The tables go in first. A placement is never replaced, so no walk can see it torn."""
         packed = b""
         for start, end, module, shift in parts:
-            self._load(self._id_of(module))
+            self.tables.load(self._id_of(module), needs)
             packed += _PART.pack(start, end, self._id_of(module) * _SPAN + shift & _WORD)
         with self.lock:
             if number in self._placed:
@@ -312,24 +311,6 @@ class ModuleIds:
             self._placed.add(number)
             self._maps["placements"].update(_ID.pack(number), packed.ljust(_PLACEMENT_BYTES, b"\0"))
             self._note_change()
-
-    def _table(self, number: int) -> Table:
-        module = self.origin(number).module
-        if module is None:
-            return table_of_guesses()
-        with self._loading:  # whoever comes second finds it in the cache
-            return self._table_of(number, module)
-
-    def _load(self, number: int) -> None:
-        with self._loading:
-            if number in self._loaded:
-                return
-            self._loaded.add(number)
-            tables, pages = self._maps["unwind_tables"], self._table(number).pages
-            root = number * _SPAN
-            keys = array("Q", range(root + 1, root + len(pages) // PAGE_BYTES))
-            tables.update_packed(keys.tobytes(), pages[PAGE_BYTES:])
-            tables.update(_ID.pack(root), pages[:PAGE_BYTES])
 
 
 def _whole(module: Module) -> _Part:

@@ -8,18 +8,22 @@ import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from functools import cached_property
+from enum import Enum, auto
+from functools import cached_property, partial
 from itertools import compress, count
 from typing import TYPE_CHECKING, cast
 
 from dtl.abi.headers import header
+from dtl.abi.linkage import Uprobes
 from dtl.base.errors import Warn
 from dtl.binary.link_map import Loaded
+from dtl.binary.mappings import has_touched
 from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.runtime_frames import RuntimeFrames
 from dtl.collect.stack_modules import ModuleIds
 from dtl.collect.stack_table import StackTable
+from dtl.collect.table_loader import EVERYTHING, Needs
 from dtl.config.options import Options
 from dtl.kernel.maps import Maps
 from dtl.model.frames import Image, Location, RawStack, RuntimeFrame
@@ -42,11 +46,24 @@ _FREED_STACKS, _FREED_SNAPSHOTS = (
     _TOTALS.offset(name) // 8 for name in ("freed_stacks", "freed_snapshot_chunks")
 )
 _KIND_OF_CHUNK = _C.struct("chunk").codec("end", "limit")
+_ADDRESS = (1 << 64) - 1
 _CHUNK_WORDS = _C.struct("chunk").size // 8
 
 
 def _reason(end: End) -> str:
     return "" if end is End.COMPLETE else end.text
+
+
+class State(Enum):
+    """Of a process whose tables are loaded. It decides how much of them can be left for later."""
+
+    NEW = auto()  # it waits at its start, and any of its code may come to run
+    RUNNING = auto()
+    HELD = auto()  # a thread of it waits, in the middle of its work
+
+
+def _has_touched(pid: int, bias: int, start: int, end: int) -> bool:
+    return has_touched(pid, start + bias & _ADDRESS, end + bias & _ADDRESS)
 
 
 class Sighted:
@@ -88,11 +105,19 @@ class StackStore:
         for source in (self._ids, self._runtimes):
             self._work.register(source.fileno(), select.EPOLLIN)
 
-    def prepare(self, pid: int, known: Sequence[Loaded] = ()) -> None:
+    def prepare(
+        self, pid: int, known: Sequence[Loaded] = (), *, state: State = State.RUNNING
+    ) -> None:
         """Loads the tables of all that a process has mapped, so that no walk has to wait."""
-        for loaded in known or self._modules.loaded(pid):
-            self._prepare(loaded.module)
+        for module, bias, _, _ in known or self._modules.loaded(pid):
+            touched = partial(_has_touched, pid, bias) if state is State.RUNNING else None
+            self._prepare(module, Needs(state is State.HELD, touched))
         self._runtimes.attach(pid)
+
+    def expect(self, points: Iterable[Uprobes]) -> None:
+        """Walks are about to begin at these."""
+        for point in points:
+            self._ids.cover(point.path, (site.offset for site in point.sites))
 
     def awaits_runtime(self, pid: int) -> bool:
         """Whether a process is about to start a runtime, whose first frames would be missed."""
@@ -233,12 +258,12 @@ class StackStore:
         registers = rules.BY_MACHINE[os.uname().machine]
         return finish(found, limit, End(end), registers, self._rule)
 
-    def _prepare(self, module: Module) -> None:
-        self._ids.prepare(module, self._runtimes.remapped(module))
+    def _prepare(self, module: Module, needs: Needs = EVERYTHING) -> None:
+        self._ids.prepare(module, self._runtimes.remapped(module), needs)
 
     def _rule(self, word: int) -> Rule:
         word = self._ids.placed(word, exact=True)
-        return self._ids.table(words.module_of(word)).rule_at(words.offset_of(word))
+        return self._ids.tables.rule_at(words.module_of(word), words.offset_of(word))
 
     def _locate(self, word: int) -> Location:
         exact = bool(word & words.EXACT)

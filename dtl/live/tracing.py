@@ -192,7 +192,7 @@ class Tracing:
                 if needs & Needs.USER_STACK:
                     stacks = self._user_stacks()  # with no target too, to load tables as it goes
                     for pid in self._context.targets():
-                        stacks.prepare(pid)
+                        self._prepare_stacks(pid)
                     if self._sees_only_todays_code(clauses):
                         new.attachments.omitted = stacks.forgo_compilers(self._context.targets())
                 if needs & Needs.VTIMESTAMP:
@@ -238,7 +238,7 @@ class Tracing:
         if self.stacks:
             for pid in pids:
                 if self._may_walk(pid):
-                    self.stacks.prepare(pid)
+                    self._prepare_stacks(pid)
                 else:
                     self._unprepared.add(pid)
         if self.generation:
@@ -246,6 +246,13 @@ class Tracing:
                 self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
             self._main_threads.watch(self.uprobes)
+
+    def _prepare_stacks(self, pid: int) -> None:
+        from dtl.collect.stacks import State
+
+        processes = self._processes
+        state = State.HELD if processes.is_holding else State.RUNNING
+        self._user_stacks().prepare(pid, state=State.NEW if processes.is_at_start(pid) else state)
 
     def _may_walk(self, pid: int) -> bool:
         """False if no stack can be taken in a process before it gets its first uprobe."""
@@ -434,7 +441,9 @@ class Tracing:
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
         if self.stacks and pid in self._unprepared:
             self._unprepared.discard(pid)
-            self.stacks.prepare(pid)
+            self._prepare_stacks(pid)
+        if self.stacks:
+            self.stacks.expect(points)
         (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)
 
     def _copy_guard(self) -> CopyGuard:

@@ -215,7 +215,7 @@ class Processes:
                 holds.guarded.discard(pid)
                 refusals.append(str(reason))
 
-        is_settled = holds.wants(pid) or any(each.pid == pid for each in tuple(self._at_start))
+        is_settled = holds.wants(pid) or self.is_at_start(pid)
         holds.guarded.add(pid)
         if not is_settled:
             self._traced().run(seize)
@@ -232,6 +232,10 @@ class Processes:
 
     def is_launched(self, pid: int) -> bool:
         return any(target.pid == pid and not target.exited for target in tuple(self._launched))
+
+    def is_at_start(self, pid: int) -> bool:
+        """Whether it still waits for `release`."""
+        return any(target.pid == pid for target in tuple(self._at_start))
 
     def saw_start(self, pid: int) -> bool:
         """Whether it was launched or caught."""

@@ -90,7 +90,7 @@ def _modules(shell: Shell, _: str) -> None:
         modules = dict.fromkeys(
             each.module for each in shell.session.context.modules.loaded(pids[0])
         )
-        rows = [(one_line(m.name), _symbols(m), unwind_table(m).status) for m in modules]
+        rows = [(one_line(m.name), _symbols(m), unwind_table(m).outline.status) for m in modules]
     shell.console.table(("MODULE", "SYMBOLS", "UNWIND"), rows)
 
 

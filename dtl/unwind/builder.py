@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
-from operator import itemgetter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, compress, islice, pairwise, repeat
+from operator import and_, itemgetter
 
 from dtl.base.tuples import NamedTuple
-from dtl.binary.elf import SYMBOL, records, text_at
+from dtl.binary.elf import SYMBOL, text_at
 from dtl.binary.files import CorruptFile
+from dtl.binary.go_module import is_go
 from dtl.binary.module import Module
 from dtl.binary.symtab import is_part
-from dtl.unwind import interpreter, rules
+from dtl.unwind import pages, rules
 from dtl.unwind.cfi import FrameSection
-from dtl.unwind.rules import Kind, Rule, Span, uniform
+from dtl.unwind.frame_index import frame_index
+from dtl.unwind.layout import program_start, tree_of
+from dtl.unwind.rules import Kind, Rule, Span, Stretch, total_size, uniform
 from dtl.unwind.sources import eh_frame
-from dtl.unwind.text import Stretch, Text, total_size
+from dtl.unwind.tables import Claims, Outline, Region, WholeClaim
+from dtl.unwind.text import Text
 
 _MOST_TRAMPOLINES = 64
 _MOST_SYSTEM_CALLS = 1 << 16
@@ -27,10 +31,11 @@ _MOST_DISASSEMBLED = 4 << 20
 _HOPELESS, _SHORT_GAP = 16 * _MOST_DISASSEMBLED, 64 << 10
 # So long a gap in a module that is mostly described is a runtime's code, such as V8's built-ins.
 _EMBEDDED_GAP, _MOSTLY = 512 << 10, 4
+# Beyond so many bytes of gaps, those that lie near each other form a region, unless they are tiny.
+_ALWAYS_DISASSEMBLED, _NEAR, _SMALLEST_REGION = 16 << 10, 16 << 10, 1 << 10
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
 _FUNCTION_KINDS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _LONGEST_NAME = 2048
-_LAST_OFFSET = (1 << 32) - 1
 _CONTEXT_START = Rule(Kind.OUTERMOST, flags=rules.TRAMPOLINE)
 _START = itemgetter(0)
 
@@ -57,51 +62,122 @@ _THREAD_CODE = re.compile(
 _LONGEST_THREAD_CODE = 30
 
 
-class Rows(NamedTuple):
-    """Each rule holds from its offset in the file until the next one's."""
+class _Described(NamedTuple):
+    spans: list[Span]
+    gaps: list[Stretch]
+    function_at: Callable[[int], range]  # the one that starts at an address, or else none
+    source: str
+    is_indexed: bool = False
 
-    offsets: list[int]
-    rules: list[Rule]
-    summary: str  # where they came from
-    postponed: list[Stretch]  # the functions that have rules.POSTPONED, for `disassemble`
 
-
-def build_rows(module: Module, spared: range = range(0)) -> Rows:
-    """The kernel needs no rules at the `spared` addresses, so their disassembly may be put off."""
+def build_outline(module: Module, claims: Claims) -> Outline:
     text = Text(module)
-    go: list[Span] = module.attempt("Go functions", lambda: _go_spans(module), [])
-    described = _without_overlaps(go, _cfi_spans(module, ".eh_frame", eh_frame(module)))
-    gaps, size = text.gaps(described), total_size(text.stretches)
-    sparse = total_size(gaps) * _FEW_GAPS > size
-    if gaps and (sparse or module.section(".debug_frame")):
-        section = FrameSection(module.debug_section_data(".debug_frame"), 0, debug=True)
-        if more := _cfi_spans(module, ".debug_frame", section):
-            described = _without_overlaps(described, more)
-            gaps = text.gaps(described)
-
+    size, described = total_size(text.stretches), _described(module, text)
+    sparse = total_size(described.gaps) * _FEW_GAPS > size
+    if described.gaps and (sparse or module.section(".debug_frame")):
+        described = _with_debug_frame(module, text, described)
+    gaps = described.gaps
     readable, unread = _within_budget(gaps)
     entries: list[int] = (
         module.attempt("symbols", lambda: _entries(module, readable), []) if sparse else []
     )
-    has_embedded = total_size(gaps) * _MOSTLY < size
+    has_embedded, spared = total_size(gaps) * _MOSTLY < size, _spared(claims)
     embedded = [gap for gap in readable if has_embedded and gap.size >= _EMBEDDED_GAP]
-    inferred = _infer(module, [gap for gap in readable if gap not in embedded], entries)
-    postponed = []
-    for function in chain.from_iterable(_divided(gap, entries, spared) for gap in embedded):
-        if function.start in spared and not module.thorough:
-            postponed.append(function)
-            inferred.append(uniform(function.start, function.end, rules.POSTPONED))
-        else:
-            inferred.append(disassemble(module, function))
+    scattered, regions = _grouped([gap for gap in readable if gap not in embedded])
+    spans, postponed = [*described.spans, *unread, *_infer(module, scattered, entries)], []
+    for gap in embedded:
+        functions = _divided(gap, entries, spared)
+        postponed += [each for each in functions if each.start in spared]
+        if needed := [each for each in functions if each.start not in spared]:
+            regions.append(Region(needed, is_embedded=True))
+    if module.thorough:
+        for region in (*regions, Region(postponed, is_embedded=True)):
+            spans += _spans_of(module, region, entries)
+        regions, postponed = [], []
+    spans += (uniform(each.start, each.end, rules.POSTPONED) for each in postponed)
+    for tree, region in enumerate(regions, pages.FIRST_REGION):
+        spans += (uniform(x.start, x.end, Rule(Kind.REGION, offset=tree)) for x in region.gaps)
 
-    addresses, found = _flatten(sorted([*described, *inferred, *unread], key=_START))
-    special = chain(_program_start(module, described), _known_code(module, text, described))
-    for span in islice(special, _MOST_TRAMPOLINES):
-        _overwrite(addresses, found, span)
+    special = chain(
+        program_start(module, described.function_at(module.entry)),
+        _known_code(module, text, described.function_at),
+    )
     share = 100 - -(-100 * total_size(gaps) // max(size, 1))
-    source = "Go's table" if go else "call-frame information"
-    summary = f"{source} for {share}% of the code" if share else "disassembly only"
-    return Rows(*_by_offset(module, addresses, found), summary, postponed)
+    return Outline(
+        tree_of(module, spans, islice(special, _MOST_TRAMPOLINES), claims),
+        f"{described.source} for {share}% of the code" if share else "disassembly only",
+        described.is_indexed,
+        regions,
+        entries if regions else [],
+        postponed,
+    )
+
+
+def build_region(module: Module, region: Region, entries: Sequence[int]) -> bytes:
+    return tree_of(module, _spans_of(module, region, entries), (), {})
+
+
+def _spans_of(module: Module, region: Region, entries: Sequence[int]) -> list[Span]:
+    if region.is_embedded:
+        return [disassemble(module, function) for function in region.gaps]
+    first, last = region.gaps[0].start, region.gaps[-1].end
+    own = entries[bisect_left(entries, first) : bisect_left(entries, last)]
+    return _infer(module, region.gaps, own)
+
+
+def _described(module: Module, text: Text) -> _Described:
+    """With an index, one span stands for all the functions between two gaps."""
+    index, source = frame_index(module), "call-frame information"
+    if index is None or (extents := index.extents()) is None:
+        go: list[Span] = module.attempt("Go functions", lambda: _go_spans(module), [])
+        spans = _without_overlaps(go, _cfi_spans(module, ".eh_frame", eh_frame(module)))
+        return _from_spans(text, spans, "Go's table" if go else source)
+
+    def function_at(address: int) -> range:
+        return extent if (extent := index.extent(address)).start == address else range(0)
+
+    gaps = text.gaps(*extents)
+    edges = [0, *(edge for gap in gaps for edge in (gap.start, gap.end)), 1 << 64]
+    runs = zip(edges[::2], edges[1::2], strict=True)
+    spans = [uniform(start, end, index.rule) for start, end in runs if start < end]
+    return _Described(spans, gaps, function_at, source, is_indexed=True)
+
+
+def _from_spans(text: Text, spans: list[Span], source: str) -> _Described:
+    starts, ends = [span.start for span in spans], [span.end for span in spans]
+
+    def function_at(address: int) -> range:
+        row = bisect_right(starts, address) - 1
+        return range(address, ends[row]) if row >= 0 and starts[row] == address else range(0)
+
+    return _Described(spans, text.gaps(starts, [*accumulate(ends, max)]), function_at, source)
+
+
+def _with_debug_frame(module: Module, text: Text, described: _Described) -> _Described:
+    section = FrameSection(module.debug_section_data(".debug_frame"), 0, debug=True)
+    if not (more := section.data and _cfi_spans(module, ".debug_frame", section)):
+        return described
+    spans = _cfi_spans(module, ".eh_frame", eh_frame(module)) if described.is_indexed else None
+    return _from_spans(text, _without_overlaps(spans or described.spans, more), described.source)
+
+
+def _spared(claims: Claims) -> range:
+    """The addresses over which a hook unwinds by itself. Only padding lies between its claims."""
+    own = [claim for each in claims.values() for claim in each if isinstance(claim, WholeClaim)]
+    return range(min(own).start, max(own).end) if own else range(0)
+
+
+def _grouped(gaps: Sequence[Stretch]) -> tuple[list[Stretch], list[Region]]:
+    """The gaps that are worth no region, and the regions. Any sample can land in a PLT."""
+    if total_size(gaps) <= _ALWAYS_DISASSEMBLED:
+        return list(gaps), []
+    groups: list[list[Stretch]] = []
+    for gap in (each for each in gaps if not each.is_plt):
+        if not groups or gap.start - groups[-1][-1].end > _NEAR:
+            groups.append([])
+        groups[-1].append(gap)
+    regions = [Region(group) for group in groups if total_size(group) >= _SMALLEST_REGION]
+    return sorted(set(gaps).difference(*(region.gaps for region in regions))), regions
 
 
 def disassemble(module: Module, function: Stretch) -> Span:
@@ -117,6 +193,8 @@ def _divided(gap: Stretch, entries: Sequence[int], spared: range) -> list[Stretc
 
 
 def _infer(module: Module, gaps: Sequence[Stretch], entries: Sequence[int]) -> list[Span]:
+    if not gaps:
+        return []
     from dtl.arch.machines import for_name
     from dtl.unwind.inference import infer
     from dtl.unwind.sweep import Code
@@ -127,6 +205,8 @@ def _infer(module: Module, gaps: Sequence[Stretch], entries: Sequence[int]) -> l
 
 
 def _go_spans(module: Module) -> list[Span]:
+    if not is_go(module.elf):
+        return []
     from dtl.binary.pclntab import find_pclntab
     from dtl.unwind import golang
 
@@ -136,6 +216,8 @@ def _go_spans(module: Module) -> list[Span]:
 
 def _cfi_spans(module: Module, name: str, section: FrameSection) -> list[Span]:
     """The sound entries are kept, whatever is wrong with the others."""
+    from dtl.unwind import interpreter
+
     spans: list[Span] = []
 
     def read() -> None:
@@ -191,25 +273,16 @@ def _entries(module: Module, gaps: Sequence[Stretch]) -> list[int]:
     found = []
     for table, strings in ((".dynsym", ".dynstr"), (".symtab", ".strtab")):
         symbols, names = module.debug_section_data(table), module.debug_section_data(strings)
-        found += [
-            address
-            for name, kind, _, _, address, _ in records(SYMBOL, symbols)
-            if kind & 0xF in _FUNCTION_KINDS
-            and bisect_right(bounds, address) % 2
-            and not is_part(text_at(names, name, _LONGEST_NAME))
-        ]
+        words = memoryview(symbols)[: len(symbols) - len(symbols) % SYMBOL.size].cast("Q")
+        inside = map(and_, map(bisect_right, repeat(bounds), words[1::3]), repeat(1))
+        for at in compress(range(0, len(symbols), SYMBOL.size), inside):
+            name, kind, _, _, address, _ = SYMBOL.unpack_from(symbols, at)
+            if kind & 0xF in _FUNCTION_KINDS and not is_part(text_at(names, name, _LONGEST_NAME)):
+                found.append(address)
     return sorted(set(found))
 
 
-def _program_start(module: Module, described: Sequence[Span]) -> Iterator[Span]:
-    """A program's entry has no caller, whatever its compiler thought."""
-    if module.interpreter or not module.elf.position_independent:
-        for span in described:
-            if span.start == module.entry:
-                yield uniform(span.start, span.end, rules.OUTERMOST)
-
-
-def _known_code(module: Module, text: Text, described: Sequence[Span]) -> Iterator[Span]:
+def _known_code(module: Module, text: Text, function_at: Callable[[int], range]) -> Iterator[Span]:
     """Code that is returned to with no call has a rule that starts a byte early, to be found.
 
     A thread's first code has no caller. BOLT drops the call-frame information that says so.
@@ -223,50 +296,8 @@ def _known_code(module: Module, text: Text, described: Sequence[Span]) -> Iterat
         if module.machine == "x86_64" and (thread := _THREAD_CODE.search(code)):
             yield uniform(end - len(thread[0]), end, rules.OUTERMOST)
     if calls and module.machine == "x86_64":  # else the C library is not in it
-        ends = {span.start: span.end for span in described}
         for start in text.find(_CONTEXT_CODE):
-            if start not in ends and text.before(start + 1, len(_ENDBR) + 1)[:-1] == _ENDBR:
+            if not function_at(start) and text.before(start + 1, len(_ENDBR) + 1)[:-1] == _ENDBR:
                 start -= len(_ENDBR)
-            if start in ends:
-                yield uniform(start - 1, ends[start], _CONTEXT_START)
-
-
-def _flatten(spans: Sequence[Span]) -> tuple[list[int], list[Rule]]:
-    """A span's last rule runs on through the padding after it."""
-    addresses, found = [0], [rules.GUESS]
-    last = uniform(1 << 65, 1 << 65, rules.GUESS)
-    for (start, end, steps, own), following in pairwise((*spans, last)):
-        room = min(end, following.start) - start
-        if steps[-1] >= room:
-            count = bisect_right(steps, room - 1)
-            steps, own = steps[:count], own[:count]
-        if len(steps) == 1:
-            addresses.append(start)
-        else:
-            addresses += [start + step for step in steps]
-        found += own
-    return addresses, found
-
-
-def _overwrite(addresses: list[int], found: list[Rule], span: Span) -> None:
-    first, last = bisect_right(addresses, span.start - 1), bisect_right(addresses, span.end)
-    addresses[first:last] = span.start, span.end
-    found[first:last] = span.rules[0], found[last - 1]
-
-
-def _by_offset(
-    module: Module, addresses: list[int], found: list[Rule]
-) -> tuple[list[int], list[Rule]]:
-    """The kernel knows a mapping's offset in its file, and nothing of program headers."""
-    offsets, placed = [0], [rules.GUESS]
-    for segment in sorted(module.segments, key=lambda segment: segment.offset):
-        end = segment.offset + segment.file_size
-        if not segment.executable or segment.offset < offsets[-1] or end >= _LAST_OFFSET:
-            continue
-        first = bisect_right(addresses, segment.address)
-        last = bisect_right(addresses, segment.address + segment.file_size - 1, first)
-        shift = segment.offset - segment.address
-        inside = addresses[first:last]
-        offsets += [segment.offset, *([at + shift for at in inside] if shift else inside), end]
-        placed += [*found[first - 1 : last], rules.GUESS]
-    return offsets, placed
+            if function := function_at(start):
+                yield uniform(start - 1, function.stop, _CONTEXT_START)

@@ -156,6 +156,18 @@ def _is_usual(cie: Cie) -> bool:
     return cie.augmented and cie.encoding == _USUAL_ENCODING and has_usual_tables
 
 
+def fde_at(read: Callable[[int, int], bytes], address: int) -> Fde:
+    """One entry of .eh_frame, by a reader of addresses. Raises one of files.MALFORMED."""
+
+    def entry(at: int, longest: int) -> bytes:
+        return read(at, 4 + min(_U32.unpack(read(at, 4))[0], longest))
+
+    own = FrameSection(entry(address, _LARGEST_SECTION), address)
+    position, end, word = _entry(own.data, 0)
+    common = entry(address + position - word.unpack_from(own.data, position)[0], 2 * _LONGEST_CIE)
+    return _fde(own, position + word.size, end, _cie(common, 0))
+
+
 def fde_ranges(section: FrameSection) -> list[tuple[int, int]]:
     """The start and end of each function that the section describes, sorted."""
     return sorted(dict.fromkeys(fde[:2] for fde in fdes(section, lambda _: None)))

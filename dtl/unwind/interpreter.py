@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dtl.binary.files import MALFORMED, CorruptFile, describe
@@ -57,10 +57,16 @@ def spans(
     section: FrameSection, registers: Registers, complain: Callable[[str], None]
 ) -> Iterator[Span]:
     """The rules of each function that has sound call-frame information."""
+    return spans_of(fdes(section, complain), registers, complain)
+
+
+def spans_of(
+    entries: Iterable[Fde], registers: Registers, complain: Callable[[str], None]
+) -> Iterator[Span]:
     machines: dict[Cie, _Machine] = {}
     plt_budget, guess = _LONGEST_PLT, Kind.GUESS
     last_cie = None
-    for start, end, cie, instructions, _ in fdes(section, complain):
+    for start, end, cie, instructions, _ in entries:
         if cie.signal:
             yield uniform(start, end, rules.SIGNAL)
             continue

@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Sequence
 
 from dtl.abi.headers import header
-from dtl.abi.linkage import Library, MapKind, MapSpec, Unit, data_map
+from dtl.abi.linkage import Library, MapKind, MapSpec, Unit, data_map, header_unit
 from dtl.config.memory import Share, is_default
 from dtl.config.options import MIB, Options
 from dtl.unwind.runtime import Runtime, Traits
@@ -60,7 +60,7 @@ def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool 
         "visiting": 0,  # kernel/visiting.py sets it
     }
     hooks = (each.library for each in runtimes if interpreted or Traits.STEPS in each.traits)
-    return Library((_walk_unit(runtimes),), maps, constants).join(*hooks)
+    return Library((_walk_unit(runtimes), header_unit("look_up.h")), maps, constants).join(*hooks)
 
 
 def _size(tag: str) -> int:

@@ -8,6 +8,8 @@ on which the lazy-binding resolver bases its CFA.
 from __future__ import annotations
 
 import struct
+from bisect import bisect_right
+from collections.abc import Iterable
 from enum import IntEnum
 
 from dtl.abi.headers import header
@@ -48,6 +50,9 @@ class Kind(IntEnum):
     FRAME = _C["KIND_FRAME"]
     OUTERMOST = _C["KIND_OUTERMOST"]
     SIGNAL = _C["KIND_SIGNAL"]
+    # These two only lead to a rule, and no walk runs them.
+    DESCRIBED = _C["KIND_DESCRIBED"]  # in call-frame information; frame_index.py makes it
+    REGION = _C["KIND_REGION"]  # in the tree whose number is the offset
 
 
 class Where(IntEnum):
@@ -125,6 +130,25 @@ class Span(NamedTuple):
     steps: tuple[int, ...]  # distances from the start: ascending, and the first is 0
     rules: tuple[Rule, ...]
 
+    def at(self, address: int) -> Rule:
+        """The last rule runs on through the padding after the end."""
+        distance = min(address, self.end - 1) - self.start
+        return self.rules[bisect_right(self.steps, distance) - 1] if self.rules else GUESS
+
 
 def uniform(start: int, end: int, rule: Rule) -> Span:
     return Span(start, end, (0,), (rule,))
+
+
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    is_plt: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+
+def total_size(stretches: Iterable[Stretch]) -> int:
+    return sum(each.size for each in stretches)

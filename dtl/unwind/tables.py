@@ -1,34 +1,35 @@
-"""A module's unwind table, as the pages that the kernel searches (unwind/c/walk_tables.h).
+"""A module's unwind table: the pages that the kernel gets, and the same rules for Python.
 
-Page 0 is the root of a tree of three levels, the rules follow it, and then come the other
-levels. A page of the tree has 512 offsets in the file, and for each a page or, in the last
-level, the number of a rule. The same bytes are cached on disk and searched from Python.
+The table's own tree holds few rules. For most code it points to the module's call-frame
+information, and for long stretches that have none, to a region, which is disassembled when needed.
 """
 
 from __future__ import annotations
 
-import functools
 import marshal
-from array import array
+import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from weakref import WeakKeyDictionary
 
-from dtl.abi.headers import header
 from dtl.base import cache
+from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.module import Module
-from dtl.unwind import rules
-from dtl.unwind.rules import RULE_BYTES, Rule, Span
+from dtl.unwind import pages, rules
+from dtl.unwind.frame_index import FrameIndex, frame_index
+from dtl.unwind.rules import Kind, Rule, Span, Stretch
 from dtl.unwind.runtime import Claim
 
-_FORMAT = 13
-_C = header("walk_tables.h")
-_ROWS, _LEVELS = _C["PAGE_ROWS"], _C["TABLE_LEVELS"]
-PAGE_BYTES = _C.struct("table_page").size
-_VALUES_AT = _C.struct("table_page").offset("values")
-_MOST_RULES = 1 << 16
-_MOST_ROWS = _ROWS << 15
+_FORMAT = 14
+_QUICK = 4 << 20  # bytes of code, whose tree takes no longer to build than a provisional one
+_CODE_A_FUNCTION = 2048  # with more than this, much of a module must be undescribed
+
+Claims = Mapping[int, Sequence[Claim]]
+Trees = Mapping[int, bytes]
+"""Pages by their tree's number, in the order in which to load them."""
 
 
 class WholeClaim(Claim):
@@ -37,145 +38,163 @@ class WholeClaim(Claim):
     __slots__ = ()
 
 
+class Region(NamedTuple):
+    gaps: Sequence[Stretch]
+    is_embedded: bool = False  # a runtime's own code, whose functions are disassembled one by one
+
+
+class Outline(NamedTuple):
+    """What is cached of a module."""
+
+    tree: bytes
+    status: str  # one line, for people
+    is_indexed: bool = False  # the tree points to call-frame information
+    regions: Sequence[Region] = ()
+    entries: Sequence[int] = ()  # where functions begin in those
+    postponed: Sequence[Stretch] = ()  # the functions that have rules.POSTPONED
+
+    def pack(self) -> bytes:
+        numbered = enumerate(self.regions)
+        gaps = [(n, each.is_embedded, *gap) for n, each in numbered for gap in each.gaps]
+        parts = [self.tree, self.status.encode(), bytes([self.is_indexed])]
+        parts += columns.pack_rows(gaps, "nnnnn"), columns.pack_numbers(self.entries)
+        return columns.pack([*parts, columns.pack_rows(self.postponed, "nnn")])
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Outline:
+        tree, status, (is_indexed,), gaps, entries, postponed = columns.unpack(packed)
+        regions = [
+            Region([Stretch(*row[2:]) for row in rows], bool(is_embedded))
+            for (_, is_embedded), rows in groupby(
+                columns.unpack_rows(gaps, "nnnnn"), itemgetter(0, 1)
+            )
+        ]
+        functions = [*map(Stretch._make, columns.unpack_rows(postponed, "nnn"))]
+        return cls(
+            tree, status.decode(), bool(is_indexed), regions, columns.numbers(entries), functions
+        )
+
+
 class Table:
-    def __init__(
-        self, pages: bytes, status: str, postponed: Callable[[int], Rule] = lambda _: rules.GUESS
-    ) -> None:
-        self.pages = pages
-        self.status = status  # one line, for people
-        self._postponed = postponed
+    """Each part is built when it is first used. Any thread may call it.
+
+    Damage to the module gives a warning, and guesses for the code that it affects.
+    """
+
+    def __init__(self, module: Module, claims: Claims) -> None:
+        self._module, self._claims = module, claims
+        self._key = f"{module.key}-{_FORMAT}-{module.thorough}"
+        if claims:
+            rows = [(number, [*map(tuple, own)]) for number, own in claims.items()]
+            self._key += cache.digest(marshal.dumps(rows, 2))
+        self._outline: Outline | None = None
+        self._regions: dict[int, bytes] = {}
+        self._spans: dict[int, Span | None] = {}  # by their start
+        self._building = threading.RLock()
+
+    @property
+    def outline(self) -> Outline:
+        def build() -> bytes:
+            from dtl.unwind.builder import build_outline
+
+            return build_outline(self._module, self._claims).pack()
+
+        with self._building:
+            if self._outline is None:
+                self._outline = Outline.unpack(self._module.cached("unwind", self._key, build))
+            return self._outline
+
+    def whole(self) -> Trees:
+        """All but the regions."""
+        index = frame_index(self._module) if self.outline.is_indexed else None
+        return {**(self._sections(index) if index else {}), pages.WHOLE: self.outline.tree}
+
+    def provisional(self) -> Trees:
+        """What can be had at once, and serves every function that has call-frame information.
+
+        Empty if that would leave out much, or save little.
+        """
+        module = self._module
+        size = sum(each.file_size for each in module.segments if each.executable)
+        if size <= _QUICK or self._outline or module.has_cached("unwind", self._key):
+            return {}
+        # Only the C library has other code than a signal's return that defies its own entry.
+        has_own_libc = not any(name.startswith("libc.") for name in module.needed)
+        index = frame_index(module)
+        if index is None or has_own_libc or size > _CODE_A_FUNCTION * len(index):
+            return {}
+        from dtl.unwind.layout import provisional_tree
+
+        tree = provisional_tree(module, index, self._claims)
+        return {**self._sections(index), pages.PROVISIONAL: tree}
+
+    def describes(self, offset: int) -> bool:
+        """Whether the provisional tree serves the code at an offset in the file."""
+        index, address = frame_index(self._module), self._module.address_of(offset) or 0
+        return index is not None and address in index.extent(address)
+
+    def region(self, tree: int) -> bytes:
+        def build() -> bytes:
+            from dtl.unwind.builder import build_region
+
+            region = self.outline.regions[tree - pages.FIRST_REGION]
+            return build_region(self._module, region, self.outline.entries)
+
+        with self._building:
+            if tree not in self._regions:
+                self._regions[tree] = self._module.cached("region", f"{self._key}-{tree}", build)
+            return self._regions[tree]
+
+    def has_built(self, tree: int) -> bool:
+        return self._module.has_cached("region", f"{self._key}-{tree}")
 
     def rule_at(self, offset: int) -> Rule:
         """The rule at an offset in the file."""
-        pages, found = memoryview(self.pages), 0
-        for _ in range(_LEVELS):
-            page = pages[found * PAGE_BYTES : (found + 1) * PAGE_BYTES]
-            row = bisect_right(page[:_VALUES_AT].cast("I"), offset, 1) - 1
-            found = page[_VALUES_AT:].cast("H")[row]
-        rule = Rule.unpack(self.pages, PAGE_BYTES + found * RULE_BYTES)
-        if rule._replace(flags=0, runtime=0, part=0) != rules.POSTPONED:
+        marked = pages.rule_in(self.outline.tree, offset)
+        if marked.kind is Kind.DESCRIBED:
+            rule = self._described(self._module.address_of(offset) or 0)
+        elif marked.kind is Kind.REGION:
+            rule = pages.rule_in(self.region(marked.offset), offset)
+        elif marked.kind is Kind.GUESS and marked.addend == rules.POSTPONED.addend:
+            rule = self._postponed(self._module.address_of(offset) or 0)
+        else:
+            return marked
+        if not marked.runtime:
             return rule
-        real = self._postponed(offset)
-        return real._replace(flags=real.flags | rule.flags, runtime=rule.runtime, part=rule.part)
+        flags = rule.flags | marked.flags
+        return rule._replace(flags=flags, runtime=marked.runtime, part=marked.part)
 
+    def _sections(self, index: FrameIndex) -> Trees:
+        frames = pages.pack_frames(self._module.section_data(".eh_frame"))
+        return {pages.INDEX: pages.pack_index(index.rows), pages.FRAMES: frames}
 
-class _Postponed:
-    """The rules that the kernel does without. Each function is disassembled when it is met."""
+    def _described(self, address: int) -> Rule:
+        index = frame_index(self._module)
+        if index is None:
+            return rules.GUESS
+        start = index.start(address)
+        if start not in self._spans:
+            what = "call-frame information (.eh_frame)"
+            self._spans[start] = self._module.attempt(what, lambda: index.span(address), None)
+        span = self._spans[start]
+        return Rule.unpack(span.at(address).pack(), 0) if span else rules.GUESS
 
-    def __init__(self, module: Module, packed: bytes) -> None:
-        self._module = module
-        self._starts, self._ends = map(columns.numbers, columns.unpack(packed))
-        self._spans: dict[int, Span] = {}
-
-    def __call__(self, offset: int) -> Rule:
-        address = self._module.address_of(offset) or 0
-        index = bisect_right(self._starts, address) - 1
-        if index not in self._spans:
+    def _postponed(self, address: int) -> Rule:
+        functions = self.outline.postponed
+        function = functions[bisect_right(functions, address, key=itemgetter(0)) - 1]
+        if function.start not in self._spans:
             from dtl.unwind.builder import disassemble
-            from dtl.unwind.text import Stretch
 
-            function = Stretch(self._starts[index], self._ends[index])
-            self._spans[index] = disassemble(self._module, function)
-        start, _, steps, found = self._spans[index]
-        return found[bisect_right(steps, address - start) - 1] if found else rules.GUESS
+            self._spans[function.start] = disassemble(self._module, function)
+        span = self._spans[function.start]
+        return span.at(address) if span else rules.GUESS
 
 
-_Claims = Mapping[int, Sequence[Claim]]
-_claimed: WeakKeyDictionary[Module, _Claims] = WeakKeyDictionary()
+_claimed: WeakKeyDictionary[Module, Claims] = WeakKeyDictionary()
 
 
-def unwind_table(module: Module, claims: _Claims | None = None) -> Table:
-    """Damage to the module gives a warning, and guesses for the code that it affects.
-
-    `claims` has those of each runtime, by its number. A caller that gives none does not care for
-    them, and may get the table that was built with some.
-    """
+def unwind_table(module: Module, claims: Claims | None = None) -> Table:
+    """`claims` has those of each runtime, by its number. A caller that gives none does not care for
+    them, and may get the table that was built with some."""
     claims = _claimed[module] = _claimed.get(module, {}) if claims is None else claims
-
-    def build() -> bytes:
-        from dtl.unwind.builder import build_rows
-
-        offsets, found, summary, postponed = build_rows(module, _spared(claims))
-        for runtime, own in claims.items():
-            starts = ((module.offset_of(claim.start), claim) for claim in own)
-            placed = sorted((start, claim) for start, claim in starts if start is not None)
-            offsets, found = _marked(offsets, found, placed, runtime)
-        functions = columns.pack_rows([each[:2] for each in postponed], "nn")
-        return columns.pack([pack_pages(offsets, found), summary.encode(), functions])
-
-    key = f"{module.key}-{_FORMAT}-{module.thorough}"
-    if claims:
-        key += cache.digest(marshal.dumps([(n, [*map(tuple, claims[n])]) for n in claims], 2))
-    pages, status, functions = columns.unpack(module.cached("unwind", key, build))
-    return Table(pages, status.decode(), _Postponed(module, functions))
-
-
-def _spared(claims: _Claims) -> range:
-    """The addresses over which a hook unwinds by itself. Only padding lies between its claims."""
-    own = [claim for each in claims.values() for claim in each if isinstance(claim, WholeClaim)]
-    return range(min(own).start, max(own).end) if own else range(0)
-
-
-def _marked(
-    offsets: list[int], found: list[Rule], claims: Iterable[tuple[int, Claim]], runtime: int
-) -> tuple[list[int], list[Rule]]:
-    """The rows, with the rules of each claim made to call the runtime's hook.
-
-    The claims come in order, each with the offset at which it begins.
-    """
-
-    @functools.cache
-    def mark(rule: Rule, part: int, steps: bool, wrapped: bool) -> Rule:
-        flags = rule.flags | steps * rules.NEEDS_HOOK | wrapped * rules.WRAPPED
-        return rule._replace(runtime=runtime, part=part, flags=flags)
-
-    new_offsets: list[int] = []
-    new_rules: list[Rule] = []
-    copied = 0
-    for start, claim in claims:
-        end = min(start + claim.end - claim.start, _C["MODULE_SPAN"] - 1)
-        if end <= start:
-            continue
-        first, last = bisect_right(offsets, start), bisect_right(offsets, end - 1)
-        how = (claim.part, claim.steps, claim.wrapped)
-        marked = [mark(rule, *how) for rule in found[first - 1 : last]]
-        # Of two rows with the same offset, the later one counts.
-        new_offsets += *offsets[copied:first], start, *offsets[first:last], end
-        new_rules += *found[copied:first], *marked, found[last - 1]
-        copied = last
-    return new_offsets + offsets[copied:], new_rules + found[copied:]
-
-
-def table_of_guesses() -> Table:
-    """For a module whose file cannot be had."""
-    return Table(pack_pages([0], [rules.GUESS]), "frame pointers only")
-
-
-def pack_pages(offsets: Sequence[int], found: Sequence[Rule]) -> bytes:
-    """The offsets ascend from 0."""
-    if len(offsets) > _MOST_ROWS:
-        offsets, found = offsets[:_MOST_ROWS], [*found[: _MOST_ROWS - 1], rules.GUESS]
-    # Hashing a rule is slow, and most rows share the very same object.
-    numbers, by_identity = {rules.GUESS: 0}, {}
-    for identity, rule in dict(zip(map(id, found), found, strict=True)).items():
-        has_room = len(numbers) < _MOST_RULES
-        by_identity[identity] = (
-            numbers.setdefault(rule, len(numbers)) if has_room else numbers.get(rule, 0)
-        )
-    packed = b"".join(rule.pack() for rule in numbers)
-    pages = [
-        packed[start : start + PAGE_BYTES].ljust(PAGE_BYTES, b"\0")
-        for start in range(0, len(packed), PAGE_BYTES)
-    ]
-    starts, values = array("I", offsets), array("H", map(by_identity.__getitem__, map(id, found)))
-    for _ in range(_LEVELS):
-        first = 1 + len(pages)
-        pages += [_page(starts, values, row) for row in range(0, len(starts), _ROWS)]
-        starts, values = starts[::_ROWS], array("H", range(first, 1 + len(pages)))
-    return b"".join([pages[-1], *pages[:-1]])
-
-
-def _page(starts: array[int], values: array[int], first: int) -> bytes:
-    held = slice(first, first + _ROWS)
-    offsets = starts[held].tobytes().ljust(_VALUES_AT, b"\xff")
-    return (offsets + values[held].tobytes()).ljust(PAGE_BYTES, b"\0")
+    return Table(module, claims)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
-from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
-from dtl.unwind.rules import Span
+from dtl.unwind.rules import Stretch
 
 _MOST_CODE = 512 << 20
 _PIECE = 1 << 20
+_SHORT = 256  # nearly all padding is no longer than this
 _PLT_SECTIONS = (".plt", ".iplt")
 _PADDING = {
     "x86_64": re.compile(rb"(?:[\0\xcc\x90\x66\x2e]|\x0f\x1f[\0\x40\x44\x80\x84])*+"),
@@ -19,48 +20,41 @@ _PADDING = {
 }
 
 
-class Stretch(NamedTuple):
-    start: int
-    end: int
-    is_plt: bool = False
-
-    @property
-    def size(self) -> int:
-        return self.end - self.start
-
-
-def total_size(stretches: Iterable[Stretch]) -> int:
-    return sum(each.size for each in stretches)
-
-
 class Text:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.stretches = list(_stretches(module))
 
-    def gaps(self, spans: Sequence[Span]) -> list[Stretch]:
-        """The code that none of these sorted spans covers, padding aside."""
-        gaps = []
-        is_padding, read = _PADDING[self._module.machine].fullmatch, self._module.read
-        starts, ends = [span.start for span in spans], [span.end for span in spans]
-        for covered, last, is_plt in self.stretches:
-            inside = slice(max(bisect_right(starts, covered) - 1, 0), bisect_right(starts, last))
-            data, base = b"", covered
-            for start, end in zip([*starts[inside], last], [*ends[inside], last], strict=True):
-                if start > covered:
-                    if start > base + len(data):
-                        data, base = read(covered, min(last - covered, _PIECE)), covered
-                    if start - covered > _PIECE or not is_padding(
-                        data, covered - base, start - base
-                    ):
-                        gaps += self._unless_padding(Stretch(covered, start, is_plt))
-                if end > covered:
-                    covered = end
+    def gaps(self, starts: Sequence[int], reach: Sequence[int]) -> list[Stretch]:
+        """The code that no function covers, padding aside.
+
+        The starts are sorted. With each goes the furthest end of any function up to that one.
+        """
+        gaps: list[Stretch] = []
+        for low, high, is_plt in self.stretches:
+            first, last = bisect_right(starts, low), bisect_left(starts, high)
+            opens = [max(low, reach[first - 1] if first else 0), *reach[first:last]]
+            closes = [*starts[first:last], high]
+            for base in range(low, high, _PIECE):
+                rows = slice(*(bisect_left(opens, min(base + n, high)) for n in (0, _PIECE)))
+                holes = self._with_code(opens[rows], closes[rows], high)
+                gaps += (Stretch(start, end, is_plt) for start, end in holes)
         return gaps
 
-    def _unless_padding(self, gap: Stretch) -> list[Stretch]:
-        is_padding = _PADDING[self._module.machine].fullmatch
-        return [] if all(is_padding(data) for _, data in self._pieces(gap, 0)) else [gap]
+    def _with_code(self, opens: list[int], closes: list[int], limit: int) -> list[tuple[int, int]]:
+        """Of some holes that begin within one piece. Few have a content of their own."""
+        if not opens:
+            return []
+        is_padding, base = _PADDING[self._module.machine].fullmatch, opens[0]
+        data = self._module.read(base, min(opens[-1] + _SHORT, limit) - base)
+        holes = [(a, b) for a, b in zip(opens, closes, strict=True) if a < b]
+        contents = [data[a - base : b - base] for a, b in holes]
+        code = set(filterfalse(is_padding, set(contents)))
+        found = [x for x, each in zip(holes, contents, strict=True) if each in code] if code else []
+        if holes and holes[-1][1] > base + len(data) and holes[-1] not in found[-1:]:
+            rest = self._pieces(Stretch(*holes[-1]), 0)
+            found += [] if all(is_padding(each) for _, each in rest) else holes[-1:]
+        return found
 
     def find(self, pattern: bytes) -> Iterator[int]:
         """Each address at which the code has these bytes."""

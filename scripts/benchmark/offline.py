@@ -60,7 +60,8 @@ def _measure(function: str, path: str) -> tuple[float, int]:
     from dtl.unwind.tables import unwind_table
 
     addresses = list(map(int, sys.stdin.read().split()))
-    options, count = Options(nodemangle=True), 0  # dladdr does not demangle either
+    # dladdr does not demangle either, and pyelftools decodes every rule.
+    options, count = Options(nodemangle=True, nolazy=function == "table"), 0
     started = time.perf_counter()
     if function == "decode":
         with open(path, "rb") as file:
@@ -74,7 +75,7 @@ def _measure(function: str, path: str) -> tuple[float, int]:
         module = modules.of_path(path)
         assert module
         if function == "table":
-            count = len(unwind_table(module).pages)
+            count = len(unwind_table(module).outline.tree)
         else:
             symbolizer = Symbolizer(modules, options, print)
             stacks = (RawStack((Location(module.image, address),)) for address in addresses)

@@ -38,7 +38,8 @@ def test_a_hook_can_call_functions_even_under_error():
 
     assert max(levels(functions, entry) for entry in ENTRIES) == 4
     assert levels(functions, "dtl_toy_hook") == 2
-    assert max(levels(unwinder([]), entry, hooks) for entry in ENTRIES) == 3
+    assert levels(functions, "dtl_look_up") == 2
+    assert max(levels(unwinder([]), entry, [*hooks, "dtl_look_up"]) for entry in ENTRIES) == 3
 
 
 def test_python_and_the_manual_have_every_reason_for_a_walk_to_end():

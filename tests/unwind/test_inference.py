@@ -29,7 +29,7 @@ def verdicts(path, tmp_path, *stripping):
         unwind_table(module),
         unwind_table(without),
     )
-    assert inferred.status == "disassembly only"
+    assert inferred.outline.status == "disassembly only"
     found = Counter()
     for start, end in function_ranges(module):
         for instruction in architecture.decode(module.read(start, end - start), start):

@@ -9,7 +9,8 @@ from dtl.binary import files
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
 from dtl.unwind import builder, rules
-from dtl.unwind.tables import Table, WholeClaim, unwind_table
+from dtl.unwind.pages import rule_in
+from dtl.unwind.tables import WholeClaim, unwind_table
 from tests.support.running import dtl
 from tests.unwind.support import BY_STACK, PROGRAMS, START, by_functions, count_stacks
 
@@ -26,7 +27,7 @@ def test_postponed_functions_get_the_same_rules(build, monkeypatch):
 
     assert [*map(lazy.rule_at, offsets)] == [*map(full.rule_at, offsets)]
     leaf = modules[0].offset_of(modules[0].functions.named("leaf")[0].address)
-    in_kernel = Table(lazy.pages, "").rule_at(leaf)
+    in_kernel = rule_in(lazy.outline.tree, leaf)
     assert (in_kernel.kind, in_kernel.runtime, in_kernel.part) == (rules.Kind.GUESS, 2, 5)
     assert lazy.rule_at(leaf)[:3] == (rules.Kind.FRAME, 7, 8)
 

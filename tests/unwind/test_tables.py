@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from dtl.unwind import interpreter, rules
 from dtl.unwind.cfi import FrameSection, fdes
+from dtl.unwind.pages import pack_tree, rule_in
 from dtl.unwind.rules import SAME, Kind, Rule, Where
 from dtl.unwind.sources import eh_frame, function_ranges
-from dtl.unwind.tables import Table, pack_pages, unwind_table
+from dtl.unwind.tables import unwind_table
 from tests.unwind.oracles import NAMES, open_module, readelf_rows
 from tests.unwind.support import PROGRAMS
 
@@ -138,25 +139,25 @@ def test_pages_give_back_the_rows(some, count, seed):
     chance = random.Random(seed)
     offsets = [0, *sorted(chance.sample(range(1, 1 << 31), count - 1))]
     found = [rule._replace(offset=chance.randrange(40)) for rule in chance.choices(some, k=count)]
-    table = Table(pack_pages(offsets, found), "")
+    tree = pack_tree(offsets, found)
 
     for row in {0, count - 1, *chance.choices(range(count), k=20)}:
         for offset in (max(offsets[row] - 1, 0), offsets[row], offsets[row] + 1):
-            assert table.rule_at(offset) == found[bisect_right(offsets, offset) - 1]
+            assert rule_in(tree, offset) == found[bisect_right(offsets, offset) - 1]
 
 
 def test_a_table_of_three_full_levels():
     count = 512 * 512 + 700
     some = [Rule(Kind.FRAME, 7, 8 * n) for n in range(7)]
-    table = Table(pack_pages(range(count), [some[n % 7] for n in range(count)]), "")
+    tree = pack_tree(range(count), [some[n % 7] for n in range(count)])
 
-    assert all(table.rule_at(n) == some[n % 7] for n in range(count - 1, 0, -331))
+    assert all(rule_in(tree, n) == some[n % 7] for n in range(count - 1, 0, -331))
 
 
 def test_a_frame_too_large_for_a_rule_is_left_to_the_frame_pointer():
     huge = Rule(Kind.FRAME, 7, 1 << 40, (Where.AT_CFA, -8), SAME)
 
-    assert Table(pack_pages([0], [huge]), "").rule_at(5) == rules.GUESS
+    assert rule_in(pack_tree([0], [huge]), 5) == rules.GUESS
 
 
 def test_damaged_entries_never_raise(build):
@@ -188,8 +189,8 @@ def test_a_damaged_file_gives_a_warning_and_a_table(build, tmp_path):
     for _ in range(2):  # the second run must not take it from the cache in silence
         warnings = []
         table = unwind_table(open_module(tmp_path / "damaged", warnings.append))
-        assert ["call-frame information" in w and "damaged" in w for w in warnings] == [True]
         assert table.rule_at(module.offset_of(leaf)) == Rule(Kind.FRAME, 7, 8, (Where.AT_CFA, -8))
+        assert ["call-frame information" in w and "damaged" in w for w in warnings] == [True]
 
 
 @pytest.mark.parametrize("compiler", ["gcc", CROSS])

@@ -14,6 +14,7 @@
 #define MODULE_UNKNOWN ((1 << (WORD_BITS - WORD_MODULE_SHIFT)) - 1) /* ids have run out */
 
 #define END_SLOTS 32 /* more than there are reasons for a walk to end */
+#define WANTED_SLOTS 16
 
 /* What the unwinder counts; dtl/collect/stacks.py reads it. */
 struct walk_totals {
@@ -22,6 +23,7 @@ struct walk_totals {
 	u64 placements; /* and the times that it has retired ids; see mapping_keys.h */
 	u64 runtimes_passed; /* bit n: a walk for machine frames has been through runtime n */
 	u64 ends[END_SLOTS];
+	u64 wanted[WANTED_SLOTS]; /* the keys of trees that walks have missed; Python clears them */
 };
 
 #define WALK_TOTALS ((struct walk_totals *)DTL_DATA(walk_totals))

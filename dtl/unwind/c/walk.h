@@ -66,6 +66,7 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 	w->descents = w->odd_descents = w->last_descent = 0;
 	w->window_size = w->window_room = w->uprobes_checked = 0;
 	w->runtime.met = w->runtime.calls = w->runtime.generator = 0;
+	w->look_up.word = w->look_up.steps = 0;
 	clear_chunk(&w->chunk, 0);
 	if (f->bystander)
 		return END_BYSTANDER;
@@ -101,7 +102,7 @@ DTL_INLINE u64 meet_no_code(struct dtl_firing *f)
 	return END_NOT_CODE;
 }
 
-/* The frame's module has no table yet. Gives 0 if the walk goes on to take a snapshot. */
+/* The frame's rule is not in the kernel yet. Gives 0 if the walk goes on to take a snapshot. */
 DTL_INLINE u64 defer(struct dtl_firing *f, int all)
 {
 	struct walk *w = walk_of(f);
@@ -151,11 +152,11 @@ DTL_INLINE u64 leave_frame(struct dtl_firing *f, u64 verdict)
 	return end ?: dtl_enter_caller(f);
 }
 
-/* Sets w->rule and w->word for a frame in w->range. False if its table has not been loaded. */
-DTL_INLINE int choose_rule(struct dtl_firing *f)
+/* Sets w->rule and w->word for a frame in w->range. Gives what dtl_find_rule does. */
+DTL_INLINE u64 choose_rule(struct dtl_firing *f)
 {
 	struct walk *w = walk_of(f);
-	u64 word = rule_address(w) + w->range.to_word;
+	u64 word = rule_address(w) + w->range.to_word, outcome;
 
 	w->frame_pc = w->regs[REG_PC];
 	w->word = (w->frame_pc + w->range.to_word) | w->marks;
@@ -169,15 +170,15 @@ DTL_INLINE int choose_rule(struct dtl_firing *f)
 			w->rule.fp = -16;
 			w->rule.ra_where = WHERE_AT_CFA;
 			w->rule.fp_where = w->regs[REG_FP] == w->cfa ? WHERE_AT_CFA : WHERE_SAME;
-			return 1;
+			return SEEK_FOUND;
 		}
 		w->rule = (union rule){ .kind = KIND_GUESS, .part = PART_GENERATED };
 		w->rule.runtime = find_generator(f);
 		/* A runtime that knows the process's code need not wait for it to be examined. */
-		return w->rule.runtime || w->range.kind != RANGE_UNEXAMINED;
+		return w->rule.runtime || w->range.kind != RANGE_UNEXAMINED ? SEEK_FOUND : SEEK_FAILED;
 	}
-	if (!dtl_find_rule(f, word))
-		return 0;
+	if ((outcome = dtl_find_rule(f, word)) != SEEK_FOUND)
+		return outcome;
 	if (w->rule.flags & TRAMPOLINE && w->depth)
 		w->word |= WORD_EXACT;
 	if (w->rule.kind == KIND_FRAME)
@@ -186,7 +187,7 @@ DTL_INLINE int choose_rule(struct dtl_firing *f)
 		w->runtime.module = word >> WORD_MODULE_SHIFT;
 		w->runtime.origin = rule_address(w) - (u32)word;
 	}
-	return 1;
+	return SEEK_FOUND;
 }
 
 #define WAITING ((u64)-1)
@@ -198,7 +199,7 @@ DTL_INLINE int choose_rule(struct dtl_firing *f)
 DTL_INLINE u64 reach_frame(struct dtl_firing *f, int all)
 {
 	struct walk *w = walk_of(f);
-	u64 wanted = dtl_run_plain_rules(f), address;
+	u64 wanted = dtl_run_plain_rules(f), address, outcome;
 
 	if (w->chunk.count >= CHUNK_WORDS) {
 		dtl_close_chunk(f);
@@ -225,7 +226,9 @@ DTL_INLINE u64 reach_frame(struct dtl_firing *f, int all)
 	}
 	if (w->range.kind == RANGE_NOT_CODE)
 		return meet_no_code(f) ?: WAITING;
-	return choose_rule(f) ? 0 : defer(f, all) ?: WAITING;
+	if ((outcome = choose_rule(f)) == SEEK_FAILED)
+		return defer(f, all) ?: WAITING;
+	return outcome == SEEK_FOUND ? 0 : WAITING;
 }
 
 /* Gives 0, or why the walk ends. */
@@ -245,6 +248,9 @@ DTL_INLINE u64 take_step(struct dtl_firing *f, int all)
 		if (!w->rule.runtime || !begin_hook(f, all))
 			break;
 		w->stage = STAGE_RUNTIME;
+		return 0;
+	case STAGE_LOOK_UP:
+		w->stage = dtl_look_up(f);
 		return 0;
 	case STAGE_RUNTIME:
 	case STAGE_DRAIN:

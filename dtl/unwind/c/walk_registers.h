@@ -21,6 +21,10 @@ enum { REG_UNUSED = 0, REG_SPARE = 19, REG_FP = 29, REG_LINK = 30, REG_SP = 31, 
 #define COPY_REGISTERS(to, from, order) \
 	_Pragma("unroll") for (int n_ = 0; n_ <= REG_PC; n_++) (to)[n_] = (from)[n_]
 #define SIGNAL_SP REG_SP
+
+/* The code of the system call that ends a signal's handler. */
+#define SIGRETURN 0xd4000001d2801168ull
+#define SIGRETURN_BYTES 8
 #else
 enum dwarf_register {
 	REG_AX, REG_DX, REG_CX, REG_BX, REG_SI, REG_DI, REG_BP, REG_SP,
@@ -35,6 +39,10 @@ enum pt_register {
 
 /* From a signal frame's SP to its registers: a ucontext's flags, link and stack_t. */
 #define SIGNAL_CONTEXT_AT (8 + 8 + 24)
+
+/* How the code of the system call that ends a signal's handler ends. */
+#define SIGRETURN 0x050f0000000full
+#define SIGRETURN_BYTES 6
 
 enum signal_register {
 	SIGNAL_8, SIGNAL_9, SIGNAL_10, SIGNAL_11, SIGNAL_12, SIGNAL_13, SIGNAL_14, SIGNAL_15,

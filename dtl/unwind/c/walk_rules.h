@@ -2,7 +2,7 @@
 #ifndef DTL_WALK_RULES_H
 #define DTL_WALK_RULES_H
 
-#include "walk_tables.h"
+#include "walk_cache.h"
 
 #define PAGE_BYTES 4096 /* the smallest that a page can be; every real one is a multiple */
 #define MOST_DESCENTS 8

@@ -2,6 +2,7 @@
 #ifndef DTL_WALK_STATE_H
 #define DTL_WALK_STATE_H
 
+#include "look_up_state.h"
 #include "mapping_keys.h"
 #include "returned.h"
 #include "runtime_state.h"
@@ -27,21 +28,6 @@ enum walk_end {
 	END_BAD_RUNTIME,
 	END_BYSTANDER,
 	END_MOVED,
-};
-
-/* How to get from a frame to its caller's. dtl/unwind/rules.py explains each name. */
-enum { KIND_GUESS, KIND_FRAME, KIND_OUTERMOST, KIND_SIGNAL };
-enum { WHERE_SAME, WHERE_AT_CFA, WHERE_AT_FP, WHERE_IN_REGISTER, WHERE_LOST };
-enum { INDIRECT = 1, TRAMPOLINE = 2, INTERRUPTS = 4, SWITCHES = 8, NEEDS_HOOK = 16, WRAPPED = 32 };
-
-union rule {
-	struct {
-		s32 offset, ra, fp;
-		s16 spare, addend;
-		u8 kind, base, flags, ra_where, fp_where, spare_where;
-		u8 runtime, part;
-	};
-	u64 words[3];
 };
 
 /*
@@ -103,6 +89,7 @@ union chunk {
 /* What the next step of a walk does. See dtl_walk_step. */
 enum walk_stage {
 	STAGE_FRAME,
+	STAGE_LOOK_UP,
 	STAGE_RETURNED,
 	STAGE_PROBED_RETURN,
 	STAGE_RUNTIME,
@@ -166,6 +153,7 @@ struct walk {
 	u64 file, program_first, mapping_id, region_id, dentry, mount;
 	struct announcement announcement;
 	struct runtime_call runtime;
+	struct look_up look_up;
 };
 
 _Static_assert(sizeof(struct walk) <= DTL_WALK_BYTES, "the firing has too little room");
