@@ -6,9 +6,6 @@ Run by itself, this prints the page: `python scripts/man_page.py | man -l -`.
 import re
 import runpy
 from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parents[1]
 DESCRIPTION = """\
@@ -81,17 +78,6 @@ def lines():
 
 def page():
     return "\n".join(lines()) + "\n"
-
-
-class ManPageHook(BuildHookInterface):
-    def initialize(self, version, build_data):
-        self._folder = TemporaryDirectory()
-        path = Path(self._folder.name, "dtl.1")
-        path.write_text(page())
-        build_data["shared_data"][str(path)] = "share/man/man1/dtl.1"
-
-    def finalize(self, version, build_data, artifact_path):
-        self._folder.cleanup()
 
 
 if __name__ == "__main__":

@@ -51,8 +51,10 @@ need_toolchains() {
 }
 
 # Where PYTHONDONTWRITEBYTECODE is set, every start would otherwise compile the checkout anew.
+# dtl/prebuilt is brought up to date too.
 precompile() {
 	"$venv/bin/python" -m compileall -q "$root/dtl"
+	"$venv/bin/python" -m dtl.tools.prebuild "$root/dtl/prebuilt"
 }
 
 # Installs this checkout into .venv, with an extra if one is named. PYTHON picks the interpreter.

@@ -19,6 +19,7 @@ from dtl.base.version import VERSION
 LIMIT = 512 << 20
 """Bytes kept. Past this, the entries least recently used go."""
 
+_PREBUILT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "prebuilt")
 _CHECKSUM_BYTES = 4
 _BLOCK_BYTES = 4096
 _unswept: dict[int, int] = {}  # bytes stored since the last eviction, by folder
@@ -72,6 +73,22 @@ def load(kind: str, key: str) -> bytes | None:
     except OSError:
         return None
     return data if checksum == _checksum(name, data) else None
+
+
+def load_prebuilt(kind: str, key: str) -> bytes | None:
+    """An entry that was installed with dtl, and so is trusted as its code is; or else `load`."""
+    name = _entry_name(kind, key)
+    with contextlib.suppress(OSError), open(os.path.join(_PREBUILT, name), "rb", 0) as file:
+        checksum, data = file.read(_CHECKSUM_BYTES), file.readall()
+        if checksum == _checksum(name, data):
+            return data
+    return load(kind, key)
+
+
+def entry(kind: str, key: str, data: bytes) -> tuple[str, bytes]:
+    """The name and the content of its file."""
+    name = _entry_name(kind, key)
+    return name, _checksum(name, data) + data
 
 
 def store(kind: str, key: str, data: bytes) -> None:

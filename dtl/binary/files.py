@@ -21,6 +21,8 @@ _SNAPSHOT_SIZE = 256 << 10  # a file up to this size is kept in memory
 _MAX_HASHED = 256 << 20
 _SAMPLED_CHUNKS = 64  # of a file that is too large to hash
 _WORTH_THREADS, _MOST_HASHERS = 32 << 20, 4
+_SLOW_TO_HASH = 4 << 20
+_GLIMPSES, _GLIMPSE_BYTES = 16, 16 << 10
 _MAX_LINKS = 40
 _MAX_DEPTH = 128
 _CHUNK = 1 << 20
@@ -71,6 +73,11 @@ class Blob:
         """Differs whenever the content does."""
         return _hash(self.chunks())
 
+    @property
+    def fingerprint(self) -> str:
+        """So does this, but two copies need not have the same one. It is quicker."""
+        return self.digest
+
     def rewritten(self) -> bool:
         """Whether the file has been written to since it was opened."""
         return False
@@ -93,6 +100,7 @@ class File(Blob):
         self.owner = self.status.st_uid
         self._data = None
         self._rewritten = False
+        self._fingerprint = self._glimpsed = ""
 
     def part(self, start: int, size: int) -> File:
         """Some of the descriptor's file, as a file of its own."""
@@ -159,6 +167,32 @@ class File(Blob):
             cache.store("digest", key, digest.encode())
         return digest
 
+    @property
+    def fingerprint(self) -> str:
+        if not self._fingerprint:
+            is_slow = self.size >= _SLOW_TO_HASH
+            self._fingerprint = (is_slow and self._name_if_unlike_any()) or self.digest
+        return self._fingerprint
+
+    def _name_if_unlike_any(self) -> str:
+        """A large file is hashed only if it may be a copy, and so can share another's work."""
+        try:
+            name, glimpse = identity.lasting_name(self.descriptor, self.status), self._glimpse()
+        except CorruptFile:
+            return ""
+        own = cache.digest(f"{name}-{self.start}-{self.size}".encode())
+        if (first := cache.load("first", glimpse)) is None and name:
+            cache.store("first", glimpse, own.encode())
+        if not name or first not in (None, own.encode()):
+            return ""
+        self._glimpsed = glimpse
+        return own
+
+    def _glimpse(self) -> str:
+        """Of a few places, among them the headers with the build-id."""
+        last, size = self.size - _GLIMPSE_BYTES, _GLIMPSE_BYTES
+        return cache.digest(*(self.read(last * n // _GLIMPSES, size) for n in range(_GLIMPSES + 1)))
+
     def _whole_digest(self) -> str:
         """Reading and hashing both leave the interpreter free, so threads share a large file."""
         workers = min(len(os.sched_getaffinity(0)), _MOST_HASHERS)
@@ -193,7 +227,9 @@ class File(Blob):
             return False
         if self.size <= _MAX_HASHED and ("digest" in vars(self) or self._data is not None):
             return self.part(self.start, self.size).digest == self.digest
-        return now.st_mtime_ns == self.status.st_mtime_ns
+        if now.st_mtime_ns != self.status.st_mtime_ns:
+            return False
+        return not self._glimpsed or self.part(self.start, self.size)._glimpse() == self._glimpsed
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

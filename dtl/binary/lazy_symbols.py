@@ -192,6 +192,10 @@ class LazyFunctions(SymbolTable):
                 return function
         return self._whole.covering(address) if last > _MOST_NESTED else None
 
+    def last_before(self, address: int) -> Function | None:
+        earlier = self._ordered[: bisect_left(self._ordered, address)]
+        return next(filter(None, map(self.at, earlier[::-1])), None)
+
     def next_start(self, address: int) -> int | None:
         following = self._ordered[bisect_right(self._ordered, address) :]
         return next(filter(self.at, following), None)

@@ -111,7 +111,7 @@ class Module:
 
     @cached_property
     def image(self) -> Image:
-        return Image(self.kind, self.name, self.path, self.build_id, self.elf.blob.digest)
+        return Image(self.kind, self.name, self.path, self.build_id, self._content(self.elf.blob))
 
     @property
     def open_path(self) -> str:
@@ -124,13 +124,20 @@ class Module:
     @cached_property
     def key(self) -> str:
         """For dtl.base.cache: stands for the file's content, whatever build-id it claims."""
-        return f"{self.build_id[:40]}-{_fingerprint(self.elf.blob)}"
+        return f"{self.build_id[:40]}-{self._owned(self.elf.blob)}"
 
     @cached_property
     def debug_key(self) -> str:
         """Like `key`, for what also depends on the debug files."""
         files = filter(None, (self.debug_file, self.dwarf_package))
-        return "-".join((self.key, *(_fingerprint(each.elf.blob) for each in files)))
+        return "-".join((self.key, *(self._owned(each.elf.blob) for each in files)))
+
+    def _owned(self, blob: Blob) -> str:
+        """With the owner, who can change a file between its being hashed and its being read."""
+        return f"{self._content(blob)}-{blob.owner}"
+
+    def _content(self, blob: Blob) -> str:
+        return blob.digest if self.thorough else blob.fingerprint
 
     def cached(self, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         """What `build` derives from this module, from the disk if it was derived before.
@@ -369,8 +376,3 @@ def _no_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _fingerprint(blob: Blob) -> str:
-    """With the owner, who can change a file between its being hashed and its being read."""
-    return f"{blob.digest}-{blob.owner}"

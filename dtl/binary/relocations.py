@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
-
-from elftools.elf.enums import ENUM_RELOC_TYPE_AARCH64, ENUM_RELOC_TYPE_x64
+from collections.abc import Container, Iterator
+from itertools import compress
+from operator import or_
 
 from dtl.binary import columns
 from dtl.binary.elf import SYMBOL, ElfFile, Section, records, text_at
@@ -16,8 +16,8 @@ from dtl.binary.symtab import Symbol, SymbolTable, pack_symbols
 
 _GOT_SECTIONS = (".got", ".got.plt")
 _RELOCATION = struct.Struct("<QIIQ")
-_TYPES = ENUM_RELOC_TYPE_x64 | ENUM_RELOC_TYPE_AARCH64
-_IRELATIVE = {"x86_64": 37, "aarch64": 1032}  # the type of a relocation that calls a resolver
+# RELATIVE; IRELATIVE, which calls a resolver; GLOB_DAT and JUMP_SLOT.
+_TYPES = {"x86_64": (8, 37, 6, 7), "aarch64": (1027, 1032, 1025, 1026)}
 _MAX_TABLE = 16 << 20  # of a GOT or a PLT
 # aarch64 instructions. A mask leaves out the immediate.
 _ADRP_MASK, _ADRP_X16, _LDR_MASK, _LDR_X17_X16 = 0x9F00001F, 0x90000010, 0xFFC003FF, 0xF9400211
@@ -58,13 +58,11 @@ def _read_slots(elf: ElfFile) -> dict[int, Slot]:
         words = records(struct.Struct("<Q"), elf.part(table.name, 0, _MAX_TABLE))
         for index, (address,) in enumerate(words):
             slots[table.address + 8 * index] = Slot("", address)
-    prefix = f"R_{elf.machine.upper()}"
-    relative, *by_name = (_TYPES[f"{prefix}_{x}"] for x in ("RELATIVE", "GLOB_DAT", "JUMP_SLOT"))
-    resolved = _IRELATIVE[elf.machine]
+    relative, resolved, *by_name = _TYPES[elf.machine]
     symbols, names = elf.data(".dynsym"), elf.data(".dynstr")
     budget = (1 << 20) + 16 * len(names)
     for section in (".rela.dyn", ".rela.plt", ".rela.iplt"):
-        for place, kind, symbol, addend in records(_RELOCATION, elf.data(section)):
+        for place, kind, symbol, addend in _relocations(elf.data(section), relative, slots):
             if kind in by_name:
                 name = text_at(names, SYMBOL.unpack_from(symbols, symbol * SYMBOL.size)[0])
                 slots[place] = Slot(name)
@@ -74,6 +72,14 @@ def _read_slots(elf: ElfFile) -> dict[int, Slot]:
             elif kind == resolved or (kind == relative and place in slots):
                 slots[place] = Slot("", addend, kind == resolved)
     return {place: slot for place, slot in slots.items() if slot.name or slot.address}
+
+
+def _relocations(table: bytes, relative: int, slots: Container[int]) -> Iterator[tuple[int, ...]]:
+    """All but the relative ones outside the GOT, of which a large program has a million."""
+    words = memoryview(table)[: len(table) - len(table) % _RELOCATION.size].cast("Q")
+    wanted = map(or_, map(relative.__ne__, words[1::3]), map(slots.__contains__, words[::3]))
+    starts = compress(range(0, len(table), _RELOCATION.size), wanted)
+    return (_RELOCATION.unpack_from(table, start) for start in starts)
 
 
 def _read_stubs(elf: ElfFile, slots: dict[int, Slot]) -> Iterator[tuple[int, int, int]]:

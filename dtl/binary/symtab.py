@@ -149,6 +149,11 @@ class SymbolTable:
         index = self._ranges.innermost(address)
         return None if index is None else self._function(index)
 
+    def last_before(self, address: int) -> Function | None:
+        """The last function that starts before an address."""
+        index = bisect_left(self._starts, address)
+        return self._function(index - 1) if index else None
+
     def next_start(self, address: int) -> int | None:
         """Where the first function beyond an address starts."""
         index = bisect_right(self._starts, address)

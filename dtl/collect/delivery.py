@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from dtl.binary.module import Module
 from dtl.config.options import Options
-from dtl.model.frames import Image
+from dtl.model.frames import Image, RawStack
 from dtl.model.run import Run
 from dtl.model.values import Aggregation, Event, Record
 from dtl.output.text_values import forget_lines
@@ -17,7 +17,7 @@ from dtl.output.writer import Described, Writer
 from dtl.providers.base import Context
 from dtl.results.consumer import Consumer
 from dtl.results.events import IntervalEnd, RawEvent
-from dtl.symbols.symbolizer import Symbolizer
+from dtl.symbols.foreseeing import Foreseeing
 
 if TYPE_CHECKING:
     from dtl.recording.writer import Recorder
@@ -51,7 +51,7 @@ class Results:
 
     def __init__(self, options: Options, context: Context, outlet: Outlet | None) -> None:
         self.outlet, self._modules = outlet, context.modules
-        self._symbolizer = Symbolizer(context.modules, options, context.warn)
+        self._symbolizer = Foreseeing(context.modules, options, context.warn)
         self._checkpoint = time.monotonic()
         self._open(options)
         self.consumer = Consumer(options, self._symbolizer, live=True, writer=self._writer)
@@ -67,6 +67,13 @@ class Results:
 
     def set_options(self, options: Options) -> None:
         self.consumer.options = self._symbolizer.options = options
+
+    def foresee(self, stacks: Sequence[RawStack]) -> bool:
+        """Starts on naming these in another thread. False if that is of no use any more."""
+        return self._recorder is None and self._symbolizer.foresee(stacks)
+
+    def stop_foreseeing(self) -> None:
+        self._symbolizer.stop_foreseeing()
 
     def checkpoint_is_due(self) -> bool:
         """Whether a recording should now be fed what the aggregations have gained."""
@@ -102,6 +109,7 @@ class Results:
 
     def unnamed_images(self) -> set[Image]:
         """Their modules will be needed, though the kernel may have no stack left in them."""
+        self._symbolizer.take_over()
         recorded = self._recorder.images() if self._recorder else set()
         return recorded | self.consumer.unnamed_images()
 

@@ -160,6 +160,17 @@ class StackStore:
             return RawStack(tuple(self._locate_each(frames)), _reason(end))
         return RawStack(found, _reason(end))
 
+    def finished(self, seen: set[int]) -> list[RawStack]:
+        """Some of the stacks that the kernel has walked whole. Their ids are added to `seen`."""
+        keys, chunks = next(self._maps["stack_chunks"].batches(), (b"", b""))
+        size, found = _CHUNK.size, []
+        for n, number in enumerate(array("Q", keys)):
+            end, limit = _KIND_OF_CHUNK.unpack_from(chunks, n * size)
+            if end and not limit and number not in seen:
+                seen.add(number)
+                found.append(self.stack(number))
+        return found
+
     def _locate_each(self, frames: Iterable[words.Stored]) -> Iterator[Location | RuntimeFrame]:
         for frame in frames:
             if isinstance(frame, int):

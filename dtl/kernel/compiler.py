@@ -107,13 +107,13 @@ def compile_ahead(units: Iterable[Unit]) -> None:
     _under_way.update((missing[unit], future) for unit, future in futures.items())
 
     def work() -> None:
-        objects: dict[Unit, bytes] = {}
+        made: dict[Unit, bytes] = {}
         try:
             with suppress(DtlError, OSError):
-                objects = _compile(list(missing))
+                made = _compile(list(missing))
         finally:
             for unit, future in futures.items():
-                future.set_result(objects.get(unit, b""))
+                future.set_result(made.get(unit, b""))
 
     threading.Thread(target=work, name="dtl compile", daemon=True).start()
 
@@ -126,31 +126,32 @@ def _key(unit: Unit) -> str:
 
 def _stored(key: str) -> bytes | None:
     future = _under_way.pop(key, None)
-    return future.result() if future else cache.load("bpf", key)
+    return future.result() if future else cache.load_prebuilt("bpf", key)
 
 
 def _compile(units: Sequence[Unit]) -> dict[Unit, bytes]:
     scans = [_Scan(_with_headers(unit.text)) for unit in units]
     texts = [scan.numbered(unit) for scan, unit in zip(scans, units, strict=True)]
-    objects = {}
+    made = {}
     for unit, scan, code in zip(units, scans, _run_bcc(texts), strict=True):
-        objects[unit] = json.dumps(scan.describe(code)).encode()
-        cache.store("bpf", _key(unit), objects[unit])
-    return objects
+        made[unit] = json.dumps(scan.describe(code)).encode()
+        cache.store("bpf", _key(unit), made[unit])
+    return made
+
+
+def objects(units: Iterable[Unit]) -> dict[str, bytes]:
+    """The units as the cache holds them, by their keys."""
+    keys = {unit: _key(unit) for unit in units}
+    found = {unit: _stored(key) for unit, key in keys.items() if key not in _under_way}
+    if missing := [unit for unit, stored in found.items() if not stored]:
+        found |= _compile(missing)
+    return {key: found.get(u) or _stored(key) or _compile([u])[u] for u, key in keys.items()}
 
 
 def compile_units(units: Iterable[Unit], known: Iterable[Function] = ()) -> dict[str, Function]:
     """The functions that the units define, and the `known` ones, by name."""
-    keys = {unit: _key(unit) for unit in units}
-    objects = {unit: cache.load("bpf", key) for unit, key in keys.items() if key not in _under_way}
-    if missing := [unit for unit, stored in objects.items() if not stored]:
-        objects |= _compile(missing)
-    objects = {
-        unit: objects.get(unit) or _stored(key) or _compile([unit])[unit]
-        for unit, key in keys.items()
-    }
     functions = {function.name: function for function in known}
-    for stored in filter(None, objects.values()):
+    for stored in objects(units).values():
         for name, code, signature, depth, used in json.loads(stored):
             references = tuple(map(Reference._make, used))
             function = Function._make([name, bytes.fromhex(code), *signature, references, depth])

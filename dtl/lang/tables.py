@@ -1,7 +1,7 @@
 """The grammar as LALR tables of plain data.
 
-Lark works them out once. They are then read from the cache, which spares every later run both
-the analysis and the import of Lark.
+Lark works them out once, as a rule when dtl is installed. That spares every later run both the
+analysis and the import of Lark.
 
 Lark has no public way to get at its tables. So pyproject.toml pins it to one minor version, and
 tests/lang/test_tables.py holds what is read here to Lark's public parser.
@@ -43,13 +43,18 @@ class Tables(NamedTuple):
 
 @functools.cache
 def tables() -> Tables:
+    loaded = Tables(*json.loads(packed_tables()[1]))
+    return loaded._replace(rules=[Rule(*rule) for rule in loaded.rules])
+
+
+def packed_tables() -> tuple[str, bytes]:
+    """With their key in the cache."""
     grammar = _read_grammar()
     key = f"{_FORMAT}:{cache.digest(grammar)}"
-    if (stored := cache.load("grammar", key)) is None:
+    if (stored := cache.load_prebuilt("grammar", key)) is None:
         stored = json.dumps(_analyse(grammar.decode()), separators=(",", ":")).encode()
         cache.store("grammar", key, stored)
-    loaded = Tables(*json.loads(stored))
-    return loaded._replace(rules=[Rule(*rule) for rule in loaded.rules])
+    return key, stored
 
 
 def _read_grammar() -> bytes:

@@ -6,6 +6,7 @@ import select
 
 from dtl.binary.modules import Modules
 from dtl.collect.delivery import Results
+from dtl.live.foresight import Foresight
 from dtl.live.reclaimer import Reclaimer
 from dtl.live.tracing import Tracing
 from dtl.model.values import Event
@@ -20,6 +21,7 @@ class Readout:
         self._reader = tracing.reader
         self._exit_taken = False
         self.reclaimer = Reclaimer(tracing, results, modules)
+        self._foresight = Foresight(tracing, results)
 
     @property
     def exit_status(self) -> int | None:
@@ -48,6 +50,7 @@ class Readout:
         elif self.results.checkpoint_is_due():
             events += self.results.feed(self._reader.sync())
         self._exit_taken = exited
+        self._foresight.poll()
         return events
 
     def read_last(self) -> list[Event]:

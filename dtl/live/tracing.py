@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import struct
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
@@ -34,6 +33,7 @@ from dtl.live.forks import ForkRelief
 from dtl.live.generation import Generation, Surroundings, needs_of
 from dtl.live.goroutines import Goroutines
 from dtl.live.main_threads import MainThreads
+from dtl.live.preparing import Preparer, walks_only_at_own_probes
 from dtl.live.probe_names import ProbeNames
 from dtl.live.roster import Roster
 from dtl.live.rounds import Rounds
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from dtl.live.stops import Stops
     from dtl.process.control import Processes
 
-_OF_ONE_PROCESS = re.compile(r"(pid|line)(\d+|\$target)")
 _FIND_NAMESPACE = Hook("dtl_find_namespace", ProgramKind.DIRECT, Library(), (Once(False, ()),))
 
 
@@ -96,7 +95,7 @@ class Tracing:
         self._rounds = Rounds(context, self.control)
         self._generations = 0
         self._begun: set[int] = set()
-        self._unprepared: set[int] = set()  # pids whose tables wait for their first probe
+        self._preparer = Preparer(processes)
         self.generation: Generation | None = None
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
@@ -146,6 +145,12 @@ class Tracing:
         return bool(self.generation and self.generation.late.awaits_relocation)
 
     @property
+    def must_be_prompt(self) -> bool:
+        """Whether threads may come to wait for dtl, or files be gone before it has opened them."""
+        may_stop = self._processes.is_holding or self._guard is not None
+        return self.editable or may_stop or not self._processes.pids()
+
+    @property
     def uprobes(self) -> dict[int, list[Uprobes]]:
         """Those that are attached in single processes, by pid."""
         attached = self.generation.attachments.uprobes if self.generation else {}
@@ -192,7 +197,7 @@ class Tracing:
                 if needs & Needs.USER_STACK:
                     stacks = self._user_stacks()  # with no target too, to load tables as it goes
                     for pid in self._context.targets():
-                        self._prepare_stacks(pid)
+                        self._preparer.now(stacks, pid)
                     if self._sees_only_todays_code(clauses):
                         new.attachments.omitted = stacks.forgo_compilers(self._context.targets())
                 if needs & Needs.VTIMESTAMP:
@@ -238,29 +243,19 @@ class Tracing:
         if self.stacks:
             for pid in pids:
                 if self._may_walk(pid):
-                    self._prepare_stacks(pid)
+                    self._preparer.now(self.stacks, pid)
                 else:
-                    self._unprepared.add(pid)
+                    self._preparer.later(pid)
         if self.generation:
             for pid in pids if self.generation.needs & Needs.THREAD else ():
                 self._goroutines.prepare(pid)
             self.generation.enable_new(pids)
             self._main_threads.watch(self.uprobes)
 
-    def _prepare_stacks(self, pid: int) -> None:
-        from dtl.collect.stacks import State
-
-        processes = self._processes
-        state = State.HELD if processes.is_holding else State.RUNNING
-        self._user_stacks().prepare(pid, state=State.NEW if processes.is_at_start(pid) else state)
-
     def _may_walk(self, pid: int) -> bool:
-        """False if no stack can be taken in a process before it gets its first uprobe."""
         if not self.generation or self.files or self._context.options.nolazy or pid in self.uprobes:
             return True
-        walking = (each for each in self.generation.clauses if each.needs & Needs.USER_STACK)
-        providers = (each.description.provider for clause in walking for each in clause.enablings)
-        return not all(map(_OF_ONE_PROCESS.fullmatch, providers))
+        return not walks_only_at_own_probes(self.generation.clauses)
 
     def follow_files(self, numbers: Sequence[int]) -> None:
         """Put probes in files that are new, by the numbers that stand for them."""
@@ -283,7 +278,7 @@ class Tracing:
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
         self.roster.remove(pid)
-        self._unprepared.discard(pid)
+        self._preparer.forget(pid)
         self.departed.add(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
@@ -439,11 +434,8 @@ class Tracing:
         return Budget(self.maps, self.control, providers, attachments, has_exited)
 
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
-        if self.stacks and pid in self._unprepared:
-            self._unprepared.discard(pid)
-            self._prepare_stacks(pid)
         if self.stacks:
-            self.stacks.expect(points)
+            self._preparer.before_placing(self.stacks, pid, points)
         (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)
 
     def _copy_guard(self) -> CopyGuard:

@@ -245,7 +245,7 @@ def _whole_cookie(steps: Sequence[Step]) -> int | None:
     return None
 
 
-def _library() -> Library:
+def uprobe_library() -> Library:
     arch = host()
     defines = {
         "ARG_REGISTERS": len(arch.arguments),
@@ -332,7 +332,7 @@ class StepTable:
         if "dtl_uprobe_steps" in points:  # it can do the other's work too, so only it is loaded
             points["dtl_uprobe_steps"] += points.pop("dtl_uprobe", ())
         return [
-            Hook(self._entry or entry, ProgramKind.UPROBE, _library(), tuple(each), rows)
+            Hook(self._entry or entry, ProgramKind.UPROBE, uprobe_library(), tuple(each), rows)
             for entry, each in points.items()
         ]
 

@@ -16,9 +16,15 @@ from dtl.binary.symtab import Function
 from dtl.model.frames import Image, ImageKind
 
 
+def portable(modules: Modules, image: Image) -> Image:
+    """A reader finds a file that has no build-id by the hash of all of it."""
+    module = modules.of_image(image) if image.kind is ImageKind.FILE else None
+    return image._replace(key=module.elf.blob.digest) if module and not image.build_id else image
+
+
 def export_image(modules: Modules, image: Image, addresses: Iterable[int]) -> bytes:
     if image.kind is ImageKind.FILE:
-        scopes = sorted(modules.scopes(image))
+        scopes = sorted([portable(modules, x) for x in scope] for scope in modules.scopes(image))
         return columns.pack([columns.pack_rows(scope, "sssssn") for scope in scopes])
     if image.kind is ImageKind.VDSO:
         module = modules.of_image(image)

@@ -21,7 +21,7 @@ from dtl.config.options import OUTPUT_OPTIONS, Options
 from dtl.model.frames import Image, ImageKind, Location, RawStack, RawSymbol, RuntimeFrame
 from dtl.model.run import Run
 from dtl.model.values import Drop, Event, Fault, Notice, decode
-from dtl.recording.images import export_image
+from dtl.recording.images import export_image, portable
 from dtl.results import shell
 from dtl.results.events import (
     CLAUSE,
@@ -121,7 +121,7 @@ class Recorder:
         return number
 
     def _image(self, image: Image) -> int:
-        return self._number("image", image, tuple)
+        return self._number("image", image, lambda each: tuple(portable(self._modules, each)))
 
     def _place(self, location: Location | RuntimeFrame) -> int:
         if isinstance(location, RuntimeFrame):

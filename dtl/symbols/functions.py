@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary
+from functools import cached_property
+from weakref import WeakKeyDictionary, proxy
 
 from dtl.binary import columns
 from dtl.binary.imports import PLT_SECTIONS
 from dtl.binary.module import Module
-from dtl.binary.symtab import Function
+from dtl.binary.symtab import LOCAL, Function
 
 _LONGEST_ENTRY_CODE = 256
 _START_UP_SECTIONS = (".init", ".fini")  # each is one function, whose symbol has no size
@@ -19,28 +20,69 @@ class _Extents:
     """The ranges that the call-frame information says are functions."""
 
     def __init__(self, module: Module) -> None:
-        packed = module.cached("extents", module.debug_key, lambda: _pack_extents(module))
-        self.starts, self.ends = map(columns.numbers, columns.unpack(packed))
-        self.divided: dict[int, list[Function]] = {}  # by index, as they are asked for
+        from dtl.unwind.frame_index import frame_index
 
-    def holding(self, address: int) -> int | None:
-        index = bisect_right(self.starts, address) - 1
-        return index if index >= 0 and address < self.ends[index] else None
+        self._module, self._index = proxy(module), frame_index(module)
+        self._stubs = [*filter(None, map(module.section, PLT_SECTIONS))]
+        self._found: dict[int, range] = {}  # in the index, by their start
+        self.divided: dict[range, list[Function]] = {}  # as they are asked for
+
+    @cached_property
+    def every(self) -> list[Sequence[int]]:
+        """The starts, and the ends."""
+        module = self._module
+        packed = module.cached("extents", module.debug_key, self._pack)
+        return [*map(columns.numbers, columns.unpack(packed))]
+
+    def holding(self, address: int) -> range | None:
+        if self._index is None:
+            starts, ends = self.every
+            row = bisect_right(starts, address) - 1
+            return range(starts[row], ends[row]) if row >= 0 and address < ends[row] else None
+        if (start := self._index.start(address)) not in self._found:
+            is_stub = any(each.holds(start) for each in self._stubs)
+            self._found[start] = range(0) if is_stub else self._index.extent(address)
+        if address in self._found[start]:
+            return self._found[start]
+        return next((range(*each) for each in self._undescribed if address in range(*each)), None)
+
+    def next_start(self, address: int) -> int | None:
+        if self._index:
+            return self._index.next_start(address)
+        starts = self.every[0]
+        return next(iter(starts[bisect_right(starts, address) :][:1]), None)
+
+    @cached_property
+    def _undescribed(self) -> list[tuple[int, int]]:
+        assert self._index
+        entry = self._module.entry
+        following = self._index.next_start(entry)
+        return _start_up_code(self._module, entry in self._index.extent(entry), following)
+
+    def _pack(self) -> bytes:
+        from dtl.unwind.sources import function_ranges
+
+        ranges = [each for each in function_ranges(self._module) if each[1] < 1 << 64]
+        for stubs in self._stubs:
+            first, last = (bisect_left(ranges, (stubs.address + n,)) for n in (0, stubs.size))
+            del ranges[first:last]
+        entry = self._module.entry
+        following = min((start for start, _ in ranges if start > entry), default=None)
+        is_described = any(start <= entry < end for start, end in ranges)
+        ranges += _start_up_code(self._module, is_described, following)
+        return columns.pack_rows(sorted(dict.fromkeys(ranges)), "nn")
 
 
-def _pack_extents(module: Module) -> bytes:
-    from dtl.unwind.sources import function_ranges
-
-    ranges = [each for each in function_ranges(module) if each[1] < 1 << 64]
-    for stubs in filter(None, map(module.section, PLT_SECTIONS)):
-        first, last = (bisect_left(ranges, (stubs.address + n,)) for n in (0, stubs.size))
-        del ranges[first:last]
-    for section in filter(None, map(module.section, _START_UP_SECTIONS)):
-        if module.functions.at(section.address) and section.address + section.size < 1 << 64:
-            ranges.append((section.address, section.address + section.size))
-    if not any(start <= module.entry < end for start, end in ranges):
-        ranges += _entry_code(module, [start for start, _ in ranges])
-    return columns.pack_rows(sorted(dict.fromkeys(ranges)), "nn")
+def _start_up_code(module: Module, has_entry: bool, following: int | None) -> list[tuple[int, int]]:
+    """`following` is the first described function after the program's entry."""
+    ranges = [
+        (section.address, section.address + section.size)
+        for section in filter(None, map(module.section, _START_UP_SECTIONS))
+        if module.functions.at(section.address) and section.address + section.size < 1 << 64
+    ]
+    if not (has_entry or any(start <= module.entry < end for start, end in ranges)):
+        ranges += _entry_code(module, [following or 0, *(start for start, _ in ranges)])
+    return ranges
 
 
 def _entry_code(module: Module, starts: list[int]) -> Iterator[tuple[int, int]]:
@@ -78,28 +120,44 @@ def function_at(module: Module, address: int) -> Function | None:
     if function and function.size:
         return function
     extents = _extents_of(module)
-    index = extents.holding(address)
-    if index is None:
+    extent = extents.holding(address)
+    if extent is None:
         return _stub_at(module, address) or function or module.labels.at(address)
-    if index not in extents.divided:
-        extents.divided[index] = list(_divide(module, extents.starts[index], extents.ends[index]))
-    for piece in extents.divided[index]:
+    if extent not in extents.divided:
+        extents.divided[extent] = list(_divide(module, extent.start, extent.stop))
+    for piece in extents.divided[extent]:
         if 0 <= address - piece.address < piece.size:
             return piece
     return function
 
 
+def function_to_name(module: Module, address: int) -> Function | None:
+    """Also one whose end is not known, which is good enough for a frame but not for a probe.
+
+    gcc's start-up code has neither sizes nor call-frame information. Where a local symbol has been
+    kept they all have, so its function reaches to the next.
+    """
+    if function := function_at(module, address):
+        return function
+    function = module.functions.last_before(address)
+    if function is None or function.size or not any(x.flags & LOCAL for x in function.symbols):
+        return None
+    start = function.address
+    following = (_extents_of(module).next_start(start - 1), module.labels.next_start(start))
+    ends = [x.address + x.size for x in module.elf.sections if x.executable and x.holds(start)]
+    return function if ends and address < min(filter(None, (*following, *ends))) else None
+
+
 def frame_ranges(module: Module) -> Iterator[tuple[int, int]]:
     """The start and end of each function, as the call-frame information has them."""
-    extents = _extents_of(module)
-    return zip(extents.starts, extents.ends, strict=True)
+    starts, ends = _extents_of(module).every
+    return zip(starts, ends, strict=True)
 
 
 def starts_frame(module: Module, address: int) -> bool:
     """Whether the call-frame information has a function that starts there."""
-    extents = _extents_of(module)
-    index = extents.holding(address)
-    return index is not None and extents.starts[index] == address
+    extent = _extents_of(module).holding(address)
+    return extent is not None and extent.start == address
 
 
 def unnamed_functions(module: Module) -> Sequence[Function]:

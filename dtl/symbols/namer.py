@@ -11,7 +11,7 @@ from dtl.binary.symtab import Function
 from dtl.config.options import Options
 from dtl.model.frames import Frame, FrameKind, Image
 from dtl.symbols.demangle import demangle
-from dtl.symbols.functions import function_at
+from dtl.symbols.functions import function_at, function_to_name
 from dtl.symbols.transfers import Transfers
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Namer:
 
     def symbol(self, address: int, exact: bool) -> Function | None:
         """The named function of an address. A return address can lie just past its end."""
-        function = function_at(self._module, address if exact else address - 1)
+        function = function_to_name(self._module, address if exact else address - 1)
         if function and function.symbols:
             return function
         # A signal trampoline is returned to at its very start, and its symbol has no size.

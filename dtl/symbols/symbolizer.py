@@ -22,7 +22,7 @@ from dtl.model.frames import (
     Stack,
     SymbolStyle,
 )
-from dtl.symbols.functions import function_at
+from dtl.symbols.functions import function_to_name
 from dtl.symbols.namer import Namer, plain_frame, spell
 from dtl.symbols.routes import Step
 from dtl.symbols.sandbox import DEMANGLER
@@ -166,7 +166,7 @@ class Symbolizer:
 
     def _function(self, module: Module | None, image: Image, address: int) -> Function | None:
         if module:
-            return function_at(module, address) or module.variables.covering(address)
+            return function_to_name(module, address) or module.variables.covering(address)
         names = self._modules.names(image)
         return names.covering(address) if names else None
 

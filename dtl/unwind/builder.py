@@ -18,6 +18,7 @@ from dtl.unwind import pages, rules
 from dtl.unwind.cfi import FrameSection
 from dtl.unwind.frame_index import frame_index
 from dtl.unwind.layout import program_start, tree_of
+from dtl.unwind.regions import cut_up, grouped, of_functions
 from dtl.unwind.rules import Kind, Rule, Span, Stretch, total_size, uniform
 from dtl.unwind.sources import eh_frame
 from dtl.unwind.tables import Claims, Outline, Region, WholeClaim
@@ -31,8 +32,6 @@ _MOST_DISASSEMBLED = 4 << 20
 _HOPELESS, _SHORT_GAP = 16 * _MOST_DISASSEMBLED, 64 << 10
 # So long a gap in a module that is mostly described is a runtime's code, such as V8's built-ins.
 _EMBEDDED_GAP, _MOSTLY = 512 << 10, 4
-# Beyond so many bytes of gaps, those that lie near each other form a region, unless they are tiny.
-_ALWAYS_DISASSEMBLED, _NEAR, _SMALLEST_REGION = 16 << 10, 16 << 10, 1 << 10
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
 _FUNCTION_KINDS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _LONGEST_NAME = 2048
@@ -83,13 +82,13 @@ def build_outline(module: Module, claims: Claims) -> Outline:
     )
     has_embedded, spared = total_size(gaps) * _MOSTLY < size, _spared(claims)
     embedded = [gap for gap in readable if has_embedded and gap.size >= _EMBEDDED_GAP]
-    scattered, regions = _grouped([gap for gap in readable if gap not in embedded])
+    scattered, regions = grouped([gap for gap in readable if gap not in embedded])
+    regions = [part for each in regions for part in cut_up(module, each, entries)]
     spans, postponed = [*described.spans, *unread, *_infer(module, scattered, entries)], []
     for gap in embedded:
         functions = _divided(gap, entries, spared)
         postponed += [each for each in functions if each.start in spared]
-        if needed := [each for each in functions if each.start not in spared]:
-            regions.append(Region(needed, is_embedded=True))
+        regions += of_functions([each for each in functions if each.start not in spared])
     if module.thorough:
         for region in (*regions, Region(postponed, is_embedded=True)):
             spans += _spans_of(module, region, entries)
@@ -139,7 +138,7 @@ def _described(module: Module, text: Text) -> _Described:
     gaps = text.gaps(*extents)
     edges = [0, *(edge for gap in gaps for edge in (gap.start, gap.end)), 1 << 64]
     runs = zip(edges[::2], edges[1::2], strict=True)
-    spans = [uniform(start, end, index.rule) for start, end in runs if start < end]
+    spans = [span for run in runs for span in index.pointers(*run)]
     return _Described(spans, gaps, function_at, source, is_indexed=True)
 
 
@@ -165,19 +164,6 @@ def _spared(claims: Claims) -> range:
     """The addresses over which a hook unwinds by itself. Only padding lies between its claims."""
     own = [claim for each in claims.values() for claim in each if isinstance(claim, WholeClaim)]
     return range(min(own).start, max(own).end) if own else range(0)
-
-
-def _grouped(gaps: Sequence[Stretch]) -> tuple[list[Stretch], list[Region]]:
-    """The gaps that are worth no region, and the regions. Any sample can land in a PLT."""
-    if total_size(gaps) <= _ALWAYS_DISASSEMBLED:
-        return list(gaps), []
-    groups: list[list[Stretch]] = []
-    for gap in (each for each in gaps if not each.is_plt):
-        if not groups or gap.start - groups[-1][-1].end > _NEAR:
-            groups.append([])
-        groups[-1].append(gap)
-    regions = [Region(group) for group in groups if total_size(group) >= _SMALLEST_REGION]
-    return sorted(set(gaps).difference(*(region.gaps for region in regions))), regions
 
 
 def disassemble(module: Module, function: Stretch) -> Span:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
+from collections.abc import Iterator
 from operator import add, le
 from weakref import WeakKeyDictionary, proxy
 
@@ -11,7 +12,7 @@ from dtl.binary.files import MALFORMED, CorruptFile
 from dtl.binary.go_module import is_go
 from dtl.binary.module import Module
 from dtl.unwind import rules
-from dtl.unwind.rules import Kind, Rule, Span, Where
+from dtl.unwind.rules import Kind, Rule, Span, Where, uniform
 
 _HEAD = struct.Struct("<4siI")  # version and encodings, the way to .eh_frame, the count of rows
 _USUAL = bytes.fromhex("011b033b")
@@ -19,27 +20,38 @@ _ROW_BYTES = 8
 _EXTENT = struct.Struct("<8xii")  # of an FDE: the way to its code, and the code's size
 _LARGEST = 64 << 20
 _SIGNED = range(-(1 << 31), 1 << 31)
-# BOLT leaves entries for code that it has replaced, and .debug_frame would add to the entries.
-_COMPLICATIONS = (".note.bolt_info", ".bolt.org.text", ".debug_frame")
+_BOLTS = (".note.bolt_info", ".bolt.org.text")
 
 
 class FrameIndex:
     """Addresses are the file's own. The rows count them from the index itself."""
 
-    def __init__(self, module: Module, rows: bytes, origin: int, rule: Rule) -> None:
-        self._module, self._origin = module, origin
+    def __init__(self, module: Module, rows: bytes, origin: int, to_position: int) -> None:
+        self._module, self._origin, self._to_position = module, origin, to_position
         self.rows = rows
-        self.rule = rule  # sends the kernel here
         numbers = memoryview(rows).cast("i")
         self._starts, self._entries = numbers[0::2], numbers[1::2]
 
     def __len__(self) -> int:
         return len(self._starts)
 
+    def pointers(self, start: int, end: int) -> Iterator[Span]:
+        """The rules that send the kernel here, for the code between two addresses."""
+        count, position = (Where.SAME, len(self)), (Where.SAME, self._to_position)
+        for each in self._module.segments:
+            low, high = max(start, each.address), min(end, each.address + each.file_size)
+            if each.executable and low < high:
+                to_address = each.address - each.offset - self._origin
+                yield uniform(low, high, Rule(Kind.DESCRIBED, 0, to_address, count, position))
+
     def start(self, address: int) -> int:
         """Of the last function that starts at or before an address; 0 if there is none."""
         row = bisect_right(self._starts, address - self._origin) - 1
         return self._origin + self._starts[row] if row >= 0 else 0
+
+    def next_start(self, address: int) -> int | None:
+        row = bisect_right(self._starts, address - self._origin)
+        return self._origin + self._starts[row] if row < len(self) else None
 
     def extent(self, address: int) -> range:
         """The code of that function; none if its entry is damaged."""
@@ -70,7 +82,7 @@ class FrameIndex:
         form, agrees with its row, and ends before the next begins."""
         section = self._module.section_data(".eh_frame")
         words = memoryview(section)[: len(section) & -4].cast("i")
-        entries, first = self._entries.tolist(), self.rule.fp[1]
+        entries, first = self._entries.tolist(), self._to_position
         places = [entry + first >> 2 for entry in entries]
         if min(places) < 0 or max(places) + _EXTENT.size // 4 > len(words):
             return None
@@ -99,19 +111,24 @@ def frame_index(module: Module) -> FrameIndex | None:
 def _read(module: Module) -> FrameIndex | None:
     elf = module.elf
     index, frames = elf.section(".eh_frame_hdr"), elf.section(".eh_frame")
-    if module.thorough or is_go(elf) or any(map(elf.section, _COMPLICATIONS)):
+    if module.thorough or is_go(elf) or elf.section(".debug_frame"):
         return None
-    shifts = {each.address - each.offset for each in module.segments if each.executable}
-    if not (index and frames) or max(index.size, frames.size) > _LARGEST or len(shifts) != 1:
+    if not (index and frames) or max(index.size, frames.size) > _LARGEST:
         return None
     # Python finds the entries by their addresses, and the kernel by their place in the section.
     if frames.compressed or module.offset_of(frames.address) != frames.offset:
         return None
     form, distance, count = _HEAD.unpack(elf.part(index.name, 0, _HEAD.size))
     rows = elf.part(index.name, _HEAD.size, count * _ROW_BYTES)
-    to_address, to_position = shifts.pop() - index.address, index.address - frames.address
-    is_usual = form == _USUAL and distance + 4 == -to_position and to_address in _SIGNED
-    if not (is_usual and 0 < len(rows) == count * _ROW_BYTES):
+    is_usual = form == _USUAL and index.address + 4 + distance == frames.address
+    is_near = all(each.address - each.offset - index.address in _SIGNED for each in elf.loads)
+    if not (is_usual and is_near and 0 < len(rows) == count * _ROW_BYTES):
         return None
-    rule = Rule(Kind.DESCRIBED, 0, to_address, (Where.SAME, count), (Where.SAME, to_position))
-    return FrameIndex(proxy(module), rows, index.address, rule)
+    found = FrameIndex(proxy(module), rows, index.address, index.address - frames.address)
+
+    def judge() -> bytes:
+        return b"sound" if found.extents() else b""
+
+    # BOLT can leave entries for code that it has written over.
+    is_sound = not any(map(elf.section, _BOLTS)) or module.cached("index", module.key, judge)
+    return found if is_sound else None

@@ -38,7 +38,7 @@ def tree_of(
 
 def provisional_tree(module: Module, index: FrameIndex, claims: Claims) -> bytes:
     special = program_start(module, index.extent(module.entry))
-    return tree_of(module, [uniform(0, _BEYOND, index.rule)], special, claims)
+    return tree_of(module, index.pointers(0, _BEYOND), special, claims)
 
 
 def program_start(module: Module, function: range) -> list[Span]:

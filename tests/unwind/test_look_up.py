@@ -14,7 +14,7 @@ from dtl.collect import table_loader
 from dtl.collect.table_loader import Chore, Needs, TableLoader
 from dtl.config.options import Options
 from dtl.runtimes.registry import RUNTIMES
-from dtl.unwind import builder, interpreter, pages, rules, tables
+from dtl.unwind import builder, interpreter, pages, regions, rules, tables
 from dtl.unwind.library import library
 from dtl.unwind.rules import RULE_BYTES, Kind, Rule
 from dtl.unwind.runtime import Claim
@@ -262,7 +262,7 @@ def mixed(build, monkeypatch, tmp_path):
     monkeypatch.setattr(tables, "_QUICK", 0)
     monkeypatch.setattr(table_loader, "_MOSTLY", 0)
     for name in ("_ALWAYS_DISASSEMBLED", "_SMALLEST_REGION"):
-        monkeypatch.setattr(builder, name, 0)
+        monkeypatch.setattr(regions, name, 0)
     (source := tmp_path / "f.c").write_text(f'const char id[] = "{tmp_path}"; void f() {{}}')
     described = build(source, "-c", "-O2")
     flags = ("-O2", "-fno-asynchronous-unwind-tables", str(described))

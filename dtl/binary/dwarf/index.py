@@ -32,7 +32,7 @@ class DwarfIndex:
         supplement = module.dwarf_supplement
         shared = supplement and DebugSections(module, supplement.elf)
         self.sections = DebugSections(module, file.elf, shared)
-        self._key = f"{module.debug_key}-{supplement.elf.blob.digest if supplement else ''}"
+        self._key = f"{module.debug_key}-{supplement.elf.blob.fingerprint if supplement else ''}"
         self._reader = Reader(self.sections, whole=whole)
         self._pieces = Pieces(self._piece, whole=whole)
         self._only_cached = False
