@@ -302,7 +302,7 @@ class Session(Choosing):
 
     def stats(self) -> Stats:
         with self._probing:
-            return self._running().tracing.stats() if self._live else Stats(0, {}, {}, {})
+            return self._running().stats() if self._live else Stats(0, {}, {}, {})
 
     # Looking around
 

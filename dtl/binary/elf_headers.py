@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
-from elftools.common.utils import struct_parse
 from elftools.elf import enums
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable, GNUHashTable
@@ -19,13 +20,8 @@ from dtl.binary.files import Blob, CorruptFile
 from dtl.binary.parsing import Stream, parsing
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
-# pyelftools gives the name of each number that it knows.
-_NUMBERS = (
-    enums.ENUM_P_TYPE_AARCH64
-    | enums.ENUM_SH_TYPE_AARCH64
-    | enums.ENUM_SH_TYPE_AMD64
-    | enums.ENUM_D_TAG
-)
+# pyelftools would take twenty times as long over the rows of these tables.
+_SEGMENT, _SECTION, _DYNAMIC = map(struct.Struct, ("<IIQQ8xQQ8x", "<IIQQQQI12xQ", "<QQ"))
 _MAX_SECTIONS = 1 << 16
 _MAX_SECTION_NAME = 256
 _MAX_SMALL_TABLE = 1 << 16  # of notes, of versions and of the dynamic section
@@ -40,10 +36,8 @@ def read_headers(stream: Stream) -> Headers:
         if file is None or file["e_machine"] not in _MACHINES:
             raise CorruptFile("it is not a 64-bit x86-64 or aarch64 file")
         # pyelftools' own Segment objects need sound section headers, which the loader does not.
-        rows = _table(file, file.structs.Elf_Phdr, file["e_phoff"], file["e_phnum"])
         segments = tuple(
-            Segment(_number(r.p_type), r.p_flags, r.p_offset, r.p_vaddr, r.p_filesz, r.p_memsz)
-            for r in rows
+            map(Segment._make, _table(file, _SEGMENT, file["e_phoff"], file["e_phnum"]))
         )
         dynamic = tuple(_dynamic(file, segments))
         notes = list(_notes(file, [(s.offset, s.file_size) for s in segments if _is_note(s)]))
@@ -90,37 +84,30 @@ def note_contents(blob: Blob, section: Section, owner: str, kind: int) -> list[b
         ]
 
 
-def _number(value: str | int) -> int:
-    return int(_NUMBERS[value]) if isinstance(value, str) else value & _WORD
-
-
 def _is_note(segment: Segment) -> bool:
     return segment.type == elf.PT_NOTE
 
 
-def _table(file: Any, structure: Any, offset: int, count: int) -> Iterator[Any]:
-    size = structure.sizeof()
-    return (struct_parse(structure, file.stream, offset + n * size) for n in range(count))
+def _table(file: Any, row: struct.Struct, offset: int, count: int) -> Iterator[tuple[int, ...]]:
+    file.stream.seek(offset)
+    if len(data := file.stream.read(count * row.size)) < count * row.size:
+        raise CorruptFile("it is truncated, or an offset in it is wrong")
+    return row.iter_unpack(data)
 
 
 def _sections(file: Any) -> tuple[Section, ...]:
     """From the bare headers: pyelftools' Section objects parse whole hash tables when made."""
     if (count := file.num_sections()) > _MAX_SECTIONS:
         raise CorruptFile("it claims too many sections")
-    rows = list(_table(file, file.structs.Elf_Shdr, file["e_shoff"], count))
+    rows = list(_table(file, _SECTION, file["e_shoff"], count))
     if not rows:
         return ()
-    table = rows[file.get_shstrndx()]
-    file.stream.seek(table.sh_offset)
-    if len(names := file.stream.read(table.sh_size)) < table.sh_size:
+    offset, size = rows[file.get_shstrndx()][4:6]
+    file.stream.seek(offset)
+    if len(names := file.stream.read(size)) < size:
         raise CorruptFile("it is truncated")
     return tuple(
-        Section(
-            text_at(names, row.sh_name, _MAX_SECTION_NAME),
-            _number(row.sh_type),
-            *(row[f"sh_{x}"] for x in ("flags", "addr", "offset", "size", "link", "entsize")),
-        )
-        for row in rows
+        Section._make((text_at(names, name, _MAX_SECTION_NAME), *rest)) for name, *rest in rows
     )
 
 
@@ -129,9 +116,8 @@ def _dynamic(file: Any, segments: tuple[Segment, ...]) -> Iterator[tuple[int, in
     if segment and (load := segment_at(segments, segment.address)):
         offset = load.offset + segment.address - load.address
         size = min(segment.file_size, _MAX_SMALL_TABLE, file.stream_len - offset)
-        rows = _table(file, file.structs.Elf_Dyn, offset, size // file.structs.Elf_Dyn.sizeof())
-        for row in takewhile(lambda row: row.d_tag != "DT_NULL", rows):
-            yield _number(row.d_tag), row.d_val
+        rows = _table(file, _DYNAMIC, offset, max(size, 0) // _DYNAMIC.size)
+        yield from ((tag, value) for tag, value in takewhile(itemgetter(0), rows))
 
 
 def _notes(file: Any, places: list[tuple[int, int]]) -> Iterator[Any]:

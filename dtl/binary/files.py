@@ -82,6 +82,11 @@ class Blob:
         """Whether the file has been written to since it was opened."""
         return False
 
+    @property
+    def version(self) -> object:
+        """As `rewritten` last found it. A chmod or a rename changes it too."""
+        return None
+
     def reliable(self) -> bool:
         """Whether `read` still gives the content that the file had when it was opened."""
         return self._data is not None or not self.rewritten()
@@ -220,6 +225,10 @@ class File(Blob):
                 else:
                     self._rewritten = True
         return self._rewritten
+
+    @property
+    def version(self) -> object:
+        return self.status.st_ino, identity.version(self.status)
 
     def _only_touched(self, now: os.stat_result) -> bool:
         """Whether the content is as it was. A rename, an unlink or a chmod changes a time too."""

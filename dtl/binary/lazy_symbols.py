@@ -2,7 +2,8 @@
 
 Two sorted columns lead from an address or a name to the file's own records. Names are grouped in
 families: a function, its namesakes, its versions and its `.cold` parts have the same stem. A family
-is read as elf_symbols.py reads a whole file, so the answers are those of the full index.
+is read as elf_symbols.py reads a whole file, so the answers are those of the full index. The first
+few families are found by a search of the records, so that one probe need not wait for the columns.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, compress, count, repeat
 from operator import add, lshift, or_
+from typing import TypeVar, cast
 from zlib import crc32
 
 from dtl.base.tuples import NamedTuple
@@ -31,15 +33,20 @@ from dtl.binary.elf_symbols import (
     merge,
     static_records,
 )
-from dtl.binary.files import CorruptFile
+from dtl.binary.files import MALFORMED, CorruptFile
 from dtl.binary.symtab import Function, Symbol, SymbolTable, pack_symbols, preference
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 _STEM_ENDS = (b".cold", b".__part.", b"@")
 _ROW_BITS = 32
 _ROW = (1 << _ROW_BITS) - 1
 _LAST_ADDRESS = (1 << 64) - 1
 _MOST_NESTED = 256  # records that are tried for one address, before the full index is asked
-_INFO_AT = 4
+_INFO_AT, _ADDRESS_AT = 4, 8
+_FEW_SEARCHES = 4
+_FUNCTION_KINDS = (FUNC, GNU_IFUNC, NOTYPE)
 _SHORTEST_WORD = 4  # a shorter one is in too many names
 
 
@@ -50,8 +57,8 @@ def _stems(names: bytes) -> bytes:
     return names
 
 
-def _key(name: bytes) -> int:
-    return crc32(_stems(name).partition(b"\0")[0])
+def _stem(name: bytes) -> bytes:
+    return _stems(name).partition(b"\0")[0]
 
 
 class RawSymbols:
@@ -60,6 +67,9 @@ class RawSymbols:
     def __init__(self, elf: ElfFile, version_names: dict[int, str]) -> None:
         self._tables = dynamic_records(elf, version_names), static_records(elf)
         self._second = self._tables[0].count
+        for table in self._tables:
+            if max(_name_offsets(table), default=0) >= len(table.names) and table.count:
+                raise CorruptFile("a symbol's name lies outside the table of names")
 
     @cached_property
     def _files(self) -> list[int]:
@@ -75,11 +85,20 @@ class RawSymbols:
         tables = self._tables[0].read(ordered[:split]), self._tables[1].read(sorted(static))
         return Found(*(merge(kind) if any(kind) else [] for kind in zip(*tables, strict=True)))
 
-    def key_of(self, row: int) -> int:
+    def stem_of(self, row: int) -> bytes:
         is_static = row >= self._second
         table, row = self._tables[is_static], row - self._second * is_static
         start = SYMBOL.unpack_from(table.data, row * SYMBOL.size)[0]
-        return _key(table.names[start : table.names.find(0, start)])
+        return _stem(table.names[start : table.names.find(0, start)])
+
+    def at(self, address: int) -> Iterator[int]:
+        """The rows that have an address."""
+        wanted = (address & _LAST_ADDRESS).to_bytes(8, "little")
+        for table, first in zip(self._tables, (0, self._second), strict=True):
+            place = -1
+            while (place := table.data.find(wanted, place + 1)) >= 0:
+                if place % SYMBOL.size == _ADDRESS_AT:
+                    yield first + place // SYMBOL.size
 
     def holding(self, word: bytes) -> Iterator[int]:
         """The rows whose names hold a word. A name can be the tail of another's string."""
@@ -92,8 +111,7 @@ class RawSymbols:
                 starts.update(range(max(table.names.rfind(0, 0, at), last - MAX_NAME), last + 1))
                 at = table.names.find(word, end + 1)
             if starts:
-                names = memoryview(table.data).cast("I")[:: SYMBOL.size // 4]
-                yield from compress(count(first), map(starts.__contains__, names))
+                yield from compress(count(first), map(starts.__contains__, _name_offsets(table)))
 
     def pack_variables(self) -> bytes:
         return pack_symbols(self.read(self._rows((OBJECT, TLS))).variables)
@@ -107,14 +125,11 @@ class RawSymbols:
 
     def pack_index(self) -> bytes:
         """What LazyFunctions takes. No step here is a loop in Python."""
-        kinds = (FUNC, GNU_IFUNC, NOTYPE)
         keys: list[int] = []
         for table in self._tables:
-            starts = memoryview(table.data).cast("I")[:: SYMBOL.size // 4]
-            if max(starts, default=0) >= len(table.names) and table.count:
-                raise CorruptFile("a symbol's name lies outside the table of names")
-            keys += _keys(_stems(table.names), [*map(starts.__getitem__, _of_kinds(table, kinds))])
-        rows = self._rows(kinds)
+            starts = map(_name_offsets(table).__getitem__, _of_kinds(table, _FUNCTION_KINDS))
+            keys += _keys(_stems(table.names), [*starts])
+        rows = self._rows(_FUNCTION_KINDS)
         by_name = sorted(map(or_, map(lshift, keys, repeat(_ROW_BITS)), rows))
         words = array("Q", b"".join(table.data for table in self._tables))
         addresses, sizes = words[1::3], words[2::3]
@@ -122,6 +137,10 @@ class RawSymbols:
         ordered = [*map(addresses.__getitem__, rows)]
         reach = accumulate(map(add, ordered, map(sizes.__getitem__, rows)), max)
         return columns.pack([*map(columns.pack_numbers, (by_name, rows, ordered, reach))])
+
+
+def _name_offsets(table: Records) -> Sequence[int]:
+    return memoryview(table.data).cast("I")[:: SYMBOL.size // 4]
 
 
 def _of_kinds(table: Records, kinds: Sequence[int]) -> list[int]:
@@ -141,15 +160,44 @@ class _Family(NamedTuple):
     by_parent: dict[int, list[Symbol]]
 
 
-class LazyFunctions(SymbolTable):
-    """`whole` gives the full index, for the questions that are about every function."""
+class _Index(NamedTuple):
+    keyed: Sequence[int]
+    rows: Sequence[int]
+    ordered: Sequence[int]
+    reach: Sequence[int]
 
-    def __init__(self, raw: RawSymbols, packed: bytes, whole: Callable[[], SymbolTable]) -> None:
-        self._raw, self._build_whole = raw, whole
-        parts = (memoryview(part).cast("Q") for part in columns.unpack(packed))
-        self._keyed, self._rows, self._ordered, self._reach = parts
-        self._families: dict[int, _Family] = {}
+
+def _or_whole(method: Callable[[LazyFunctions, A], R]) -> Callable[[LazyFunctions, A], R]:
+    """The full index says what is wrong with a damaged file, and keeps what is sound."""
+
+    def answer(self: LazyFunctions, question: A) -> R:
+        try:
+            if not self._is_damaged:
+                return method(self, question)
+        except MALFORMED:
+            self._is_damaged = True
+        return cast("R", getattr(self._whole, method.__name__)(question))
+
+    return answer
+
+
+class LazyFunctions(SymbolTable):
+    """`index` gives what `pack_index` does. `whole` gives the full index, for the questions that
+    are about every function, and for a file that proves to be damaged."""
+
+    def __init__(
+        self, raw: RawSymbols, index: Callable[[], bytes], whole: Callable[[], SymbolTable]
+    ) -> None:
+        self._raw, self._build_index, self._build_whole = raw, index, whole
+        self._families: dict[bytes, _Family] = {}
         self._functions: dict[int, Function | None] = {}
+        self._searches = _FEW_SEARCHES
+        self._is_damaged = False
+
+    @cached_property
+    def _index(self) -> _Index:
+        self._searches = 0
+        return _Index._make(memoryview(x).cast("Q") for x in columns.unpack(self._build_index()))
 
     @cached_property
     def _whole(self) -> SymbolTable:
@@ -165,57 +213,78 @@ class LazyFunctions(SymbolTable):
     def names(self) -> Sequence[str]:
         return self._whole.names
 
+    @_or_whole
     def names_with(self, word: str) -> Iterable[str]:
         if len(word) < _SHORTEST_WORD:
             return self._whole.names_with(word)
         found = self._raw.read(self._raw.holding(word.encode("utf-8", "surrogateescape")))
         return (each.name for each in found.functions if word in each.name)
 
+    @_or_whole
     def named(self, name: str) -> list[Symbol]:
-        family = self._family(_key(name.encode("utf-8", "surrogateescape")))
+        family = self._family(_stem(name.encode("utf-8", "surrogateescape")))
         found = (each for group in family.by_address.values() for each in group)
         return sorted((each for each in found if each.name == name), key=preference)
 
+    @_or_whole
     def at(self, address: int) -> Function | None:
         if address not in self._functions:
             self._functions[address] = self._make(address)
         return self._functions[address]
 
+    @_or_whole
     def covering(self, address: int) -> Function | None:
-        last = bisect_right(self._ordered, address)
+        if function := self._functions.get(address):
+            return function
+        _, _, ordered, reach = self._index
+        last = bisect_right(ordered, address)
         for index in range(last - 1, max(last - _MOST_NESTED, 0) - 1, -1):
-            start = self._ordered[index]
-            if start < address and self._reach[index] <= address:
+            start = ordered[index]
+            if start < address and reach[index] <= address:
                 return None
             function = self.at(start)
             if function and (address < function.end or address == start):
                 return function
         return self._whole.covering(address) if last > _MOST_NESTED else None
 
+    @_or_whole
     def last_before(self, address: int) -> Function | None:
-        earlier = self._ordered[: bisect_left(self._ordered, address)]
+        earlier = self._index.ordered[: bisect_left(self._index.ordered, address)]
         return next(filter(None, map(self.at, earlier[::-1])), None)
 
+    @_or_whole
     def next_start(self, address: int) -> int | None:
-        following = self._ordered[bisect_right(self._ordered, address) :]
-        return next(filter(self.at, following), None)
+        ordered = self._index.ordered
+        return next(filter(self.at, ordered[bisect_right(ordered, address) :]), None)
 
-    def _family(self, key: int) -> _Family:
-        if key not in self._families:
-            first, last = (bisect_left(self._keyed, each << _ROW_BITS) for each in (key, key + 1))
+    def _family(self, stem: bytes) -> _Family:
+        if stem not in self._families:
             family = _Family({}, {})
-            for each in self._raw.read(row & _ROW for row in self._keyed[first:last]).functions:
+            for each in self._raw.read(self._rows_of(stem)).functions:
                 family.by_address.setdefault(each.address, []).append(each)
                 if each.parent:
                     family.by_parent.setdefault(each.parent, []).append(each)
-            self._families[key] = family
-        return self._families[key]
+            self._families[stem] = family
+        return self._families[stem]
+
+    def _rows_of(self, stem: bytes) -> Iterable[int]:
+        if self._searches > 0 and len(stem) >= _SHORTEST_WORD:
+            self._searches -= 1
+            rows = self._raw.holding(stem)
+        else:
+            keyed, key = self._index.keyed, crc32(stem)
+            first, last = (bisect_left(keyed, each << _ROW_BITS) for each in (key, key + 1))
+            rows = (row & _ROW for row in keyed[first:last])
+        return (row for row in rows if self._raw.stem_of(row) == stem)
+
+    def _rows_at(self, address: int) -> Iterable[int]:
+        if self._searches > 0 and len(self._functions) < _FEW_SEARCHES**2:
+            return self._raw.at(address)
+        _, rows, ordered, _ = self._index
+        return rows[bisect_left(ordered, address) : bisect_right(ordered, address)]
 
     def _make(self, address: int) -> Function | None:
-        rows = self._rows[
-            bisect_left(self._ordered, address) : bisect_right(self._ordered, address)
-        ]
-        families = [*map(self._family, set(map(self._raw.key_of, rows)))]
+        families = [*map(self._family, set(map(self._raw.stem_of, self._rows_at(address))))]
         symbols = [each for family in families for each in family.by_address.get(address, ())]
         if not symbols:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from collections.abc import Iterator
 
 from dtl.base.tuples import NamedTuple
@@ -14,7 +15,8 @@ from dtl.binary.moved_code import Home, home_of_program, mismatch
 
 _MAX_MODULES = 1 << 14
 _COMPARED_BYTES = 4096
-_L_NEXT, _R_MAP = 24, 8  # offsets in struct link_map and struct r_debug
+_LINK = struct.Struct("Q16xQ")  # l_addr and l_next, in struct link_map
+_R_MAP = 8  # in struct r_debug
 
 
 class Loaded(NamedTuple):
@@ -125,8 +127,8 @@ def _loader_list(directory: str, program: ElfFile, bias: int) -> list[int]:
         debug = read_word(directory, bias + segment.address + 16 * tags.index(DT_DEBUG) + 8)
         entry = read_word(directory, debug + _R_MAP)
         while entry and len(biases) < _MAX_MODULES:
-            biases.append(read_word(directory, entry))  # link_map.l_addr
-            entry = read_word(directory, entry + _L_NEXT)
-    except OSError:
+            bias, entry = _LINK.unpack(read_memory(directory, entry, _LINK.size))
+            biases.append(bias)
+    except (OSError, struct.error):
         pass  # the loader has yet to make the list, or is changing it
     return biases

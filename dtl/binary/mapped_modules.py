@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
 
 from dtl.base.errors import Warn
@@ -81,7 +81,11 @@ class MappedModules:
         return file if has_content(directory, mapping, file) else None
 
     def replaced(
-        self, pid: int, directory: str, mappings: Sequence[Mapping]
+        self,
+        pid: int,
+        directory: str,
+        mappings: Sequence[Mapping],
+        module_of: Callable[[Mapping], Module | None],
     ) -> dict[Mapping, list[MovedCode]]:
         """The mappings that have taken the place of a module's code, and what each holds."""
         # A loader maps a file's data beside its code, so code that comes alone has been put there.
@@ -90,7 +94,7 @@ class MappedModules:
             mapping: module
             for mapping in mappings
             if mapping.executable and not mapping.is_kernels
-            for module in [self.module(pid, directory, mapping)]
+            for module in [module_of(mapping)]
             if module is None or (mapping.inode, mapping.path) not in with_data
         }
         if not strays:

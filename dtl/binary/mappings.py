@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from dtl.base.libc import LIBC, last_error
 from dtl.base.tuples import NamedTuple
@@ -16,6 +18,11 @@ _STAT_STARTTIME, _STAT_STARTCODE = 22, 26  # fields of /proc/PID/stat, as proc(5
 _IN_USE = 0x40  # in the top byte of an entry of pagemap: "swapped", and above it "present"
 
 _MMAP = ctypes.CFUNCTYPE(*[ctypes.c_long] * 7, use_errno=True)(("mmap", LIBC))
+_READ_MEMORY = ctypes.CFUNCTYPE(
+    ctypes.c_long, ctypes.c_int, *[ctypes.c_char_p, ctypes.c_ulong] * 2, ctypes.c_ulong
+)(("process_vm_readv", LIBC))
+_VECTOR = struct.Struct("QQ")  # struct iovec
+_WORD = (1 << 64) - 1
 
 
 class Mapping(NamedTuple):
@@ -80,8 +87,8 @@ def _has_memory(directory: str) -> bool:
 def read_mappings(pid: int) -> list[Mapping]:
     """In order of address; none if the process is gone. Raises PermissionError."""
     try:
-        with open(f"{proc_directory(pid)}/maps", "rb") as file:
-            text = os.fsdecode(file.read())
+        with open(f"{proc_directory(pid)}/maps", "rb", buffering=0) as file:
+            text = os.fsdecode(file.readall())
     except (FileNotFoundError, ProcessLookupError):
         return []
     return parse_mappings(text)
@@ -92,10 +99,9 @@ def read_memory(directory: str, address: int, size: int) -> bytes:
 
     The folder's `mem` is closed to other users, even to those who have CAP_SYS_PTRACE.
     """
-    data, vector = ctypes.create_string_buffer(size), ctypes.c_uint64 * 2
-    local, remote = vector(ctypes.addressof(data), size), vector(address, size)
-    pid, one = int(os.path.basename(directory)), ctypes.c_ulong(1)
-    count = LIBC.process_vm_readv(pid, local, one, remote, one, ctypes.c_ulong(0))
+    data = ctypes.create_string_buffer(size)
+    local, remote = _VECTOR.pack(ctypes.addressof(data), size), _VECTOR.pack(address & _WORD, size)
+    count = _READ_MEMORY(int(directory.rpartition("/")[2]), local, 1, remote, 1, 0)
     return data.raw[: max(count, 0)]
 
 
@@ -130,7 +136,7 @@ def start_time(pid: int) -> int:
 
 def _stat_field(directory: str, number: int) -> int:
     try:
-        with open(f"{directory}/stat", "rb") as file:
+        with open(f"{directory}/stat", "rb", buffering=0) as file:
             # The second field is the name, in brackets, and can hold anything.
             return int(file.read().rpartition(b")")[2].split()[number - 3])
     except (OSError, IndexError):
@@ -157,6 +163,7 @@ def parse_mappings(text: str) -> list[Mapping]:
     return [_parse(line) for line in text.split("\n") if line]
 
 
+@lru_cache(maxsize=1024)  # a process that loads libraries is read again after each
 def _parse(line: str) -> Mapping:
     span, permissions, offset, device, inode, *path = line.split(None, 5)
     start, end = span.split("-")

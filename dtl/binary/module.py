@@ -9,8 +9,8 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from dtl.base import cache
@@ -37,7 +37,7 @@ from dtl.binary.elf import (
 from dtl.binary.files import MALFORMED, Blob, describe
 from dtl.binary.imports import Imports
 from dtl.binary.mappings import Mapping
-from dtl.binary.symtab import SymbolTable, pack_symbols
+from dtl.binary.symtab import Symbol, SymbolTable, pack_symbols
 from dtl.model.frames import Image, ImageKind
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ T = TypeVar("T")
 
 MANY_SYMBOLS = 8192
 
+_FEW_SEARCHES = 64  # of a table of names, which cost less than its index
 _ADDRESS_MASK = (1 << 64) - 1
 _FORMAT = 7  # of what is cached; raise it when a reader's output changes
 
@@ -67,6 +68,7 @@ class Module:
         self.thorough = around.thorough  # -x nolazy: nothing is put off, and no shortcut is taken
         self._around = around
         self._complaints = 0
+        self._unexported: set[str] = set()
         self._address_caches: dict[str, AddressCache] = {}
         if self.elf.sections_damaged:
             self.warn(f"the section headers of {path} are truncated or corrupt")
@@ -229,28 +231,40 @@ class Module:
     @cached_property
     def functions(self) -> SymbolTable:
         """From .dynsym, .symtab, the debug file, MiniDebugInfo and Go's own table."""
-        if not self._lazy_symbols:
+        if not (raw := self._raw_symbols):
             return SymbolTable(self._symbol_index[0])
         from dtl.binary.lazy_symbols import LazyFunctions
 
-        return LazyFunctions(*self._lazy_symbols, lambda: SymbolTable(self._symbol_index[0]))
+        index = partial(self.cached, "functions", self.key, raw.pack_index)
+        return LazyFunctions(raw, index, lambda: SymbolTable(self._symbol_index[0]))
+
+    def maybe_exported(self, name: str) -> list[Symbol]:
+        """The functions of that name. To learn that the loader knows none, no index is built."""
+        if name not in self._unexported and "functions" not in vars(self):
+            has_room = len(self._unexported) < _FEW_SEARCHES and not self.thorough
+            spelt = name.encode(errors="surrogateescape") + b"\0"
+            if has_room and spelt not in self.section_data(".dynstr"):
+                self._unexported.add(name)
+        return [] if name in self._unexported else self.functions.named(name)
 
     @cached_property
     def variables(self) -> SymbolTable:
-        if lazy := self._lazy_symbols:
-            return SymbolTable(self.cached("variables", self.key, lazy[0].pack_variables))
+        if raw := self._raw_symbols:
+            with suppress(*MALFORMED):  # the full index says what is wrong, and keeps what is sound
+                return SymbolTable(self.cached("variables", self.key, raw.pack_variables))
         return SymbolTable(self._symbol_index[1])
 
     @cached_property
     def labels(self) -> SymbolTable:
         """Names in code that have neither type nor size, as assembly often leaves them."""
-        if lazy := self._lazy_symbols:
-            return SymbolTable(self.cached("labels", self.key, lazy[0].pack_labels))
+        if raw := self._raw_symbols:
+            with suppress(*MALFORMED):
+                return SymbolTable(self.cached("labels", self.key, raw.pack_labels))
         return SymbolTable(self._symbol_index[2])
 
     @cached_property
-    def _lazy_symbols(self) -> tuple[RawSymbols, bytes] | None:
-        """With their index, if the file has many symbols, and nothing else has any for it."""
+    def _raw_symbols(self) -> RawSymbols | None:
+        """If the file has many symbols, and nothing else has any for it."""
         tables = filter(None, map(self.section, (".dynsym", ".symtab")))
         if self.thorough or sum(table.size for table in tables) < MANY_SYMBOLS * SYMBOL.size:
             return None
@@ -265,10 +279,9 @@ class Module:
             versions = self.cached(
                 "versions", self.key, lambda: columns.pack_rows([*version_names(elf).items()], "ns")
             )
-            raw = RawSymbols(elf, dict(columns.unpack_rows(versions, "ns")))
-            return raw, self.cached("functions", self.key, raw.pack_index)
+            return RawSymbols(elf, dict(columns.unpack_rows(versions, "ns")))
         except MALFORMED:
-            return None  # the full index says what is wrong, and keeps what is sound
+            return None
 
     @cached_property
     def _symbol_index(self) -> list[bytes]:

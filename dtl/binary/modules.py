@@ -70,6 +70,7 @@ class Modules:
         self._adopted_scopes: set[tuple[Image, ...]] = set()
         self._scopes_of: dict[Image, set[tuple[Image, ...]]] = {}
         self._vdso: Module | None = None
+        self._moment = threading.local()
 
     def __iter__(self) -> Iterator[Module]:
         """Every module met so far."""
@@ -87,17 +88,34 @@ class Modules:
         """A process's modules in the loader's order, the program first; none if it is gone."""
         if pid < 0:
             return [Loaded(each, 0, ()) for each in [self.stand_ins.module(pid)] if each]
+        seen: dict[int, list[Loaded]] = getattr(self._moment, "loaded", {})
+        if pid not in seen:
+            seen[pid] = self._loaded_now(pid)
+        return list(seen[pid])
+
+    @contextlib.contextmanager
+    def at_one_moment(self) -> Iterator[None]:
+        """Within this, the calling thread finds each process's modules only once."""
+        is_outermost = not hasattr(self._moment, "loaded") and not self._around.thorough
+        if is_outermost:
+            self._moment.loaded = {}
+        try:
+            yield
+        finally:
+            if is_outermost:
+                del self._moment.loaded
+
+    def _loaded_now(self, pid: int) -> list[Loaded]:
         mappings, directory = _readable_mappings(pid), proc_directory(pid)
         self.root(pid)
-        replaced = self._mapped.replaced(pid, directory, mappings)
+        code = {x: self._of_mapping(pid, directory, x) for x in mappings if x.executable}
+        replaced = self._mapped.replaced(pid, directory, mappings, code.__getitem__)
         groups: dict[tuple[Module, int], list[Mapping]] = {}
-        for mapping in (each for each in mappings if each.executable):
+        for mapping, module in code.items():
             if moved := replaced.get(mapping):
                 for each in moved:
                     groups.setdefault((each.module, each.bias), []).append(mapping)
-                continue
-            module = self._of_mapping(pid, directory, mapping)
-            if module and (bias := module.bias(mapping)) is not None:
+            elif module and (bias := module.bias(mapping)) is not None:
                 groups.setdefault((module, bias), []).append(mapping)
         found = [Loaded(module, bias, tuple(held)) for (module, bias), held in groups.items()]
         found = in_load_order(directory, without_copies(found, mappings))
@@ -111,13 +129,14 @@ class Modules:
         a search of every module's code, for each anonymous mapping that holds any code.
         """
         mappings, directory = _readable_mappings(pid), proc_directory(pid)
-        replaced = self._mapped.replaced(pid, directory, mappings)
+        module_of = partial(self._of_mapping, pid, directory)
+        replaced = self._mapped.replaced(pid, directory, mappings, module_of)
         found = [each for moved in replaced.values() for each in moved]
         others = [
             each
             for each in mappings
             if each.executable and not (each.is_kernels or each in replaced)
-            if not self._of_mapping(pid, directory, each)
+            if not module_of(each)
         ]
         if copies and others:
             modules = [loaded.module for loaded in self.loaded(pid)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import threading
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from dtl.binary.mappings import proc_directory
 
 KEPT_DEAD = 256  # processes
 _MOST_REMEMBERED = 1 << 14
+_IDS = re.compile(rb"\n(NSpid|Uid):(.*)")
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -86,7 +88,6 @@ def remember(table: dict[K, T], key: K, value: T) -> None:
 
 
 def _own_pid_and_users(pid: int) -> tuple[int, tuple[int, ...]]:
-    with open(f"/proc/{pid}/status", "rb") as file:
-        lines = os.fsdecode(file.read()).split("\n")
-    status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
-    return int(status.get("NSpid", [str(pid)])[-1]), tuple(map(int, status.get("Uid", ())))
+    with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+        status = {key: value.split() for key, value in _IDS.findall(file.readall())}
+    return int(status.get(b"NSpid", [pid])[-1]), tuple(map(int, status.get(b"Uid", ())))

@@ -6,7 +6,7 @@ import mmap
 import os
 
 from dtl.abi.headers import header
-from dtl.abi.linkage import ProgramKind, header_unit
+from dtl.abi.linkage import ProgramKind, data_map, header_unit
 from dtl.base.tuples import NamedTuple
 from dtl.binary.mappings import Mapping, own_mapping
 from dtl.binary.moved_code import Sample
@@ -25,6 +25,8 @@ _FIELDS = _HEAD.codec("id", "pid", "start", "end", "offset", "address", "flags",
 _KEY = slice(_HEAD.offset("key"), _HEAD.offset("key") + _FILE_KEY.size)
 _SAMPLE_AT = _C.struct("announcement").offset("code")
 _OWN_KEY = _C.struct("own_search").offset("key")
+
+_OWN_SEARCH = data_map("own_search", _C.struct("own_search").size)
 
 
 class FileKey(NamedTuple):
@@ -75,9 +77,11 @@ def parse(record: bytes) -> Announcement:
 class FileKeys:
     """Asks the kernel, since on overlayfs and btrfs stat() does not describe a mapping's inode."""
 
-    def __init__(self, maps: Maps) -> None:
-        self._result = maps["own_search"]
-        linker = Linker(compile_units([header_unit("identify_file.h")]), maps, {})
+    def __init__(self) -> None:
+        self._own = Maps()
+        self._own.declare([_OWN_SEARCH])
+        self._result = self._own[_OWN_SEARCH.name]
+        linker = Linker(compile_units([header_unit("identify_file.h")]), self._own, {})
         self._program = program.load(linker, "dtl_identify_file", ProgramKind.DIRECT)
 
     def of(self, descriptor: int, offset: int) -> FileKey | None:
@@ -92,3 +96,4 @@ class FileKeys:
 
     def close(self) -> None:
         self._program.close()
+        self._own.close()

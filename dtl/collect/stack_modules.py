@@ -80,7 +80,7 @@ class ModuleIds:
         self._maps, self._modules, self._warn = maps, modules, warn
         self.tables = TableLoader(maps, lambda number: self.origin(number).module, table_of)
         self._ring = Ring(maps["announcements"])
-        self._keys = FileKeys(maps)
+        self._keys = FileKeys()
         self.lock = threading.RLock()  # never held while code is examined or a table is built
         self._examining = threading.Lock()
         self._origins = {words.UNKNOWN_MODULE: _UNKNOWN}
@@ -89,6 +89,7 @@ class ModuleIds:
         self._unexamined: dict[int, Announcement] = {}
         self._parts: dict[int, Sequence[_Part]] = {}
         self._placed: set[int] = set()
+        self._prepared: dict[int, object] = {}  # the version of the file whose keys lead to each
         self._wanted: deque[int] = deque()
         self._building = 0  # the id that was last taken from those, until it is placed
         self._new_ids = itertools.count(_C["FIRST_OWN_ID"])
@@ -110,15 +111,19 @@ class ModuleIds:
         if blob.descriptor < 0 or blob.rewritten() or blob.start + blob.size >= _SPAN:
             return  # the kernel will announce it, if a stack reaches it
         with self.lock:
-            offsets = [*starts, *(each.offset for each in module.segments if each.executable)]
-            keys = [
-                key for at in offsets if (key := self._keys.of(blob.descriptor, blob.start + at))
-            ]
-            self._by_key.update((key.untouched(), module) for key in keys)
             number = self._id_of(module)
+            is_known = self._prepared.get(number) == blob.version
+            offsets = [*starts, *(each.offset for each in module.segments if each.executable)]
+            places = () if is_known else (blob.start + offset for offset in offsets)
+            keys = [key for place in places if (key := self._keys.of(blob.descriptor, place))]
+            self._by_key.update((key.untouched(), module) for key in keys)
         self._place(number, [_whole(module)], needs)
         for key in keys:
             self._maps["mapping_ids"].update(key.pack(), _KNOWN_MAPPING.pack(number), only_new=True)
+            self._prepared[number] = blob.version
+
+    def is_prepared(self, module: Module) -> bool:
+        return self._ids.get(module) in self._prepared
 
     def cover(self, path: str, offsets: Iterable[int]) -> None:
         """Loads whatever of a prepared module's table a walk from these places in it would lack."""
@@ -173,6 +178,7 @@ class ModuleIds:
         with self.lock:
             self.retired = numbers | self.retired - self._origins.keys()
             if numbers:
+                self._prepared.clear()
                 self._note_change()
 
     def release(self, numbers: Iterable[int]) -> dict[int, Holding]:

@@ -132,7 +132,14 @@ class StackStore:
         return [] if any(map(self.awaits_runtime, pids)) else self._runtimes.forgo_compilers()
 
     def has_runtime(self, module: Module, name: str) -> bool:
-        return any(runtime.name == name for runtime in self._runtimes.of_module(module))
+        return any(runtime.name == name for runtime in self.runtimes_of(module))
+
+    def runtimes_of(self, module: Module) -> list[Runtime]:
+        return self._runtimes.of_module(module)
+
+    def is_prepared(self, module: Module) -> bool:
+        """Whether a walk will find its table in any process that loads it."""
+        return self._ids.is_prepared(module)
 
     def absent_runtimes(self) -> list[Runtime]:
         """Those that none of the prepared processes has."""

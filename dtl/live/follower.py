@@ -43,6 +43,8 @@ class Follower:
             hook = targets.hold(self._catch_up, follow=self._compilation.options.follow)
             with self._lock:
                 tracing.hold(hook)
+                if self._may_pass_libraries() and not tracing.files:
+                    tracing.preparer.start_passing(tracing.maps, self._compilation.clauses)
                 # Whatever was loaded or forked since the check has had no hold.
                 tracing.follow(processes.pids())
         if processes.cgroups:
@@ -97,13 +99,25 @@ class Follower:
             if not self._is_stopping():
                 if change is Change.THREAD_EXEC:  # the links were the old main thread's
                     self._tracing.forget(pid, wait=True)
-                self._tracing.follow([pid])
+                with self._context.modules.at_one_moment():
+                    self._tracing.follow([pid])
+                    self._pass_libraries(pid)
                 self._note_several()
                 if self._targets.holding:
                     # Just after an exec, nothing shows yet what the program will load.
                     self._holds_to_end |= change is not Change.LIBRARY
                     if not (self._holds_to_end or self._needs_hold()):
                         self._targets.let_go()
+
+    def _pass_libraries(self, pid: int) -> None:
+        if passing := self._tracing.preparer.passing:
+            passing.note(self._context.modules.loaded(pid), self._tracing.stacks)
+
+    def _may_pass_libraries(self) -> bool:
+        """Only where programs come and go, and the clauses cannot change."""
+        compilation = self._compilation
+        is_fixed = not (self._context.may_change or compilation.is_provisional)
+        return is_fixed and compilation.options.follow and not compilation.options.nolazy
 
     def _note_several(self) -> None:
         if self._targets.are_several:

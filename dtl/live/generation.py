@@ -121,6 +121,19 @@ class Generation:
             ]
         )
 
+    def get_ready(self) -> bool:
+        """Loads what the descriptions that match nothing yet will need. False if none will."""
+        awaited: dict[Declaration, list[Description]] = {}
+        for description in (each.description for _, each in self._enablings if not each.probes):
+            if len(routed := route(description)) == 1 and routed[0].follows_code:
+                awaited.setdefault(routed[0], []).append(description)
+        has_hooks = False
+        for owner, descriptions in awaited.items():
+            for hook in self._around.providers[owner].ready(descriptions):
+                self.attachments.add([hook], {hook.entry: self._unreachable(owner)})
+                has_hooks = True
+        return has_hooks
+
     def forget(self, pid: int) -> None:
         ended = Scope.of_process(pid)
         self.attachments.forget(ended)

@@ -12,6 +12,8 @@ from dtl.providers.base import Needs
 
 if TYPE_CHECKING:
     from dtl.collect.stacks import StackStore
+    from dtl.kernel.maps import Maps
+    from dtl.live.passing import Passing
     from dtl.process.control import Processes
 
 _OF_ONE_PROCESS = re.compile(r"(pid|line)(\d+|\$target)")
@@ -28,6 +30,13 @@ class Preparer:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
         self._waiting: set[int] = set()  # pids whose tables wait for their first probe
+        self.passing: Passing | None = None
+
+    def start_passing(self, maps: Maps, clauses: Sequence[Clause]) -> None:
+        from dtl.live.passing import Passing, module_patterns
+
+        if self.passing is None and (patterns := module_patterns(clauses)) is not None:
+            self.passing = Passing(maps, patterns)
 
     def now(self, stacks: StackStore, pid: int) -> None:
         from dtl.collect.stacks import State
@@ -46,3 +55,7 @@ class Preparer:
 
     def forget(self, pid: int) -> None:
         self._waiting.discard(pid)
+
+    def close(self) -> None:
+        if self.passing:
+            self.passing.close()

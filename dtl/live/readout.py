@@ -8,6 +8,7 @@ from dtl.binary.modules import Modules
 from dtl.collect.delivery import Results
 from dtl.live.foresight import Foresight
 from dtl.live.reclaimer import Reclaimer
+from dtl.live.stats import Stats
 from dtl.live.tracing import Tracing
 from dtl.model.values import Event
 from dtl.results.consumer import Consumer
@@ -66,6 +67,10 @@ class Readout:
             events += self._budget_notices(summing_up=True)
             events += self.results.finish()
         return events
+
+    def stats(self) -> Stats:
+        stats, rows = self.tracing.stats(), self.results.consumer.rows_refused
+        return stats._replace(drops={**stats.drops, "row": rows}) if rows else stats
 
     def rearm(self) -> None:
         """New clauses are live, and can call exit() again."""

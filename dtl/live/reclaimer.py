@@ -137,6 +137,8 @@ class Reclaimer:
         stacks, images = self._tracing.stacks, self._results.unnamed_images()
         busy: set[Module] = stacks.busy_modules(sighted) if stacks and sighted else set()
         idle = self._idle.find(busy, images)
+        if idle and (passing := self._tracing.preparer.passing):
+            passing.clear()
         if stacks and sighted:
             stacks.recycle(sighted, idle)
             with stacks.holding() as (modules, anonymous):

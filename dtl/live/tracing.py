@@ -95,7 +95,7 @@ class Tracing:
         self._rounds = Rounds(context, self.control)
         self._generations = 0
         self._begun: set[int] = set()
-        self._preparer = Preparer(processes)
+        self.preparer = Preparer(processes)
         self.generation: Generation | None = None
         self.stacks: StackStore | None = None
         self._watches = Attachments(base_library(), self.maps, context.warn)
@@ -166,6 +166,8 @@ class Tracing:
         """It takes the place of an earlier one, which was for a tracer that has gone."""
         self._hold.close()
         self._hold.add([hook])
+        if self.generation and self.generation.get_ready():
+            self._copy_guard()
 
     def is_watching(self, entry: str) -> bool:
         return entry in self._watches
@@ -197,7 +199,7 @@ class Tracing:
                 if needs & Needs.USER_STACK:
                     stacks = self._user_stacks()  # with no target too, to load tables as it goes
                     for pid in self._context.targets():
-                        self._preparer.now(stacks, pid)
+                        self.preparer.now(stacks, pid)
                     if self._sees_only_todays_code(clauses):
                         new.attachments.omitted = stacks.forgo_compilers(self._context.targets())
                 if needs & Needs.VTIMESTAMP:
@@ -243,9 +245,9 @@ class Tracing:
         if self.stacks:
             for pid in pids:
                 if self._may_walk(pid):
-                    self._preparer.now(self.stacks, pid)
+                    self.preparer.now(self.stacks, pid)
                 else:
-                    self._preparer.later(pid)
+                    self.preparer.later(pid)
         if self.generation:
             for pid in pids if self.generation.needs & Needs.THREAD else ():
                 self._goroutines.prepare(pid)
@@ -278,7 +280,7 @@ class Tracing:
     def forget(self, pid: int, *, wait: bool = False) -> None:
         """Take down a process's probes; with `wait`, before returning."""
         self.roster.remove(pid)
-        self._preparer.forget(pid)
+        self.preparer.forget(pid)
         self.departed.add(pid)
         self._main_threads.forget(pid)
         self._goroutines.forget(pid)
@@ -379,6 +381,7 @@ class Tracing:
         self._forks.close()
         self._main_threads.close()
         self._hold.close()
+        self.preparer.close()
         self._watches.close()
         if self.files:
             self.files.close()
@@ -435,7 +438,7 @@ class Tracing:
 
     def _guard_uprobes(self, pid: int, points: Sequence[Uprobes]) -> None:
         if self.stacks:
-            self._preparer.before_placing(self.stacks, pid, points)
+            self.preparer.before_placing(self.stacks, pid, points)
         (self._copy_guard() if pid > 0 else self._file_watch()).admit(pid, points)
 
     def _copy_guard(self) -> CopyGuard:

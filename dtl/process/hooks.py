@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
+from dtl.abi.headers import header
 from dtl.abi.linkage import (
     Hook,
     Library,
@@ -22,12 +23,17 @@ FORKS = "forks"
 RELOCATING = MapSpec("relocating", MapKind.HASH, 4, 1, 1 << 14)
 """The pids that `hold_hook` also stops when they have made memory read-only."""
 
+PASSED = "passed"
+"""A map of the programs and libraries at whose meeting `hold_hook` stops nothing."""
+MOST_PASSED = 1 << 14
+
 _FORK_PARENTS = MapSpec("fork_parents", MapKind.LRU_HASH, 4, 1, 1024)
 
 
 def hold_hook(tracer: int) -> Hook:
     """Stops the threads that this thread of dtl traces, whenever they have mapped code."""
-    library = Library((header_unit("hold.h"),), (RELOCATING,), {"tracer_tid": tracer})
+    passed = MapSpec(PASSED, MapKind.HASH, header("hold.h").struct("meeting").size, 1, MOST_PASSED)
+    library = Library((header_unit("hold.h"),), (RELOCATING, passed), {"tracer_tid": tracer})
     return Hook("dtl_hold", ProgramKind.TRACEPOINT, library, (Tracepoint("mmap_lock_released"),))
 
 

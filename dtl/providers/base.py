@@ -204,6 +204,11 @@ class Provider(ABC):
         """What the probe offers by name, as `locals->name`."""
         return {}
 
+    def ready(self, awaited: Sequence[Description]) -> Sequence[Hook]:
+        """Threads will be held while these come to match. Does beforehand what they would wait for,
+        and gives the hooks, with no points, that they are likely to need."""
+        return ()
+
     def forget(self, pids: Collection[int], ids: Collection[int]) -> None:
         """Drops what it keeps of these processes and probes, and of modules that are freed."""
         return

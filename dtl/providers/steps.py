@@ -256,6 +256,12 @@ def uprobe_library() -> Library:
     return Library((header_unit("uprobe.h", defines),), _MAPS)
 
 
+def idle_hook(*, simple: bool) -> Hook:
+    """The program that sites will need, if each has only one step or if not."""
+    entry = "dtl_uprobe" if simple else "dtl_uprobe_steps"
+    return Hook(entry, ProgramKind.UPROBE, uprobe_library(), ())
+
+
 class StepTable:
     """Turns one provider's traps into hooks. No key is ever given a second meaning."""
 

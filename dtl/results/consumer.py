@@ -82,6 +82,7 @@ class Consumer:
         self.terminal = self._text.terminal if self._text else terminal
         self._clauses: dict[int, tuple[_Step, ...]] = {}
         self._totals: dict[Shape, Totals] = {}
+        self.rows_refused = 0  # as `refusals` has given them
 
     @property
     def options(self) -> Options:
@@ -129,6 +130,7 @@ class Consumer:
         """The rows that have found no room in the totals since the last call."""
         while self._quota and self._quota.refused:
             name, lost = self._quota.refused.popitem()
+            self.rows_refused += lost
             text = f"{lost} row drop{'s' * (lost != 1)} from {name} (no memory for further keys)"
             yield Drop("row", lost, text)
 

@@ -29,6 +29,7 @@ from dtl.symbols.sandbox import DEMANGLER
 from dtl.symbols.tail_calls import missing_calls
 
 _MAX_REMEMBERED = 1 << 20
+_FEW_CALLS, _RARE_TO_STEADY = 4096, 4
 _MANY_ADDRESSES = 8
 _UNKNOWN = Frame(FrameKind.UNKNOWN_TAIL_CALLS)
 
@@ -43,6 +44,7 @@ class Symbolizer:
         self._by_call: dict[tuple[Location, Location | None], list[Frame]] = {}
         # The same, by the very objects, which the keys above keep alive. A place is slow to hash.
         self._by_ids: dict[tuple[int, int], list[Frame]] = {}
+        self._in_steady_use = 0
 
     @property
     def options(self) -> Options:
@@ -109,6 +111,7 @@ class Symbolizer:
     def forget(self, modules: Set[Module]) -> None:
         """Drops what it has worked out for modules that are no longer needed."""
         _runtime_frame.cache_clear()
+        self._shed()
         if not (gone := {each.image for each in modules if self._namers.pop(each, None)}):
             return
         self._by_location = {x: own for x, own in self._by_location.items() if x.image not in gone}
@@ -122,6 +125,15 @@ class Symbolizer:
     def close(self) -> None:
         if DEMANGLER.close():
             self._warn("some names could not be demangled within bounds, and were left as they are")
+
+    def _shed(self) -> None:
+        """A long trace goes on meeting rare addresses. Once they outnumber those in steady use, it
+        starts afresh. What comes back by the next call shows how many those are."""
+        self._in_steady_use = self._in_steady_use or len(self._by_call)
+        if len(self._by_call) > max(_FEW_CALLS, _RARE_TO_STEADY * self._in_steady_use):
+            self._in_steady_use = 0
+            self._namers.clear()
+            self._forget()
 
     def _forget(self) -> None:
         self._by_location.clear()

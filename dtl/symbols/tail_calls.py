@@ -211,7 +211,7 @@ class _Search:
 
 
 def _exports(module: Module, name: str) -> list[Symbol]:
-    symbols = module.functions.named(name)
     if module.section(".dynsym"):
-        return [symbol for symbol in symbols if symbol.exported]
+        return [symbol for symbol in module.maybe_exported(name) if symbol.exported]
+    symbols = module.functions.named(name)
     return [symbol for symbol in symbols if not symbol.flags & LOCAL]  # of a debug file alone

@@ -36,7 +36,6 @@ def library(options: Options, runtimes: Sequence[Runtime], *, interpreted: bool 
         chunks = Share.USER_STACKS.rows(chunks, _ID_BYTES, _size("chunk"))
     maps = (
         data_map("walk_totals", _size("walk_totals")),
-        data_map("own_search", _size("own_search")),
         data_map("rule_cache", _size("rule_cache")),
         data_map("spare_ids", _size("spare_ids")),
         data_map("told_ids", _size("told_ids")),

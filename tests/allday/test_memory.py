@@ -71,9 +71,9 @@ def test_three_string_keys_in_512_mb(build, limited):
 def test_totals_that_only_grow_are_bounded_too(build, limited):
     script = THREE_KEYS + "tick-20ms { normalize(@, 1); }"
     command = f"{build(PROGRAM, '-O2')} 60000 250"
-    result = dtl("-qn", script, "-c", command, prefix=limited(256 * MIB))
+    result = dtl("-qn", script, "-x", "stats", "-c", command, prefix=limited(256 * MIB))
 
-    assert reported(result, "row drop") > 0
+    assert reported(result, "row drop") == reported(result, " row\n") > 0
     assert len(result.lines) + reported(result, "(?:aggregation|row) drop") == 60_000
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dtl.config.flags import COMMANDS, TRACE
+from dtl.tools import prebuild
 from tests.support.tools import run
 
 ROOT = Path(__file__).parents[2]
@@ -45,10 +46,14 @@ def test_the_wheel_has_every_file_of_the_package_the_scripts_and_the_grammar(whe
     files = [
         p for top in ("dtl", "examples", "grammar") for p in (ROOT / top).rglob("*") if p.is_file()
     ]
-    names = {str(p.relative_to(ROOT)) for p in files if "__pycache__" not in p.parts}
+    built = {"__pycache__", "prebuilt"}
+    names = {str(p.relative_to(ROOT)) for p in files if not built.intersection(p.parts)}
     wanted = {name if name.startswith("dtl/") else f"dtl/{name}" for name in names}
     with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if name.startswith("dtl/")} == wanted
+        held = {name for name in archive.namelist() if name.startswith("dtl/")}
+    prebuilt = {name for name in held if name.startswith("dtl/prebuilt/")}
+    assert held - prebuilt == wanted
+    assert len(prebuilt) == len(prebuild.units()) + 1
 
 
 @pytest.mark.kernel

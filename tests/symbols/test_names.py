@@ -232,3 +232,29 @@ def test_copies_of_a_file_share_their_entries_in_the_cache(naming, build, tmp_pa
     for path in (program, shutil.copy(program, tmp_path)):
         assert naming.module(path).functions.named("leaf")
     assert len(list(tmp_path.glob("cache/symbols-*"))) == 1
+
+
+SIZELESS = """
+    .text
+    .globl main, exported; .type main, @function; .type own, @function; .type exported, @function
+    main: nop; .size main, . - main
+    nop
+    own: nop; nop
+    .cfi_startproc; nop; .cfi_endproc
+    nop
+    exported: nop; nop
+    .section .note.GNU-stack
+"""
+
+
+def test_a_local_function_with_no_size_reaches_to_whatever_comes_next(build, naming, tmp_path):
+    """As gcc's __do_global_dtors_aux, which has no call-frame information either."""
+    (source := tmp_path / "sizeless.s").write_text(SIZELESS.replace(";", "\n"))
+    program = build(source)
+    start = naming.module(program).functions.named("main")[0].address
+    step = 4 if os.uname().machine == "aarch64" else 1
+
+    lines = [naming.at(program, start + step * n)[0] for n in range(8)]
+
+    names = [re.sub(r".*`|\+?0x.*", "", line) for line in lines]
+    assert names == ["main", "", "own", "own", "", "", "exported", ""]

@@ -5,8 +5,25 @@
  * The tracepoint lies inside mmap, so no other system call pays for it.
  */
 #include "harmless_signal.h"
+#include "mapping_keys.h"
 
 #define PROT_READ 1
+
+struct meeting {
+	union mapping_key program, library;
+};
+
+/* Whether dtl has said that it has nothing to do when this program maps this code. */
+DTL_INLINE int is_passed(u64 task)
+{
+	u64 regs = current_regs(), mm = DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, mm));
+	struct meeting meeting = {};
+
+	key_of_file(&meeting.program, DTL_KERNEL(u64, mm + DTL_OFFSET(mm_struct, exe_file)));
+	key_of_file(&meeting.library, open_file(task, syscall_argument(regs, 4)));
+	meeting.library.file.offset = syscall_argument(regs, 5);
+	return bpf_map_lookup_elem(DTL_MAP(passed), &meeting) != NULL;
+}
 
 /* A loader ends a module's relocation by making a part of it read-only. */
 DTL_INLINE int ends_awaited_relocation(u64 task)
@@ -27,7 +44,7 @@ DTL_PROGRAM(dtl_hold, u64 *unused)
 {
 	u64 task = bpf_get_current_task();
 
-	if (!tracee_maps_code() && !ends_awaited_relocation(task))
+	if (tracee_maps_code() ? is_passed(task) : !ends_awaited_relocation(task))
 		return 0;
 	if (dtl_task_tid(DTL_KERNEL(u64, task + DTL_OFFSET(task_struct, parent))) ==
 	    DTL_CONST(tracer_tid))

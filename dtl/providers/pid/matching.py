@@ -13,7 +13,7 @@ from dtl.binary.module import Module
 from dtl.binary.symtab import DERIVED, Symbol, is_part
 from dtl.providers.base import Description, Probe
 from dtl.providers.by_file import provider_of
-from dtl.providers.pid.names import find_symbols, is_glob, matcher, shown
+from dtl.providers.pid.names import is_glob, matcher, shown
 from dtl.providers.pid.process import Process, Spot
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, some
 
@@ -86,7 +86,7 @@ class Matcher:
         claimed: set[Spot] = set()
         pattern = self._description.function
         for module in self._modules:
-            symbols = find_symbols(module, pattern) if module.open_path else []
+            symbols = self._knowledge.symbols(module, pattern) if module.open_path else ()
             # An IFUNC's name, which people know, goes before that of its implementation.
             for symbol in sorted(symbols, key=lambda symbol: not symbol.ifunc):
                 for place in self._claim(module, symbol, claimed):

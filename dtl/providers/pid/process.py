@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from dtl.abi.scope import Extent
 from dtl.base.tuples import NamedTuple
@@ -81,21 +81,15 @@ class Process:
             for each in self.loaded.values()
             if not pattern
             or self.pid < 0  # the file was found by this pattern
-            or any(name == pattern or fnmatchcase(name, pattern) for name in self._names(each))
-            or (each.is_program and self._comm == pattern[:_COMM_LENGTH])
+            or fits(each.module.name, each.module.path, pattern)
+            or (each.is_program and self._is_started_as(pattern))
         ]
 
-    def _names(self, loaded: Loaded) -> Iterator[str]:
-        names = [loaded.module.name, os.path.basename(loaded.module.path)]
-        if loaded.is_program:
-            # A program is often started through a link, as redis-server is.
-            command = self._proc("cmdline").partition("\0")[0].partition(" ")[0]
-            names.append(os.path.basename(command))
-            yield "a.out"
-        for name in names:
-            yield from shortenings(name)
-        if "/" in loaded.module.path:
-            yield loaded.module.path
+    def _is_started_as(self, pattern: str) -> bool:
+        """A program is often started through a link, as redis-server is."""
+        command = self._proc("cmdline").partition("\0")[0].partition(" ")[0]
+        names = ("a.out", *shortenings(os.path.basename(command)))
+        return _any_fits(names, pattern) or self._comm == pattern[:_COMM_LENGTH]
 
     @cached_property
     def _comm(self) -> str:
@@ -103,7 +97,7 @@ class Process:
 
     def _proc(self, name: str) -> str:
         try:
-            with open(f"{proc_directory(self.pid)}/{name}", "rb") as file:
+            with open(f"{proc_directory(self.pid)}/{name}", "rb", buffering=0) as file:
                 return os.fsdecode(file.read(8192))
         except OSError:
             return ""
@@ -137,7 +131,7 @@ class Process:
     def exporter(self, name: str) -> Module | None:
         """The module to whose function the loader binds a name. For a file, any could be."""
         for module in self.loaded if self.pid > 0 else ():
-            if module.open_path and any(symbol.exported for symbol in module.functions.named(name)):
+            if module.open_path and any(each.exported for each in module.maybe_exported(name)):
                 return module
         return None
 
@@ -209,6 +203,17 @@ class Bindings:
             spot = Spot(home, address)
             found += self.of_slot(spot) if address in home.imports.slots else (spot,)
         return tuple(dict.fromkeys(each for each in found if each.module.is_code(each.address)))
+
+
+@lru_cache(maxsize=1024)
+def fits(name: str, path: str, pattern: str) -> bool:
+    """Whether a description's module field stands for a library."""
+    names = (*shortenings(name), *shortenings(os.path.basename(path)), *[path] * ("/" in path))
+    return _any_fits(names, pattern)
+
+
+def _any_fits(names: Iterable[str], pattern: str) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
 def _names_at(spot: Spot) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from dtl.abi.linkage import Hook
 from dtl.abi.scope import Scope
+from dtl.arch.machines import host
 from dtl.base.errors import DtlError
 from dtl.binary.module import Module
 from dtl.providers.base import Argument, Context, Description, Enabled, Needs, Probe, Provider, Trap
@@ -18,7 +19,7 @@ from dtl.providers.pid.names import MANGLED, is_glob, needs_quotes
 from dtl.providers.pid.planner import Planner
 from dtl.providers.pid.process import Process, Spot, described_processes
 from dtl.providers.pid.target import ENTRY, INLINE, RETURN, Knowledge, Place, place_of
-from dtl.providers.steps import StepTable
+from dtl.providers.steps import StepTable, idle_hook
 
 _LINE = "line"
 _MANY_IN_LIBRARY = 10_000
@@ -165,6 +166,10 @@ class PidProvider(Provider):
                 hooks += planner.completed(self._table.hooks())
         self._knowledge.save()
         return hooks
+
+    def ready(self, awaited: Sequence[Description]) -> Sequence[Hook]:
+        list(host().decode(bytes(4), 0))  # which loads the disassembler
+        return [idle_hook(simple=all(each.name == ENTRY for each in awaited))]
 
     def _check_burden(self, process: Process, probes: Sequence[Enabled]) -> None:
         """The kernel keeps uprobes by file. It walks them all whenever any process maps the file,

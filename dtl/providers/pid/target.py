@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
+from dtl.binary.symtab import Symbol
 from dtl.providers.base import Context, Probe
 from dtl.providers.pid.analysis import Analysis
+from dtl.providers.pid.names import find_symbols
 from dtl.providers.pid.process import Bindings, Process, Spot
 
 if TYPE_CHECKING:
@@ -40,12 +42,19 @@ class Knowledge:
         self.context = context
         self.ifuncs: dict[tuple[int, Spot], tuple[Spot, ...]] = {}
         self._analyses: dict[Module, Analysis] = {}
+        self._symbols: dict[tuple[Module, str], Sequence[Symbol]] = {}
         self._locals: dict[tuple[Place, str], Locals | None] = {}
 
     def of(self, module: Module) -> Analysis:
         if module not in self._analyses:
             self._analyses[module] = Analysis(module)
         return self._analyses[module]
+
+    def symbols(self, module: Module, pattern: str) -> Sequence[Symbol]:
+        """As `find_symbols`. A description is matched again whenever a library is loaded."""
+        if (module, pattern) not in self._symbols:
+            self._symbols[module, pattern] = find_symbols(module, pattern)
+        return self._symbols[module, pattern]
 
     def locals(self, probe: Probe) -> Locals | None:
         """None without debug information."""
@@ -59,6 +68,7 @@ class Knowledge:
     def forget(self, pids: Collection[int], kept: Collection[Module]) -> None:
         self.ifuncs = {key: spots for key, spots in self.ifuncs.items() if key[0] not in pids}
         self._analyses = {key: each for key, each in self._analyses.items() if key in kept}
+        self._symbols = {key: each for key, each in self._symbols.items() if key[0] in kept}
         self._locals = {key: each for key, each in self._locals.items() if key[0].module in kept}
 
     def save(self) -> None:
