@@ -74,6 +74,7 @@ def firing_library(
         "generation": generation,
         "editable": editable,
         "counting": counting,
+        "takes_user_stacks": 0,  # a generation sets it
     }
     return base_library().join(Library((), (firings, *by_probe), constants))
 

@@ -82,6 +82,7 @@ class Generation:
         on_error = self._bitmaps([each.probes for _, each in self._enablings]).get(ERROR, 0)
         end, error = (around.providers.match(Description(*each[:4]))[0] for each in (END, ERROR))
         constants = {
+            "takes_user_stacks": Needs.USER_STACK in self.needs,
             "end_probe": around.ids.id(end),
             "error_probe": around.ids.id(error),
             "error_group": _ERROR_GROUP if on_error else _NO_CLAUSES,

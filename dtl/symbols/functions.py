@@ -30,7 +30,7 @@ class _Extents:
     @cached_property
     def every(self) -> list[Sequence[int]]:
         """The starts, and the ends."""
-        module = self._module
+        module, self._index = self._module, None  # in a damaged file, the two can disagree
         packed = module.cached("extents", module.debug_key, self._pack)
         return [*map(columns.numbers, columns.unpack(packed))]
 
@@ -41,13 +41,16 @@ class _Extents:
             return range(starts[row], ends[row]) if row >= 0 and address < ends[row] else None
         if (start := self._index.start(address)) not in self._found:
             is_stub = any(each.holds(start) for each in self._stubs)
-            self._found[start] = range(0) if is_stub else self._index.extent(address)
+            if start and not (extent := self._index.extent(address)):
+                self._index = None
+                return self.holding(address)
+            self._found[start] = range(0) if is_stub or not start else extent
         if address in self._found[start]:
             return self._found[start]
         return next((range(*each) for each in self._undescribed if address in range(*each)), None)
 
     def next_start(self, address: int) -> int | None:
-        if self._index:
+        if self._index is not None:
             return self._index.next_start(address)
         starts = self.every[0]
         return next(iter(starts[bisect_right(starts, address) :][:1]), None)

@@ -38,7 +38,7 @@
 #define DTL_NAMED_VALUES 64
 #define DTL_NOTES 32
 #define DTL_KERNEL_FRAMES 127
-#define DTL_WALK_BYTES 16384
+#define DTL_WALK_BYTES 16896
 
 /* The thread or goroutine to which self-> variables belong. No later one has the same members. */
 struct dtl_owner {

@@ -68,6 +68,15 @@ DTL_INLINE void fire_cookie(struct dtl_firing *f, u64 *regs, u64 cookie)
 	dtl_fire(f, COOKIE(cookie, PROBE), COOKIE(cookie, GROUP));
 }
 
+/* The same as dtl_load_regs gives, with no call of a helper. */
+DTL_INLINE void copy_registers(struct dtl_firing *f, u64 *regs)
+{
+#pragma unroll
+	for (int n = 0; n < DTL_REGS; n++)
+		f->regs[n] = DTL_SHARED(regs[n]);
+	f->have_regs = 1;
+}
+
 /* For files in which no site has steps. It loads faster, and needs no table. */
 DTL_PROGRAM(dtl_uprobe, u64 *regs)
 {
@@ -75,6 +84,8 @@ DTL_PROGRAM(dtl_uprobe, u64 *regs)
 
 	if (!f)
 		return 0;
+	if (DTL_CONST(takes_user_stacks))
+		copy_registers(f, regs);
 	fire_cookie(f, regs, bpf_get_attach_cookie(regs));
 	dtl_leave(f);
 	return 0;
@@ -375,6 +386,7 @@ DTL_PROGRAM(dtl_uprobe_steps, u64 *regs)
 
 	if (!f)
 		return 0;
+	copy_registers(f, regs);
 	run_site(f, regs, bpf_get_attach_cookie(regs));
 	dtl_leave(f);
 	return 0;

@@ -85,6 +85,7 @@ DTL_FUNCTION(dtl_begin_walk, struct dtl_firing *f, u64 limit, u64 purpose)
 		w->stage = STAGE_RETURNED;
 		w->marks = w->whole = w->cfa = 0;
 	}
+	dtl_move_window(f, w->regs[REG_SP]);
 	return w->limit ? 0 : END_FRAME_LIMIT;
 }
 

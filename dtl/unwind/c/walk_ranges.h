@@ -36,10 +36,11 @@ DTL_INLINE int check_ranges(struct walk *w)
 	DTL_OPAQUE(differs);
 	if (differs || now.mm != w->stamp.mm) {
 		w->stamp = now;
-		w->ranges_learnt = w->range.size = w->other_range.size = 0;
+		w->arguments = MEMBER(u64, mm, DTL_OFFSET(mm_struct, start_stack));
+		w->ranges_learnt = w->range.size = w->other_range.size = w->third_range.size = 0;
 	}
-	if (w->range.size == FAILED_RANGE_SIZE || w->other_range.size == FAILED_RANGE_SIZE)
-		w->range.size = w->other_range.size = 0;
+	if (w->range.size == FAILED_RANGE_SIZE)
+		w->range.size = 0;
 	w->learning = LEARN_NOTHING;
 	return 1;
 }
@@ -52,6 +53,12 @@ DTL_FUNCTION(dtl_recall_range, struct dtl_firing *f, u64 address)
 	if (!f)
 		return 0;
 	w = walk_of(f);
+	/* The three stay distinct, so that a stack which goes through three modules needs no more. */
+	if (w->range.size != FAILED_RANGE_SIZE) {
+		if (!in_range(&w->other_range, address))
+			w->third_range = w->other_range;
+		w->other_range = w->range;
+	}
 	range = w->ranges;
 #pragma nounroll
 	for (u64 n = 0; n < RANGES && n != DTL_SHARED(w->ranges_learnt); n++, range++) {
@@ -73,7 +80,6 @@ DTL_INLINE int have_range(struct dtl_firing *f, u64 address)
 
 	if (in_range(&w->range, address))
 		return 1;
-	w->other_range = w->range;
 	if (dtl_recall_range(f, address))
 		return 1;
 	begin_learning(w, address);

@@ -25,12 +25,19 @@ DTL_IMPORT(dtl_leave_uprobes, struct dtl_firing *f);
 DTL_FUNCTION(dtl_move_window, struct dtl_firing *f, u64 address)
 {
 	u64 start = (address - SAVED_BEHIND) & -64, size = WINDOW_BYTES;
-	u64 page = address & -PAGE_BYTES, last_page = (start + size - 1) & -PAGE_BYTES;
+	u64 page = address & -PAGE_BYTES, last_page;
 	struct walk *w;
 
 	if (!f)
 		return 0;
 	w = walk_of(f);
+	/* The main thread's outermost frames end where its arguments begin. */
+	if (w->arguments - address < WINDOW_BYTES / 2)
+		size = w->arguments - start + SAVED_BYTES;
+	DTL_OPAQUE(size);
+	if (size > WINDOW_BYTES)
+		return 0;
+	last_page = (start + size - 1) & -PAGE_BYTES;
 	if (last_page == w->bad_page || bpf_probe_read_user(w->window, size, start)) {
 		if (last_page != page)
 			w->bad_page = last_page;
@@ -66,7 +73,7 @@ DTL_INLINE int window_has_frame(struct walk *w, u64 return_at)
 }
 
 /*
- * The fast path, which nearly every frame takes: it lies in one of the last two ranges, and its
+ * The fast path, which nearly every frame takes: it lies in one of the last three ranges, and its
  * rule is cached and of the usual shape. It stops at a frame that needs anything more, and changes
  * nothing of that frame. If all that is lacking is stack memory, it gives the address to copy.
  */
@@ -98,6 +105,8 @@ DTL_FUNCTION(dtl_run_plain_rules, struct dtl_firing *f)
 			word = address + w->range.to_word;
 		else if (in_range(&w->other_range, address))
 			word = address + w->other_range.to_word;
+		else if (in_range(&w->third_range, address))
+			word = address + w->third_range.to_word;
 		else
 			break;
 		if (!(rule = recall_plain_rule(word)))

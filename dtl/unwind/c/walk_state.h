@@ -122,7 +122,8 @@ struct walk {
 	struct stamp stamp;
 	u64 ranges_learnt;
 	struct range range; /* the one last used */
-	struct range other_range; /* the one before that */
+	struct range other_range, third_range; /* those before that */
+	u64 arguments; /* of the process, on its first stack */
 	u64 bad_page; /* the last one that a window ran into and could not read */
 
 	u64 mark; /* in a visit: the switch_mark() at which the stack is true, or 0 for any */

@@ -11,6 +11,7 @@
 #define DROPPED_ID 1
 #define STORED_ID (1ull << 63) /* set in every real id, so that none is 0 or DROPPED_ID */
 #define COLLISIONS 3
+#define HASHED_AT_ONCE 6 /* words, between tests of whether the rest are unused */
 
 DTL_IMPORT(dtl_close_chunk, struct dtl_firing *f);
 
@@ -73,6 +74,8 @@ DTL_INLINE u64 hash_of(union chunk *chunk)
 
 #pragma unroll
 	for (int n = 0; n < 2 + CHUNK_WORDS; n++) {
+		if (n % HASHED_AT_ONCE == 2 && chunk->count <= n - 2)
+			break;
 		hash = (hash ^ chunk->all[n]) * MIX;
 		hash ^= hash >> 32;
 	}
