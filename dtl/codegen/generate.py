@@ -39,7 +39,7 @@ _FUNCTION_LINES = 600  # at which a function is full
 _MOST_LINES = 6000  # beyond which it would have more instructions than a jump can span
 _SHORT_LINES = 24  # a function this short cannot need more stack than BPF has
 _LARGE_LINES = 2500  # about a second of the compiler's time
-_SHARDS = (1, 2, 3, 0, 1, 2, 3)  # in turn; the first also has the dispatcher
+_SHARDS = (1, 2, 3)  # in turn; shard 0 has the dispatcher, which takes as long as one of these
 _FEW_FUNCTIONS = 64
 _MOST_FUNCTIONS = 160  # of the 256 that a program may have, with all that they call
 
@@ -96,8 +96,8 @@ def generate(
     }
     units = [Unit("script", f"{head}\n{body}")]
     if is_large:
-        shards = sorted(set(_SHARDS))
-        units = [Unit("script", f"#define DTL_SHARD {n}\n{units[0].text}") for n in shards]
+        text = "#define DTL_WITHOUT_SCRATCH\n" * ("scratch" not in gen.areas) + units[0].text
+        units = [Unit("script", f"#define DTL_SHARD {n}\n{text}") for n in (0, *_SHARDS)]
     script = Library(tuple(units), (_SHARED, *gen.storage.finish()), constants)
     return Generated(
         script.join(records.output_library(clauses, options), *gen.libraries),

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import compress, count
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from dtl.abi.headers import header
 from dtl.abi.linkage import Uprobes
@@ -50,8 +50,8 @@ _ADDRESS = (1 << 64) - 1
 _CHUNK_WORDS = _C.struct("chunk").size // 8
 
 
-def _reason(end: End) -> str:
-    return "" if end is End.COMPLETE else end.text
+_END_OF = {0: End.DROPPED} | {int(end): end for end in End}
+_REASON_OF = {end: "" if end is End.COMPLETE else end.text for end in End}
 
 
 class State(Enum):
@@ -159,13 +159,18 @@ class StackStore:
         """The stack with an id. 0, as in a variable that was never set, is an empty one."""
         if not number:
             return RawStack(())
-        self._hint_of_jstack()
-        frames, end = self._read(number)
-        try:  # most stacks have only native frames, which others have had
-            found = tuple(map(self._locations.__getitem__, cast("Sequence[int]", frames)))
-        except KeyError:
-            return RawStack(tuple(self._locate_each(frames)), _reason(end))
-        return RawStack(found, _reason(end))
+        stored, end, limit = self._read(number)
+        if not limit:
+            try:  # most stacks have only native frames, which others have had
+                return RawStack(tuple(map(self._locations.__getitem__, stored)), _REASON_OF[end])
+            except KeyError:
+                frames = words.all_frames(stored)
+        else:
+            from dtl.unwind.walker import finish
+
+            registers = rules.BY_MACHINE[os.uname().machine]
+            frames, end = finish(stored, limit, end, registers, self._rule)
+        return RawStack(tuple(self._locate_each(frames)), _REASON_OF[end])
 
     def finished(self, seen: set[int]) -> list[RawStack]:
         """Some of the stacks that the kernel has walked whole. Their ids are added to `seen`."""
@@ -179,6 +184,7 @@ class StackStore:
         return found
 
     def _locate_each(self, frames: Iterable[words.Stored]) -> Iterator[Location | RuntimeFrame]:
+        self._hint_of_jstack()
         for frame in frames:
             if isinstance(frame, int):
                 yield self._locations.get(frame) or self._locate(frame)
@@ -257,24 +263,19 @@ class StackStore:
             name = next(each.name for n, each in enumerate(RUNTIMES, 1) if passed >> n & 1)
             self._warn(f"ustack() shows machine frames; jstack() adds those of the {name} runtime")
 
-    def _read(self, number: int) -> tuple[Sequence[words.Stored], End]:
-        found: list[int] = []
+    def _read(self, number: int) -> tuple[tuple[int, ...], End, int]:
+        """The words, why the kernel stopped, and the limit of frames if it deferred the walk."""
+        found: tuple[int, ...] = ()
         last = None
         while number:
             chunk = self.table.row(number)
             if chunk is None:
-                return [], End.DROPPED
-            number, length, *fields = _CHUNK.unpack(chunk)
-            last = last or fields[:3]
-            found[:0] = fields[3 : 3 + length]
+                return (), End.DROPPED, 0
+            fields = _CHUNK.unpack(chunk)
+            number, last = fields[0], last or fields
+            found = fields[5 : 5 + fields[1]] + found
         assert last is not None
-        end, _, limit = last
-        if not limit:
-            return words.all_frames(found), End(end or End.DROPPED)
-        from dtl.unwind.walker import finish
-
-        registers = rules.BY_MACHINE[os.uname().machine]
-        return finish(found, limit, End(end), registers, self._rule)
+        return found, _END_OF[last[2]], last[4]
 
     def _prepare(self, module: Module, needs: Needs = EVERYTHING) -> None:
         self._ids.prepare(module, self._runtimes.remapped(module), needs)

@@ -13,9 +13,10 @@ from typing import Any
 
 from dtl.abi.linkage import MapKind, MapSpec
 from dtl.base.errors import DtlError
+from dtl.base.libc import last_error
 from dtl.kernel.btf_writer import BtfWriter
 from dtl.kernel.requirements import explain_failure
-from dtl.kernel.syscalls import Command, address, bpf
+from dtl.kernel.syscalls import Command, address, bpf, repeatable
 
 _NO_PREALLOC = 1
 _MMAPABLE = 1 << 10
@@ -56,14 +57,15 @@ class Map:
             if self._lookup is None:
                 buffers = bytearray(self.spec.key_size), bytearray(self.spec.value_size)
                 request = bytearray(_ELEMENT.pack(self.fd, *map(address, buffers), 0))
-                self._lookup = (memoryview(buffers[0]), memoryview(buffers[1]), request)
-            wanted, value, request = self._lookup
+                call = repeatable(Command.MAP_LOOKUP_ELEM, request)
+                self._lookup = (memoryview(buffers[0]), memoryview(buffers[1]), call)
+            wanted, value, call = self._lookup
             wanted[:] = key
-            try:
-                bpf(Command.MAP_LOOKUP_ELEM, request)
-            except FileNotFoundError:
+            if call() == 0:
+                return bytes(value)
+            if isinstance(error := last_error(), FileNotFoundError):
                 return None
-            return bytes(value)
+            raise error
 
     def update(self, key: bytes, value: bytes, *, only_new: bool = False) -> bool:
         """False if the key is there already and `only_new` is set."""

@@ -6,7 +6,9 @@ import ctypes
 import os
 import struct
 import time
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 
 from dtl.base.libc import checked, syscall
 
@@ -49,6 +51,17 @@ def address(buffer: bytes | bytearray) -> int:
 def bpf(command: Command, attributes: bytes | bytearray) -> int:
     """Commands that write results into their attributes take a bytearray."""
     return checked(syscall(_BPF, command, address(attributes), len(attributes), 0, 0))
+
+
+def repeatable(command: Command, attributes: bytearray) -> Callable[[], int]:
+    """A brief call of bpf(2), made ready to be repeated. It gives -1 and sets errno on failure.
+
+    It keeps the interpreter's lock, which would cost more to give up than the call does.
+    """
+    call = ctypes.PyDLL(None, use_errno=True).syscall
+    buffer = (ctypes.c_char * len(attributes)).from_buffer(attributes)
+    number, kind, size = map(ctypes.c_long, (_BPF, command, len(attributes)))
+    return partial(call, number, kind, buffer, size)
 
 
 def object_info(descriptor: int, info: bytearray) -> None:

@@ -50,8 +50,9 @@ class Foreseeing(Symbolizer):
         super().prepare(stacks)
 
     def stack(self, raw: RawStack) -> Stack:
-        self.take_over()
-        return super().stack(raw)
+        if self._thread or not self._is_over:
+            self.take_over()
+        return Symbolizer.stack(self, raw)
 
     def symbol(self, raw: RawSymbol) -> str:
         self.take_over()

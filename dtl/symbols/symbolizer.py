@@ -44,6 +44,7 @@ class Symbolizer:
         self._by_call: dict[tuple[Location, Location | None], list[Frame]] = {}
         # The same, by the very objects, which the keys above keep alive. A place is slow to hash.
         self._by_ids: dict[tuple[int, int], list[Frame]] = {}
+        self._met: set[int] = set()  # the ids of the callers among those
         self._in_steady_use = 0
 
     @property
@@ -58,7 +59,10 @@ class Symbolizer:
 
     def prepare(self, stacks: Iterable[RawStack]) -> None:
         """For stacks that are about to be named, so that their DWARF is read side by side."""
-        keys, locations = tee(chain.from_iterable(raw.locations for raw in stacks))
+        every = [raw.locations for raw in stacks]
+        if self._met.issuperset(map(id, chain.from_iterable(every))):
+            return
+        keys, locations = tee(chain.from_iterable(every))
         by_image: dict[Image, set[int]] = {}
         for each in dict(zip(map(id, keys), locations, strict=True)).values():
             if isinstance(each, Location) and each not in self._by_location:
@@ -121,6 +125,7 @@ class Symbolizer:
             if not any(each and each.image in gone for each in call)
         }
         self._by_ids = {(id(at), id(callee)): x for (at, callee), x in self._by_call.items()}
+        self._met = {caller for caller, _ in self._by_ids}
 
     def close(self) -> None:
         if DEMANGLER.close():
@@ -138,6 +143,7 @@ class Symbolizer:
     def _forget(self) -> None:
         self._by_location.clear()
         self._by_ids.clear()
+        self._met.clear()
         self._by_call.clear()
 
     def _call(self, location: Location, callee: Location | None) -> list[Frame]:
@@ -159,6 +165,7 @@ class Symbolizer:
             if steps:
                 frames = [frame for step in reversed(steps) for frame in self._step(step)] + frames
         self._by_call[location, callee] = self._by_ids[id(location), id(callee)] = frames
+        self._met.add(id(location))
         return frames
 
     def _step(self, step: Step) -> list[Frame]:

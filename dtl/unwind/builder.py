@@ -35,6 +35,7 @@ _EMBEDDED_GAP, _MOSTLY = 512 << 10, 4
 _FEW_GAPS = 100  # a module with less than one byte in so many uncovered needs no symbols read
 _FUNCTION_KINDS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _LONGEST_NAME = 2048
+_FUNCTION_ALIGNMENT = 16
 _CONTEXT_START = Rule(Kind.OUTERMOST, flags=rules.TRAMPOLINE)
 _START = itemgetter(0)
 
@@ -82,7 +83,7 @@ def build_outline(module: Module, claims: Claims) -> Outline:
     )
     has_embedded, spared = total_size(gaps) * _MOSTLY < size, _spared(claims)
     embedded = [gap for gap in readable if has_embedded and gap.size >= _EMBEDDED_GAP]
-    scattered, regions = grouped([gap for gap in readable if gap not in embedded])
+    scattered, regions = grouped(module, [gap for gap in readable if gap not in embedded])
     regions = [part for each in regions for part in cut_up(module, each, entries)]
     spans, postponed = [*described.spans, *unread, *_infer(module, scattered, entries)], []
     for gap in embedded:
@@ -121,7 +122,13 @@ def _spans_of(module: Module, region: Region, entries: Sequence[int]) -> list[Sp
         return [disassemble(module, function) for function in region.gaps]
     first, last = region.gaps[0].start, region.gaps[-1].end
     own = entries[bisect_left(entries, first) : bisect_left(entries, last)]
-    return _infer(module, region.gaps, own)
+    known = set(entries)
+
+    def is_mid_function(address: int) -> bool:
+        """Of other code that has been cut up, or that only an accident has kept apart."""
+        return address % _FUNCTION_ALIGNMENT != 0 and address not in known
+
+    return _infer(module, region.gaps, own, is_mid_function)
 
 
 def _described(module: Module, text: Text) -> _Described:
@@ -178,7 +185,12 @@ def _divided(gap: Stretch, entries: Sequence[int], spared: range) -> list[Stretc
     return [Stretch(*each) for each in pairwise((gap.start, *inner, gap.end))]
 
 
-def _infer(module: Module, gaps: Sequence[Stretch], entries: Sequence[int]) -> list[Span]:
+def _infer(
+    module: Module,
+    gaps: Sequence[Stretch],
+    entries: Sequence[int],
+    is_mid_function: Callable[[int], bool] = lambda _: False,
+) -> list[Span]:
     if not gaps:
         return []
     from dtl.arch.machines import for_name
@@ -186,8 +198,8 @@ def _infer(module: Module, gaps: Sequence[Stretch], entries: Sequence[int]) -> l
     from dtl.unwind.sweep import Code
 
     pieces = [Code(gap.start, module.read(gap.start, gap.size), gap.is_plt) for gap in gaps]
-    machine = module.machine
-    return list(infer(pieces, entries, module.entry, for_name(machine), rules.BY_MACHINE[machine]))
+    architecture, registers = for_name(module.machine), rules.BY_MACHINE[module.machine]
+    return list(infer(pieces, entries, module.entry, architecture, registers, is_mid_function))
 
 
 def _go_spans(module: Module) -> list[Span]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -39,11 +39,16 @@ def infer(
     program_entry: int,
     architecture: Architecture,
     registers: Registers,
+    is_mid_function: Callable[[int], bool] = lambda _: False,
 ) -> Iterator[Span]:
-    """One span for each piece of code. `entries` are addresses where functions begin."""
+    """One span for each piece of code. `entries` are addresses where functions begin.
+
+    A jump out of the pieces is taken for a tail call, unless it may lead into a function.
+    """
     ordered = sorted(entries)
     swept = [list(sweep(piece, ordered, architecture)) for piece in pieces]
-    flow = _Flow([step for steps in swept for step in steps], FrameModel(architecture, registers))
+    model = FrameModel(architecture, registers)
+    flow = _Flow([step for steps in swept for step in steps], model, is_mid_function)
     stubs = (
         address
         for piece, steps in zip(pieces, swept, strict=True)
@@ -62,8 +67,10 @@ def infer(
 
 
 class _Flow:
-    def __init__(self, steps: list[Step], model: FrameModel) -> None:
-        self._steps = steps
+    def __init__(
+        self, steps: list[Step], model: FrameModel, is_mid_function: Callable[[int], bool]
+    ) -> None:
+        self._steps, self._is_mid_function = steps, is_mid_function
         self._ends = [step.end for step in steps]
         self._model = model
         self._at_entry = model.at_entry
@@ -190,7 +197,9 @@ class _Flow:
             step = self._steps[index]
             state = self._judge_step(trial, step, state)
             if step.flow in (Flow.JUMP, Flow.BRANCH) and step.target is not None:
-                jumps.append((self._targets[index], state))
+                target = self._targets[index]
+                if target is not None or not self._is_mid_function(step.target):
+                    jumps.append((target, state))
             if step.flow in (Flow.NEXT, Flow.BRANCH):
                 jumps.append((index + 1, state))
             elif step.flow is not Flow.CALL or step.target in self._never_return:

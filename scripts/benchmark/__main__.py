@@ -67,6 +67,7 @@ def _memory(other: str = "bpftrace") -> Ratio:
     return Ratio("dtl, memory", f"{other}, memory", "MiB")
 
 
+_RELEASE = "the first release"
 _FORCED = "dtl, `-x uretprobes`"
 _PEERS = tuple(map(_hit, peers.NAMES))
 _SHARES = tuple(Ratio(ours, "all of them", "functions") for ours in ("dtl", _FORCED))
@@ -134,7 +135,7 @@ COMPARISONS = (
         "unused-providers",
         "start to exit, no kernel provider named",
         tracepoints.unused,
-        (_time("the first release"),),
+        (_time(_RELEASE),),
     ),
     Comparison(
         "warm",
@@ -201,7 +202,7 @@ COMPARISONS = (
         "stacks",
         "printing 300,000 distinct stacks",
         runs.distinct_stacks,
-        (_time("30,000"), _memory("30,000")),
+        (_time("30,000"), _memory("30,000"), _time(_RELEASE), _memory(_RELEASE)),
         warm=False,
     ),
     Comparison(
@@ -214,7 +215,7 @@ COMPARISONS = (
         "clauses",
         "start to exit, 1,900 new clauses",
         volume.many_clauses,
-        (_time("200"),),
+        (_time("200"), _time(_RELEASE)),
         warm=False,
     ),
     Comparison(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
+from benchmark.peers import dtl_of, first_release
 from benchmark.tools import DTL, Run, build, expect, own_libc, sized, total, whole_run
 
 _unseen = itertools.count(1)
@@ -53,11 +54,15 @@ def all_of_libc() -> dict[str, float]:
 
 
 def distinct_stacks() -> dict[str, float]:
-    def run(count: int) -> Run:
+    def run(count: int, *dtl: str) -> Run:
         script = "pid$target:a.out:pushes:entry { @[ustack()] = count(); }"
         room = ("-x", "maxstacks=512k", "-x", "aggsize=64m")
-        done = whole_run([DTL, "-n", script, *room, "-c", build("calls")], f"distinct {count}\n")
+        done = whole_run([*dtl, "-n", script, *room, "-c", build("calls")], f"distinct {count}\n")
         expect("the stacks printed", done.output.count("`pushes\n"), count)
         return done
 
-    return _figures(run(sized(300_000)), run(sized(30_000)), "30,000")
+    earlier = dtl_of(first_release())
+    run(1, *earlier)  # which fills its cache
+    tenth, ours = run(sized(30_000), DTL), run(sized(300_000), DTL)
+    first = _figures(ours, run(sized(300_000), *earlier), "the first release")
+    return first | _figures(ours, tenth, "30,000")

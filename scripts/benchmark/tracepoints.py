@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import subprocess
-import sys
 from pathlib import Path
 from statistics import median
 
 from benchmark.hits import OUTPUT, started
 from benchmark.pages import ROOT
-from benchmark.tools import DTL, SCRATCH, build, expect, sized, total, tracing, whole_run
+from benchmark.peers import dtl_of, first_release
+from benchmark.tools import DTL, build, expect, sized, total, tracing, whole_run
 from dtl.providers.syscall import system_calls
 
 _CALLS = 3_000_000
 _STARTS = 5
-_BEFORE = "6b40536"  # the first release, which has none of these providers
 # bpftrace needs tracefs, which is mounted for it alone.
 _WITH_TRACEFS = 'mount -t tracefs tracefs /sys/kernel/tracing && exec "$@"'
 
@@ -41,26 +38,15 @@ def counted() -> dict[str, float]:
     return {"dtl": cost(DTL, "-n", ours), "bpftrace": cost(*private, "bpftrace", "-e", theirs)}
 
 
-@functools.cache
-def _earlier_tree() -> Path:
-    (folder := SCRATCH / _BEFORE).mkdir()
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", _BEFORE])
-    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-    return folder
-
-
 def unused() -> dict[str, float]:
     """Start to exit of a script with no kernel provider, beside a dtl that has none."""
     script = "pid$target:libc:malloc:entry { @[ustack()] = count(); }"
 
     def run(tree: Path) -> float:
-        # Each has its own cache, and both keep their bytecode, as an installed dtl does.
-        settings = (f"PYTHONPATH={tree}", f"DTL_CACHE_DIR={SCRATCH}/cache-{tree.name}")
-        python = ("env", "-u", "PYTHONDONTWRITEBYTECODE", *settings, sys.executable, "-Pm", "dtl")
-        done = whole_run([*python, "-n", script, "-c", f"{build('calls')} trivial"])
+        done = whole_run([*dtl_of(tree), "-n", script, "-c", f"{build('calls')} trivial"])
         expect("the calls of malloc", total(done.output), 1)
         return done.seconds
 
-    pairs = [(run(ROOT), run(_earlier_tree())) for _ in range(_STARTS)]
+    pairs = [(run(ROOT), run(first_release())) for _ in range(_STARTS)]
     ours, earlier = map(median, zip(*pairs, strict=True))
     return {"dtl": ours, "the first release": earlier}

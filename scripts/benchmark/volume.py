@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmark.pages import ROOT
+from benchmark.peers import dtl_of, first_release
 from benchmark.tools import DTL, SCRATCH, build, expect, sized, whole_run
 
 _unseen = itertools.count(1)
@@ -29,18 +30,21 @@ def json_flood() -> dict[str, float]:
 
 
 def many_clauses() -> dict[str, float]:
-    def run(count: int) -> float:
+    def run(count: int, *dtl: str) -> float:
         salt = next(_unseen)  # so that it is compiled anew
         clauses = (
             f"pid$target:libc:malloc:entry /arg0 != {salt}{n:05}/ {{ @[{n}] = count(); }}\n"
             for n in range(count)
         )
         (script := SCRATCH / "clauses.d").write_text("".join(clauses))
-        done = whole_run([DTL, "-qs", str(script), "-c", f"{build('calls')} trivial"])
+        done = whole_run([*dtl, "-qs", str(script), "-c", f"{build('calls')} trivial"])
         expect("the rows", sum(line.endswith(" 1") for line in done.output.splitlines()), count)
         return done.seconds
 
-    return {"dtl": run(sized(1900)), "200": run(sized(200))}
+    earlier = dtl_of(first_release())
+    run(1, *earlier)  # which fills its cache with all but the script
+    figures = {"200": run(sized(200), DTL), "dtl": run(sized(1900), DTL)}
+    return figures | {"the first release": run(sized(1900), *earlier)}
 
 
 def _random_page(count: int) -> Path:

@@ -115,6 +115,27 @@ def test_a_region_that_is_cut_up_has_the_same_rules(build, monkeypatch, strip):
     assert sum(rule.kind is Kind.FRAME for rule in wanted) > 0.9 * len(wanted)
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="only there does gcc split functions")
+def test_a_functions_unlikely_code_is_in_its_region(build, tmp_path):
+    """Alone, it would pass for a function that makes a tail call."""
+    (source := tmp_path / "split.s").write_text("""
+        .text
+        unlikely: inc %eax; jmp back
+        .cfi_startproc; .fill 40000, 1, 0x90; .cfi_endproc
+        .globl main; .type main, @function; .p2align 4
+        main: push %rbx; test %edi, %edi; je unlikely; .p2align 4
+        back: .fill 20000, 1, 0xf8; pop %rbx; ret
+        .section .note.GNU-stack
+    """)
+    module = Modules(Options(), pytest.fail).of_path(str(build(source)))
+    table = unwind_table(module)
+
+    rule = table.rule_at(module.offset_of(module.labels.named("unlikely")[0].address))
+
+    assert table.outline.regions
+    assert (rule.kind, rule.offset) == (Kind.FRAME, 16)
+
+
 @pytest.mark.kernel
 def test_stacks_that_were_named_early_read_the_same(build, spawn, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})

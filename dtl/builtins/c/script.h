@@ -220,6 +220,9 @@ DTL_INLINE int dtl_enabled(const u64 *group, u64 number, u64 exited)
 DTL_INLINE void dtl_begin_clause(struct dtl_firing *f)
 {
 	f->timestamp = 0;
+#ifdef DTL_WITHOUT_SCRATCH
+	return; /* the verifier would drop the rest, but the compiler is spared it too */
+#endif
 	if (!DTL_CONST(scratch_share))
 		return;
 	if (DTL_SCRIPT->scratch_used > DTL_CONST(scratch_share))
