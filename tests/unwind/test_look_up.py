@@ -209,13 +209,13 @@ def random_instructions(chance):
     return code
 
 
-def assembled(build, path, functions):
+def assembled(build, path, functions, *flags):
     lines = []
     for n, code in enumerate(functions):
         escape = f".cfi_escape {', '.join(map(str, code))}"
         lines += [f"f{n}: .cfi_startproc", escape, ".fill 32, 1, 0", ".cfi_endproc"]
     path.write_text("\n".join([".text", *lines, '.section .note.GNU-stack, ""', ""]))
-    return build(path, "-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,--eh-frame-hdr")
+    return build(path, "-shared", "-nostdlib", "-Wl,--eh-frame-hdr", *flags)
 
 
 def test_random_instructions(kernel, build, tmp_path):
@@ -231,7 +231,8 @@ def test_random_bytes_give_pythons_rule_or_a_deferred_walk(kernel, build, tmp_pa
     chance, warnings = random.Random(2), []
     choices = [*range(0x18), 0x41, 0x42, 0x86, 0xC6, 0x80, 0xFF]
     functions = [chance.choices(choices, k=chance.randrange(1, 12)) for _ in range(3000)]
-    module = both_ways(assembled(build, tmp_path / "a.s", functions), warnings.append)[0]
+    path = assembled(build, tmp_path / "a.s", functions, "-fuse-ld=lld")  # which does not read them
+    module = both_ways(path, warnings.append)[0]
     text, table = module.section(".text"), unwind_table(module, {})
     offsets = range(text.offset + 31, text.offset + text.size, 32)
 
