@@ -48,6 +48,7 @@ T = TypeVar("T")
 MANY_SYMBOLS = 8192
 
 _FEW_SEARCHES = 64  # of a table of names, which cost less than its index
+_TOO_SLOW_TO_HASH = 64 << 20
 _ADDRESS_MASK = (1 << 64) - 1
 _FORMAT = 7  # of what is cached; raise it when a reader's output changes
 
@@ -139,7 +140,9 @@ class Module:
         return f"{self._content(blob)}-{blob.owner}"
 
     def _content(self, blob: Blob) -> str:
-        return blob.digest if self.thorough else blob.fingerprint
+        """With no build-id, only a hash shows that a file was overwritten with its time kept."""
+        is_worth_it = self.build_id or blob.size >= _TOO_SLOW_TO_HASH
+        return blob.fingerprint if is_worth_it and not self.thorough else blob.digest
 
     def cached(self, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         """What `build` derives from this module, from the disk if it was derived before.

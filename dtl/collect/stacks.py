@@ -109,9 +109,9 @@ class StackStore:
         self, pid: int, known: Sequence[Loaded] = (), *, state: State = State.RUNNING
     ) -> None:
         """Loads the tables of all that a process has mapped, so that no walk has to wait."""
-        for module, bias, _, _ in known or self._modules.loaded(pid):
+        for module, bias, _, is_program in known or self._modules.loaded(pid):
             touched = partial(_has_touched, pid, bias) if state is State.RUNNING else None
-            self._prepare(module, Needs(state is State.HELD, touched))
+            self._prepare(module, Needs(state is State.HELD, touched, is_program))
         self._runtimes.attach(pid)
 
     def expect(self, points: Iterable[Uprobes]) -> None:

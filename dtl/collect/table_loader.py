@@ -32,6 +32,7 @@ _LULL, _LONGEST_DELAY = 0.1, 1.0
 class Needs(NamedTuple):
     is_urgent: bool = False  # a thread waits, or walks are being deferred
     touched: Callable[[int, int], bool] | None = None  # whether code between two addresses has run
+    is_program: bool = False
 
 
 EVERYTHING = Needs()
@@ -171,6 +172,8 @@ class TableLoader:
         loaded.lacks |= regions.keys() - loaded.trees
         size = sum(each.file_size for each in module.segments if each.executable)
         is_needed = _MOSTLY * sum(total_size(each.gaps) for each in regions.values()) > size
+        # A child of fork has not touched the code of its outer frames.
+        touched = None if is_needed and needs.is_program else needs.touched
         for tree, (gaps, _) in regions.items():
             if tree in loaded.trees:
                 continue
@@ -178,7 +181,7 @@ class TableLoader:
                 if needs.is_urgent and not is_needed:
                     self._put_off(Chore(number, tree))
                     continue
-                if needs.touched and not any(needs.touched(x.start, x.end) for x in gaps):
+                if touched and not any(touched(x.start, x.end) for x in gaps):
                     continue
             self._put(number, {tree: table.region(tree)})
         if pages.WHOLE not in loaded.trees:

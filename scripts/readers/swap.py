@@ -42,7 +42,7 @@ def _table(structure, data):
         structure.parse_stream(stream)
 
 
-def symbols(_elf, table, *_):
+def symbols(_records, _elf, table, *_):
     _table(_elf_structures().Elf_Sym, table)
 
 
@@ -51,14 +51,18 @@ def relocations(elf):
         _table(_elf_structures().Elf_Rela, elf.data(name))
 
 
-def frames(_module, _name, section):
+def frames(*arguments):
+    """It can read no entry without all the others. Given only an index, it need not run them."""
     from elftools.dwarf.callframe import FDE, CallFrameInfo
     from elftools.dwarf.structs import DWARFStructs
 
+    from dtl.unwind.sources import eh_frame
+
+    section = arguments[-1] if arguments[1:] else eh_frame(arguments[0]._module)
     data, structures = section.data, DWARFStructs(True, 32, 8)
     reader = CallFrameInfo(BytesIO(data), len(data), section.address, structures, not section.debug)
     for entry in reader.get_entries():
-        if isinstance(entry, FDE):
+        if isinstance(entry, FDE) and arguments[1:]:
             with suppress(Exception):  # it does not know every instruction
                 entry.get_decoded()
 
@@ -76,9 +80,9 @@ def lines(unit):
 
 # What pyelftools would do, and the functions of dtl's that take the same arguments.
 READERS = {
-    "symbols": (symbols, ["binary.elf_symbols:_read"]),
+    "symbols": (symbols, ["binary.elf_symbols:Records.__init__"]),
     "relocations": (relocations, ["binary.relocations:_read_slots"]),
-    "frames": (frames, ["unwind.builder:_cfi_spans"]),
+    "frames": (frames, ["unwind.builder:_cfi_spans", "unwind.frame_index:FrameIndex.extents"]),
     "entries": (
         entries,
         ["binary.dwarf.outline:Outliner.__init__", "binary.dwarf.catalogue:_rows_of"],
@@ -86,7 +90,10 @@ READERS = {
     "lines": (lines, ["binary.dwarf.pieces:pack_lines"]),
 }
 # Where dtl's parsing is apart from its building of tables, which pyelftools would not spare it.
-PARSERS = {"entries": ["binary.dwarf.units:Unit.walk", "binary.dwarf.units:Unit.attributes"]}
+PARSERS = {
+    "entries": ["binary.dwarf.units:Unit.walk", "binary.dwarf.units:Unit.attributes"],
+    "symbols": ["binary.elf_symbols:Records._read"],
+}
 
 
 def wrap(place, around):

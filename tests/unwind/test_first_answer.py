@@ -14,6 +14,7 @@ from dtl.binary.modules import Modules
 from dtl.config.options import Options
 from dtl.kernel import compiler
 from dtl.live.follower import Follower
+from dtl.process import procfs
 from dtl.symbols.foreseeing import Foreseeing
 from dtl.tools import prebuild
 from dtl.unwind import regions
@@ -84,16 +85,18 @@ def test_the_first_stack_in_a_large_new_library_is_whole(build, cold, flags):
 @pytest.mark.kernel
 @BOTH_WAYS
 def test_undescribed_code_that_is_running_has_its_rules_from_the_start(build, spawn, cold, flags):
-    program = build(SPINNER, "-O2", "-fno-asynchronous-unwind-tables")
-    assert unwind_table(Modules(Options(), pytest.fail).of_path(str(program))).outline.regions
-    target = spawn(program)
+    shared = ("-shared", "-fPIC", "-Dmain=run")
+    library = build(SPINNER, "-O2", "-fno-asynchronous-unwind-tables", *shared, name="libspin.so")
+    assert unwind_table(Modules(Options(), pytest.fail).of_path(str(library))).outline.regions
+    target = spawn(build("int run(void); int main(void) { return run(); }", "-O0", str(library)))
     assert target.stdout.readline() == "ready\n"
+    wait_until(lambda: procfs.stat(target.pid)[11] != b"0", "it to have spun for a while")
     script = "profile-997 /pid == $target && n++ < 50/ { @[ustack(1000)] = count(); }"
     script += "profile-997 /n >= 50/ { exit(0); }"
 
     stacks = dtl("-q", *flags, "-n", script, "-p", target.pid, env=cold).stacks
 
-    assert by_functions(stacks) == {("spin", *["down"] * DEPTH, *START): 50}
+    assert by_functions(stacks) == {("spin", *["down"] * DEPTH, "run", *START): 50}
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only there does padding show an end")
@@ -230,6 +233,7 @@ def test_a_large_file_that_is_overwritten_with_its_time_kept_is_another(large):
 @pytest.mark.kernel
 def test_a_recording_finds_a_copy_of_a_large_file_that_has_no_build_id(build, cold, tmp_path):
     built = build(DEEP + "int main(void) { down(2); return 0; }", "-O2", "-Wl,--build-id=none")
+    os.truncate(built, 64 << 20)
     program, recording = shutil.copy(built, tmp_path / "large"), tmp_path / "a.dtl"
     script = f"pid$target:a.out:bottom:entry {BY_STACK}"
     dtl("-qn", script, "-c", program, "--record", recording, env=cold)

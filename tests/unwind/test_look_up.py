@@ -289,6 +289,15 @@ def test_a_region_that_has_run_is_loaded_at_once(kernel, mixed):
     assert kernel.rules(kernel.load(module, Needs(touched=lambda *_: True)), offsets) == wanted
 
 
+def test_a_program_that_is_mostly_undescribed_is_loaded_whole(kernel, mixed, monkeypatch):
+    monkeypatch.setattr(table_loader, "_MOSTLY", 4)
+    module, offsets, wanted = mixed
+
+    number = kernel.load(module, Needs(touched=lambda *_: False, is_program=True))
+
+    assert kernel.rules(number, offsets) == wanted
+
+
 def test_a_held_thread_gets_the_described_code_and_that_of_its_probes(kernel, mixed):
     module, offsets, wanted = mixed
     number = kernel.load(module, Needs(is_urgent=True))
