@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
+from elftools.common.utils import struct_parse
 from elftools.elf import enums
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable, GNUHashTable
@@ -28,11 +31,14 @@ _MAX_SMALL_TABLE = 1 << 16  # of notes, of versions and of the dynamic section
 _MAX_NOTE_TABLES = 64
 _MAX_NOTE_READS = 1 << 20
 _WORD = (1 << 64) - 1
+_KIND_BYTES, _MOST_KINDS = 20, 16  # e_ident, e_type and e_machine
+
+_like: dict[bytes, Any] = {}
 
 
 def read_headers(stream: Stream) -> Headers:
     with parsing():
-        file = ELFFile(stream) if stream.read(6).endswith(b"\2\1") else None  # class, order
+        file = _opened(stream) if stream.read(6).endswith(b"\2\1") else None  # class, order
         if file is None or file["e_machine"] not in _MACHINES:
             raise CorruptFile("it is not a 64-bit x86-64 or aarch64 file")
         # pyelftools' own Segment objects need sound section headers, which the loader does not.
@@ -73,6 +79,23 @@ def read_headers(stream: Stream) -> Headers:
     )
 
 
+def _opened(stream: Stream) -> Any:
+    """An ELFFile spends a millisecond making parsers, which depend only on the first few bytes."""
+    stream.seek(0)
+    kind = stream.read(_KIND_BYTES)
+    if kind not in _like:
+        file = ELFFile(stream)
+        if len(_like) < _MOST_KINDS:
+            _like[kind] = copy(file)
+            vars(_like[kind]).update(stream=None, _section_header_stringtable=None)
+        return file
+    file = copy(_like[kind])
+    stream.seek(0, os.SEEK_END)
+    file.stream, file.stream_len = stream, stream.tell()
+    file.header = struct_parse(file.structs.Elf_Ehdr, stream, 0)
+    return file
+
+
 def note_contents(blob: Blob, section: Section, owner: str, kind: int) -> list[bytes]:
     """Those of a section's notes that have this owner and type."""
     with parsing():
@@ -90,9 +113,10 @@ def _is_note(segment: Segment) -> bool:
 
 def _table(file: Any, row: struct.Struct, offset: int, count: int) -> Iterator[tuple[int, ...]]:
     file.stream.seek(offset)
-    if len(data := file.stream.read(count * row.size)) < count * row.size:
-        raise CorruptFile("it is truncated, or an offset in it is wrong")
-    return row.iter_unpack(data)
+    for _ in range(count):
+        if len(data := file.stream.read(row.size)) < row.size:
+            raise CorruptFile("it is truncated, or an offset in it is wrong")
+        yield row.unpack(data)
 
 
 def _sections(file: Any) -> tuple[Section, ...]:

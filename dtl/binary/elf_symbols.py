@@ -79,7 +79,6 @@ def version_names(elf: ElfFile) -> dict[int, str]:
     from elftools.elf.constants import VER_FLAGS
     from elftools.elf.structs import ELFStructs
 
-    names = elf.data(".dynstr")
     structures = ELFStructs(little_endian=True, elfclass=64)
     structures.create_basic_structs()
     structures.create_advanced_structs()
@@ -89,7 +88,7 @@ def version_names(elf: ElfFile) -> dict[int, str]:
             definition = struct_parse(structures.Elf_Verdef, stream, position)
             name = struct_parse(structures.Elf_Verdaux, stream, position + definition.vd_aux)
             if not definition.vd_flags & VER_FLAGS.VER_FLG_BASE:
-                found[definition.vd_ndx] = text_at(names, name.vda_name, 256)
+                found[definition.vd_ndx] = text_at(elf.part(".dynstr", name.vda_name, 256), 0)
             position += definition.vd_next or len(table)
     except ELFError:
         raise CorruptFile("its symbol versions are damaged") from None

@@ -30,7 +30,9 @@ BUILTIN_UNITS = (
 
 
 def fixed_functions():
-    library = base_library().join(steps._library(), unwinder(Options(), RUNTIMES, interpreted=True))
+    library = base_library().join(
+        steps.uprobe_library(), unwinder(Options(), RUNTIMES, interpreted=True)
+    )
     return compile_units([*library.units, *BUILTIN_UNITS])
 
 

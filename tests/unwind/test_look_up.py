@@ -249,7 +249,8 @@ def test_random_bytes_give_pythons_rule_or_a_deferred_walk(kernel, build, tmp_pa
 def test_too_many_remembered_states_are_left_to_python(kernel, build, tmp_path):
     deep = [0x0E, 32, *[0x0A, 0x0E, 64] * 9, 0x41, *[0x0B] * 8, 0x41, 0x0B]
     module = both_ways(assembled(build, tmp_path / "a.s", [deep]))[0]
-    offsets = [module.section(".text").offset + n for n in range(3)]
+    step = 4 if module.machine == "aarch64" else 1
+    offsets = [module.section(".text").offset + step * n for n in range(3)]
 
     found = kernel.rules(kernel.load(module), offsets)
 
@@ -266,7 +267,7 @@ def mixed(build, monkeypatch, tmp_path):
         monkeypatch.setattr(regions, name, 0)
     (source := tmp_path / "f.c").write_text(f'const char id[] = "{tmp_path}"; void f() {{}}')
     described = build(source, "-c", "-O2")
-    flags = ("-O2", "-fno-asynchronous-unwind-tables", str(described))
+    flags = ("-O2", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", str(described))
     lazy, thorough = both_ways(build(PROGRAMS / "shapes.c", *flags))
     offsets = [lazy.offset_of(lazy.functions.named(name)[0].address) for name in ("f", "leaf")]
     return lazy, offsets, [*map(unwind_table(thorough, {}).rule_at, offsets)]
