@@ -30,9 +30,8 @@ BUILTIN_UNITS = (
 
 
 def fixed_functions():
-    library = base_library().join(
-        steps.uprobe_library(), unwinder(Options(), RUNTIMES, interpreted=True)
-    )
+    walk = unwinder(Options(), RUNTIMES, interpreted=True)
+    library = base_library().join(steps.uprobe_library(), walk)
     return compile_units([*library.units, *BUILTIN_UNITS])
 
 
