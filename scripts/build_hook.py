@@ -23,8 +23,9 @@ class BuildHook(BuildHookInterface):
         prebuilt = ROOT / "dtl/prebuilt" if version == "editable" else folder / "prebuilt"
         command = [sys.executable, "-B", "-m", "dtl.tools.prebuild", prebuilt]
         environment = {**os.environ, "DTL_CACHE_DIR": str(folder / "cache")}
-        subprocess.run(command, cwd=ROOT, env=environment, check=True)
-        if version != "editable":
+        # Where dtl cannot run, as on another system, the package does without.
+        subprocess.run(command, cwd=ROOT, env=environment, check=False)
+        if version != "editable" and prebuilt.exists():
             build_data["force_include"][str(prebuilt)] = "dtl/prebuilt"
 
     def finalize(self, version, build_data, artifact_path):
