@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from dtl.collect.delivery import Results
 from dtl.ir.tree import Clause
@@ -26,8 +27,7 @@ class Foresight:
         self._seen: set[int] = set()
         self._until = time.monotonic() + _SECONDS
         options, generation = tracing.options, tracing.generation
-        is_alone = len(os.sched_getaffinity(0)) == 1
-        if options.nolazy or is_alone or not (generation and _is_quiet(generation.clauses)):
+        if options.nolazy or not (generation and _is_quiet(generation.clauses)):
             self._until = 0
 
     def poll(self) -> None:
@@ -38,8 +38,18 @@ class Foresight:
         if not stacks or self._tracing.must_be_prompt or time.monotonic() > self._until:
             self._until = 0
             self._results.stop_foreseeing()
-        elif not self._results.foresee(stacks.finished(self._seen)) or len(self._seen) > _MOST:
-            self._until = 0
+        elif _has_idle_cpu():
+            fresh = stacks.finished(self._seen)
+            if not self._results.foresee(fresh) or len(self._seen) > _MOST:
+                self._until = 0
+
+
+def _has_idle_cpu() -> bool:
+    """Otherwise the work would take time from what is being profiled."""
+    with suppress(OSError, LookupError, ValueError), open("/proc/loadavg", "rb") as file:
+        others = int(file.read().split()[3].partition(b"/")[0]) - 1
+        return others < len(os.sched_getaffinity(0))
+    return False
 
 
 def _is_quiet(clauses: Sequence[Clause]) -> bool:

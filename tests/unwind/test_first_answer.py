@@ -141,7 +141,7 @@ def test_a_functions_unlikely_code_is_in_its_region(build, tmp_path):
 
 @pytest.mark.kernel
 def test_stacks_that_were_named_early_read_the_same(build, spawn, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr("dtl.live.foresight._has_idle_cpu", lambda: True)
     monkeypatch.setattr("dtl.live.foresight._SECONDS", 600)
     target, early = spawn(build(SPINNER, "-O2", "-g")), []
     assert target.stdout.readline() == "ready\n"
