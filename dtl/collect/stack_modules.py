@@ -128,10 +128,10 @@ class ModuleIds:
     def cover(self, path: str, offsets: Iterable[int]) -> None:
         """Loads whatever of a prepared module's table a walk from these places in it would lack."""
         with self.lock:
-            found = [(n, each) for each, n in self._ids.items() if each.open_path == path]
-        for number, module in found:
+            module = next((each for each in self._ids if each.open_path == path), None)
+            number = self._ids[module] if module else 0
+        if module:
             self.tables.cover(number, (offset - module.elf.blob.start for offset in offsets))
-            return
 
     def poll(self) -> None:
         """Opens what has been announced, at once, since it may not be there for long."""

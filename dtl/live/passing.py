@@ -3,6 +3,7 @@ and no table waits for it. A build or a shell script loads the same few thousand
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,12 +21,14 @@ from dtl.providers.registry import follows_code
 if TYPE_CHECKING:
     from dtl.collect.stacks import StackStore
 
+_BY_MODULE = re.compile(r"(pid|line)(\d+|\$target|\*)")
+
 
 def module_patterns(clauses: Sequence[Clause]) -> list[str] | None:
     """Those of the probes that can come with a library. None if any library could bring some."""
     descriptions = (each.description for clause in clauses for each in clause.enablings)
     wanted = [*filter(follows_code, descriptions)]
-    if all(each.module and each.provider.startswith(("pid", "line")) for each in wanted):
+    if all(each.module and _BY_MODULE.fullmatch(each.provider) for each in wanted):
         return [each.module for each in wanted]
     return None
 

@@ -25,6 +25,7 @@ class _Extents:
         self._module, self._index = proxy(module), frame_index(module)
         self._stubs = [*filter(None, map(module.section, PLT_SECTIONS))]
         self._found: dict[int, range] = {}  # in the index, by their start
+        self._undescribed: list[range] | None = None
         self.divided: dict[range, list[Function]] = {}  # as they are asked for
 
     @cached_property
@@ -35,32 +36,31 @@ class _Extents:
         return [*map(columns.numbers, columns.unpack(packed))]
 
     def holding(self, address: int) -> range | None:
-        if self._index is None:
+        if (index := self._index) is None:
             starts, ends = self.every
             row = bisect_right(starts, address) - 1
             return range(starts[row], ends[row]) if row >= 0 and address < ends[row] else None
-        if (start := self._index.start(address)) not in self._found:
-            is_stub = any(each.holds(start) for each in self._stubs)
-            if start and not (extent := self._index.extent(address)):
+        if (start := index.start(address)) not in self._found:
+            extent = index.extent(address)
+            if start and not extent:
                 self._index = None
                 return self.holding(address)
-            self._found[start] = range(0) if is_stub or not start else extent
+            is_stub = any(each.holds(start) for each in self._stubs)
+            self._found[start] = range(0) if is_stub else extent
         if address in self._found[start]:
             return self._found[start]
-        return next((range(*each) for each in self._undescribed if address in range(*each)), None)
+        if self._undescribed is None:
+            module, entry = self._module, self._module.entry
+            found = _start_up_code(module, entry in index.extent(entry), index.next_start(entry))
+            self._undescribed = [range(*each) for each in found]
+        return next((each for each in self._undescribed if address in each), None)
 
     def next_start(self, address: int) -> int | None:
-        if self._index is not None:
-            return self._index.next_start(address)
+        if (index := self._index) is not None:
+            return index.next_start(address)
         starts = self.every[0]
-        return next(iter(starts[bisect_right(starts, address) :][:1]), None)
-
-    @cached_property
-    def _undescribed(self) -> list[tuple[int, int]]:
-        assert self._index
-        entry = self._module.entry
-        following = self._index.next_start(entry)
-        return _start_up_code(self._module, entry in self._index.extent(entry), following)
+        row = bisect_right(starts, address)
+        return starts[row] if row < len(starts) else None
 
     def _pack(self) -> bytes:
         from dtl.unwind.sources import function_ranges
