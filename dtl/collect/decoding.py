@@ -24,7 +24,7 @@ from dtl.results.events import VALUES, RawRow
 
 Converter = Callable[[Any], Any]
 
-_NO_STACK = RawStack(())
+NO_STACK = RawStack(())
 _RECENT = 4096  # a flood of records has few distinct stacks, and each costs a system call to read
 _PACKED_AS_BYTES = (Kind.STRING, Kind.CHARACTERS, Kind.BYTES, Kind.TYPED, Kind.FLOAT)
 
@@ -36,6 +36,7 @@ class Places(NamedTuple):
     user_location: Callable[[int], Location | None]
     kernel_stack: Callable[[int], RawStack]
     kernel_location: Callable[[int], Location | None]
+    user_stacks: Callable[[Sequence[int]], list[RawStack]]  # quicker than one by one
 
     def symbol(self, kind: Kind, word: int) -> RawSymbol:
         if kind not in USER_SYMBOLS:
@@ -63,7 +64,7 @@ def converter(field: Field, places: Places) -> Converter | None:
     if kind in (Kind.USER_STACK, Kind.KERNEL_STACK):
         stack = places.user_stack if kind is Kind.USER_STACK else places.kernel_stack
         # A variable that was never assigned holds 0.
-        return lru_cache(_RECENT)(lambda id: stack(id) if id else _NO_STACK)
+        return lru_cache(_RECENT)(lambda id: stack(id) if id else NO_STACK)
     if kind in SYMBOLS:
         return lru_cache(_RECENT)(partial(places.symbol, kind))
     return None

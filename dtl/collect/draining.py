@@ -15,7 +15,7 @@ from dtl.abi.layout import (
     AggregationLayout,
     Kind,
 )
-from dtl.collect.decoding import Places, code, converter
+from dtl.collect.decoding import NO_STACK, Places, code, converter
 from dtl.kernel.maps import Map
 from dtl.results.events import Change, Delta
 
@@ -93,11 +93,16 @@ def _delta(
     unpack_key = struct.Struct(f"<8x{''.join(map(code, shape.keys))}{extra}").unpack_from
     unpack_value = struct.Struct(f"<{ROW_WORDS[shape.function]}q").unpack_from
     converters = [(n, c) for n, key in enumerate(shape.keys) if (c := converter(key, places))]
+    keys = [unpack_key(key) for key, _ in rows]
+    for place, (n, _) in enumerate(converters):
+        if shape.keys[n].kind is Kind.USER_STACK and (ids := [*{x[n] for x in keys} - {0}]):
+            stacks = dict(zip(ids, places.user_stacks(ids), strict=True))
+            converters[place] = n, (stacks | {0: NO_STACK}).__getitem__
     state_of = _STATES.get(shape.function)
     changes: list[Change] = []
     user, kernel = {}, set()
-    for key, value in rows:
-        words, state = list(unpack_key(key)), unpack_value(value)
+    for key, (_, value) in zip(keys, rows, strict=True):
+        words, state = list(key), unpack_value(value)
         for n, index in enumerate(layout.located, count):
             user[words[index]] = words[n]
         kernel.update([words[index] for index in layout.kernel_keys])

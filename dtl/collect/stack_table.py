@@ -9,11 +9,13 @@ misses a row which has been set aside stores it again under the same id, and nev
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from dtl.kernel.maps import Map
 
 _ID = struct.Struct("Q")
+
+RowOf = Callable[[int], bytes | None]
 
 
 class StackTable:
@@ -29,6 +31,11 @@ class StackTable:
             return aside
         stored = self._content(id, stored)
         return stored if aside in (None, stored) else None
+
+    def rows_among(self, fetched: Mapping[int, bytes]) -> RowOf:
+        """As `row`, given some whole rows that have just been read from the map."""
+        rows = {id: row for id, row in fetched.items() if id not in self.aside}
+        return lambda id: rows.get(id) or self.row(id)
 
     def links(self, visit: Callable[[bytes], None] | None = None) -> dict[int, int]:
         """Every row's id, with the id that it leads to or 0. `visit` is shown the map's rows."""

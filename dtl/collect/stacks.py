@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import struct
+import threading
 from array import array
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.collect.runtime_frames import RuntimeFrames
 from dtl.collect.stack_modules import ModuleIds
-from dtl.collect.stack_table import StackTable
+from dtl.collect.stack_table import RowOf, StackTable
 from dtl.collect.table_loader import EVERYTHING, Needs
 from dtl.config.options import Options
 from dtl.kernel.maps import Maps
@@ -35,6 +36,7 @@ from dtl.unwind.rules import Rule
 from dtl.unwind.runtime import Runtime
 
 if TYPE_CHECKING:
+    from dtl.collect.gathering import Gatherer
     from dtl.collect.idle_modules import Recycler
 
 _C = header("walk_state.h")
@@ -46,6 +48,7 @@ _FREED_STACKS, _FREED_SNAPSHOTS = (
     _TOTALS.offset(name) // 8 for name in ("freed_stacks", "freed_snapshot_chunks")
 )
 _KIND_OF_CHUNK = _C.struct("chunk").codec("end", "limit")
+_WORTH_GATHERING = 1024  # stacks
 _ADDRESS = (1 << 64) - 1
 _CHUNK_WORDS = _C.struct("chunk").size // 8
 
@@ -96,7 +99,8 @@ class StackStore:
     def __init__(self, maps: Maps, modules: Modules, options: Options, warn: Warn) -> None:
         maps.declare(library(options, RUNTIMES).maps)
         self._maps, self._modules, self._warn = maps, modules, warn
-        self._may_hint = not options.quiet
+        self._may_hint, self._may_gather = not options.quiet, not options.nolazy
+        self._gathering = threading.Lock()
         self._runtimes = RuntimeFrames(RUNTIMES, maps, modules, warn, self._prepare)
         self._ids: ModuleIds = ModuleIds(maps, modules, warn, self._runtimes.table)
         self._locations: dict[int, Location] = {}
@@ -155,11 +159,11 @@ class StackStore:
         self._runtimes.poll()
         self._hint_of_jstack()
 
-    def stack(self, number: int) -> RawStack:
+    def stack(self, number: int, row_of: RowOf | None = None) -> RawStack:
         """The stack with an id. 0, as in a variable that was never set, is an empty one."""
         if not number:
             return RawStack(())
-        stored, end, limit = self._read(number)
+        stored, end, limit = self._read(number, row_of or self.table.row)
         if not limit:
             try:  # most stacks have only native frames, which others have had
                 return RawStack(tuple(map(self._locations.__getitem__, stored)), _REASON_OF[end])
@@ -171,6 +175,21 @@ class StackStore:
             registers = rules.BY_MACHINE[os.uname().machine]
             frames, end = finish(stored, limit, end, registers, self._rule)
         return RawStack(tuple(self._locate_each(frames)), _REASON_OF[end])
+
+    def stacks(self, numbers: Sequence[int]) -> list[RawStack]:
+        """As `stack`, for each."""
+        if len(numbers) < _WORTH_GATHERING or not self._may_gather:
+            return [*map(self.stack, numbers)]
+        with self._gathering:
+            rows = self._gatherer.chains(numbers)
+        row_of = self.table.rows_among(rows)
+        return [self.stack(number, row_of) for number in numbers]
+
+    @cached_property
+    def _gatherer(self) -> Gatherer:
+        from dtl.collect.gathering import Gatherer
+
+        return Gatherer(self._maps)
 
     def finished(self, seen: set[int]) -> list[RawStack]:
         """Some of the stacks that the kernel has walked whole. Their ids are added to `seen`."""
@@ -251,6 +270,8 @@ class StackStore:
 
     def close(self) -> None:
         self._work.close()
+        if "_gatherer" in vars(self):
+            self._gatherer.close()
         self._runtimes.close()
         self._ids.close()
 
@@ -263,12 +284,12 @@ class StackStore:
             name = next(each.name for n, each in enumerate(RUNTIMES, 1) if passed >> n & 1)
             self._warn(f"ustack() shows machine frames; jstack() adds those of the {name} runtime")
 
-    def _read(self, number: int) -> tuple[tuple[int, ...], End, int]:
+    def _read(self, number: int, row_of: RowOf) -> tuple[tuple[int, ...], End, int]:
         """The words, why the kernel stopped, and the limit of frames if it deferred the walk."""
         found: tuple[int, ...] = ()
         last = None
         while number:
-            chunk = self.table.row(number)
+            chunk = row_of(number)
             if chunk is None:
                 return (), End.DROPPED, 0
             fields = _CHUNK.unpack(chunk)

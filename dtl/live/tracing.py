@@ -119,6 +119,7 @@ class Tracing:
             lambda word: self._user_stacks().location(word),
             lambda number: self._kernel_stacks.stack(number),
             lambda address: self._kernel_stacks.location(address),
+            lambda numbers: self._user_stacks().stacks(numbers),
         )
         return Reader(
             self.maps,

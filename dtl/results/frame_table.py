@@ -7,6 +7,7 @@ a tuple, and is hashed, compared and translated without any Python running for e
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from dtl.model.frames import Frame, FrameKind, Stack
 
@@ -26,7 +27,7 @@ class FrameTable:
     def __len__(self) -> int:
         return len(self._frames)
 
-    def pack(self, stack: Stack) -> str:
+    def pack(self, stack: Sequence[Frame]) -> str:
         try:
             return "".join(map(self._by_id.__getitem__, map(id, stack)))
         except KeyError:

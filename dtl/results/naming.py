@@ -24,6 +24,8 @@ class Names(Protocol):
 
     def stack(self, raw: RawStack, /) -> Stack: ...
 
+    def packed(self, raw: RawStack, packer: FrameTable, /) -> str: ...
+
     def symbol(self, raw: RawSymbol, /) -> str: ...
 
 
@@ -54,7 +56,7 @@ def _steps(kind: Kind, names: Names, frames: FrameTable) -> tuple[_Step, _Step, 
         return _same, _BITS.__and__, _same, _same
     if kind in STACKS:
         return (
-            lambda raw: frames.pack(names.stack(raw)),
+            lambda raw: names.packed(raw, frames),
             frames.as_printed,
             frames.in_order,
             frames.unpack,

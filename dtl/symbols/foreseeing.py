@@ -12,7 +12,7 @@ from dtl.binary.module import Module
 from dtl.binary.modules import Modules
 from dtl.config.options import Options
 from dtl.model.frames import RawStack, RawSymbol, Stack
-from dtl.symbols.symbolizer import Symbolizer
+from dtl.symbols.symbolizer import Packer, Symbolizer
 
 
 class Foreseeing(Symbolizer):
@@ -53,6 +53,11 @@ class Foreseeing(Symbolizer):
         if self._thread or not self._is_over:
             self.take_over()
         return Symbolizer.stack(self, raw)
+
+    def packed(self, raw: RawStack, packer: Packer) -> str:
+        if self._thread or not self._is_over:
+            self.take_over()
+        return Symbolizer.packed(self, raw, packer)
 
     def symbol(self, raw: RawSymbol) -> str:
         self.take_over()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Set
-from itertools import chain, tee
+from collections.abc import Iterable, Sequence, Set
+from itertools import chain, filterfalse, tee
+from typing import Protocol
 
 from dtl.base.errors import Warn
 from dtl.binary.module import Module
@@ -34,6 +35,11 @@ _MANY_ADDRESSES = 8
 _UNKNOWN = Frame(FrameKind.UNKNOWN_TAIL_CALLS)
 
 
+class Packer(Protocol):
+    def pack(self, frames: Sequence[Frame], /) -> str:
+        """A character for each."""
+
+
 class Symbolizer:
     """Stacks share most of their frames, so each address and each call is worked out once."""
 
@@ -45,6 +51,8 @@ class Symbolizer:
         # The same, by the very objects, which the keys above keep alive. A place is slow to hash.
         self._by_ids: dict[tuple[int, int], list[Frame]] = {}
         self._met: set[int] = set()  # the ids of the callers among those
+        self._pieces: dict[tuple[int, int], str] = {}  # and as the last packer has them
+        self._packer: Packer | None = None
         self._in_steady_use = 0
 
     @property
@@ -81,6 +89,23 @@ class Symbolizer:
         if raw.end:
             frames.append(Frame(FrameKind.END, reason=raw.end))
         return Stack(frames)
+
+    def packed(self, raw: RawStack, packer: Packer) -> str:
+        """`packer.pack` of the stack, put together from those of its calls."""
+        if packer is not self._packer:
+            self._packer, self._pieces = packer, {}
+        ids = [*map(id, raw.locations)]
+        callees = [id(None), *ids]
+        try:
+            if not raw.end:
+                return "".join(map(self._pieces.__getitem__, zip(ids, callees, strict=False)))
+        except KeyError:
+            pass
+        whole, calls = packer.pack(self.stack(raw)), [*zip(ids, callees, strict=False)]
+        if not raw.end and all(map(self._by_ids.__contains__, calls)):
+            fresh = filterfalse(self._pieces.__contains__, calls)
+            self._pieces.update([(call, packer.pack(self._by_ids[call])) for call in fresh])
+        return whole
 
     def _frames(self, raw: RawStack) -> list[Frame]:
         frames: list[Frame] = []
@@ -125,7 +150,7 @@ class Symbolizer:
             if not any(each and each.image in gone for each in call)
         }
         self._by_ids = {(id(at), id(callee)): x for (at, callee), x in self._by_call.items()}
-        self._met = {caller for caller, _ in self._by_ids}
+        self._met, self._pieces = {caller for caller, _ in self._by_ids}, {}
 
     def close(self) -> None:
         if DEMANGLER.close():
@@ -144,6 +169,7 @@ class Symbolizer:
         self._by_location.clear()
         self._by_ids.clear()
         self._met.clear()
+        self._pieces.clear()
         self._by_call.clear()
 
     def _call(self, location: Location, callee: Location | None) -> list[Frame]:

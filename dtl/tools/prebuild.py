@@ -20,7 +20,8 @@ from dtl.runtimes.registry import RUNTIMES
 from dtl.unwind.library import library
 
 _HEADERS = (
-    *("copies.h", "dump.h", "fire_support.h", "forks.h", "hold.h", "identify_file.h"),
+    *("copies.h", "dump.h", "fire_support.h", "forks.h", "gather.h", "hold.h"),
+    "identify_file.h",
     *("kstack_store.h", "lifecycle.h", "loaded_copies.h", "locate.h", "process_support.h"),
     *("profile.h", "real_inode.h", "self_support.h", "stand_ins.h", "targeted.h", "text_support.h"),
 )

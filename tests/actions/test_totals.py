@@ -26,6 +26,9 @@ class Names:
 
     symbol = str
 
+    def packed(self, raw, packer):
+        return packer.pack(self.stack(raw))
+
     def stack(self, raw):
         return Stack(Frame(FrameKind.INLINED, "prog", n, f"f{n // 2}") for n in raw)
 

@@ -98,3 +98,20 @@ def test_records_in_flight_keep_their_stacks(build, spawn, policy):
     found = routes(re.sub(r"(?m)^.*marked", "marked", result.out), "marked")
     assert "drop" not in result.err
     assert found == [(n, n) for n in range(MOST - 1)] * 40
+
+
+@pytest.mark.parametrize("flags", [(), ("-xnolazy",)])
+def test_thousands_of_stacks_in_one_drain_each_keep_their_own_frames(build, spawn, flags):
+    """More than one call of the kernel gathers, and each stack is a chain of chunks."""
+    script = r"""
+        pid$target:a.out:mark:entry { @[arg0, ustack()] = count(); }
+        pid$target:a.out:recall:entry { printa("marked %d%k %@d\n", @); exit(0); }
+    """
+    target, count = spawn(build(ROUTES, "-O2")), 5000
+    with Tracer("-xaggrate=1h", *flags, "-n", script, "-p", target.pid) as tracer:
+        call(target, "mark", 0, count)
+        call(target, "recall", 0, 1)
+        result = tracer.finish()
+
+    found = routes(re.sub(r"(?m)^(?:.*(?=marked)| +)", "", result.out), "marked")
+    assert sorted(found) == [(n, n) for n in range(count)]
