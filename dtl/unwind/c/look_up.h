@@ -20,15 +20,18 @@ DTL_INLINE u64 tree_row(struct look_up *l, u64 page)
 
 	if (!rows)
 		return -1;
-	/* With no branch in it, the search is one path for the verifier. */
+	/*
+	 * With no branch in it, the search is one path for the verifier. A mask made of the sign would
+	 * not do: newer kernels follow 0 and -1 apart.
+	 */
 #pragma unroll
 	for (u64 step = PAGE_ROWS / 2; step; step /= 2) {
-		s64 beyond = rows->starts[row + step] - offset - 1;
+		u64 beyond = rows->starts[row + step] - offset - 1;
 
 		DTL_OPAQUE(beyond);
 		beyond >>= 63;
 		DTL_OPAQUE(beyond);
-		beyond &= step;
+		beyond *= step;
 		DTL_OPAQUE(beyond); /* else the sum becomes an OR, whose bounds Linux 6.1 loses */
 		row += beyond;
 	}
