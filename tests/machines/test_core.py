@@ -186,3 +186,9 @@ def test_the_deepest_calls_fit_the_oldest_kernel(build):
     result = dtl("-q", "-x", "stats", "-n", script, "-c", build(TOUR, *BUILDS["plain"]))
 
     assert [stack[-5:-3] for stack in by_functions(result.stacks)] == [("ten", "main")]
+
+
+def test_sixty_magnitudes_are_few_paths_for_the_verifier():
+    script = "BEGIN { @ = llquantize((timestamp & 1023) + (1ull << 40), 2, 1, 60, 2); exit(0); }"
+
+    assert re.findall(r"(\d+) \|@+ 1", dtl("-qn", script).out) == [str(1 << 40)]

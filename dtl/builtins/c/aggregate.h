@@ -214,10 +214,10 @@ DTL_INLINE u64 dtl_llquantize_mark(u64 value, u64 factor, u64 floor, u64 ceiling
 	/* Without a branch, so that the verifier follows one path and not one for each magnitude. */
 #pragma nounroll
 	for (u64 power = floor * factor; power < ceiling; power *= factor) {
-		u64 reached = (s64)(power - 1 - size) >> 63;
+		u64 reached = (power - 1 - size) >> 63; /* not a mask, at which newer ones branch */
 
 		DTL_OPAQUE(reached);
-		start += (power - start) & reached;
+		start += (power - start) * reached;
 	}
 	width = start * factor / steps ?: 1;
 	size -= size % width;
