@@ -11,6 +11,7 @@ from functools import lru_cache
 from dtl.abi.headers import header
 from dtl.base.tuples import NamedTuple
 from dtl.binary.module import Module
+from dtl.binary.moved_code import code_size
 from dtl.kernel.maps import Maps
 from dtl.unwind import pages, rules
 from dtl.unwind.pages import PAGE_BYTES, TREE_PAGES
@@ -170,7 +171,7 @@ class TableLoader:
         loaded, table = self._loaded[number], self._table(number, module)
         regions = dict(enumerate(table.outline.regions, pages.FIRST_REGION))
         loaded.lacks |= regions.keys() - loaded.trees
-        size = sum(each.file_size for each in module.segments if each.executable)
+        size = code_size(module)
         is_needed = _MOSTLY * sum(total_size(each.gaps) for each in regions.values()) > size
         # A child of fork has not touched the code of its outer frames.
         touched = None if is_needed and needs.is_program else needs.touched

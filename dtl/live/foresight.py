@@ -13,6 +13,7 @@ from contextlib import suppress
 from dtl.collect.delivery import Results
 from dtl.ir.tree import Clause
 from dtl.live.tracing import Tracing
+from dtl.model.run import OWN_PROBES
 from dtl.providers.base import Needs, Probe
 
 _SECONDS = 2.0  # in a longer trace, the wait at the end hardly counts
@@ -64,4 +65,4 @@ def _is_quiet(clauses: Sequence[Clause]) -> bool:
 
 
 def _is_rare(probe: Probe) -> bool:
-    return probe.provider == "dtrace" or probe.name.startswith("tick")
+    return str(probe).startswith(OWN_PROBES)

@@ -46,16 +46,16 @@ class FrameIndex:
 
     def start(self, address: int) -> int:
         """Of the last function that starts at or before an address; 0 if there is none."""
-        row = bisect_right(self._starts, address - self._origin) - 1
+        row = self._row(address)
         return self._origin + self._starts[row] if row >= 0 else 0
 
     def next_start(self, address: int) -> int | None:
-        row = bisect_right(self._starts, address - self._origin)
+        row = self._row(address) + 1
         return self._origin + self._starts[row] if row < len(self) else None
 
     def extent(self, address: int) -> range:
         """The code of that function; none if its entry is damaged."""
-        row = bisect_right(self._starts, address - self._origin) - 1
+        row = self._row(address)
         if row < 0:
             return range(0)
         entry, start = self._origin + self._entries[row], self._origin + self._starts[row]
@@ -68,7 +68,7 @@ class FrameIndex:
         from dtl.unwind.cfi import fde_at
         from dtl.unwind.interpreter import spans_of
 
-        row = bisect_right(self._starts, address - self._origin) - 1
+        row = self._row(address)
         if row < 0:
             return None
         fde, complaints = fde_at(self._module.read, self._origin + self._entries[row]), list[str]()
@@ -93,6 +93,9 @@ class FrameIndex:
         ends = [*map(add, starts, sizes)]
         is_code = self._module.is_code(starts[0]) and self._module.is_code(starts[-1])
         return (starts, ends) if is_code and all(map(le, ends, starts[1:])) else None
+
+    def _row(self, address: int) -> int:
+        return bisect_right(self._starts, address - self._origin) - 1
 
 
 _indexes: WeakKeyDictionary[Module, FrameIndex | None] = WeakKeyDictionary()

@@ -18,6 +18,7 @@ from dtl.base import cache
 from dtl.base.tuples import NamedTuple
 from dtl.binary import columns
 from dtl.binary.module import Module
+from dtl.binary.moved_code import code_size
 from dtl.unwind import pages, rules
 from dtl.unwind.frame_index import FrameIndex, frame_index
 from dtl.unwind.rules import Kind, Rule, Span, Stretch
@@ -115,7 +116,7 @@ class Table:
         Empty if that would leave out much, or save little.
         """
         module = self._module
-        size = sum(each.file_size for each in module.segments if each.executable)
+        size = code_size(module)
         if size <= _QUICK or self._outline or module.has_cached("unwind", self._key):
             return {}
         # Only the C library has other code than a signal's return that defies its own entry.
